@@ -1,0 +1,35 @@
+"""What the benchmarks share: the yardstick beside the checkout, timing and tables."""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+SHARED = Path(os.environ.get("NETLAW_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+sys.path.append(str(SHARED / "yardstick"))
+
+
+def timed(call):
+    """A call's result and its seconds."""
+    start = time.perf_counter()
+    return call(), time.perf_counter() - start
+
+
+def fastest(calls, rounds=5):
+    """Each call's least time after a warm-up. Calls take turns, so that drift affects all alike."""
+    times = {name: [] for name in calls}
+    for _ in range(rounds + 1):
+        for name, call in calls.items():
+            time.sleep(0.2)  # The last call's idle threads spin for a while.
+            times[name].append(timed(call)[1])
+    return {name: min(seconds[1:]) for name, seconds in times.items()}
+
+
+def header(title, *columns):
+    print(f"\n### {title}\n")
+    row(*columns)
+    print("|" + "---|" * len(columns))
+
+
+def row(*cells):
+    print("| " + " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells) + " |", flush=True)

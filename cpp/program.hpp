@@ -1,0 +1,229 @@
+// Formulas on a network. A field is one number a node; each node holds W lanes of every field,
+// which are runs in a simulation and moments of a record in a library's columns.
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "graph.hpp"
+#include "tape.hpp"
+
+namespace netlaw {
+
+// Fields are numbered: those that vary in time, then those fixed by node, then derived ones.
+struct Program {
+  Program(Index varying, Index fixed, Index noises, Tape derive,
+          std::vector<std::pair<Index, Index>> field_sums,
+          std::vector<std::pair<Index, Tape>> link_sums, Tape combine);
+
+  Index given() const { return varying + fixed; }
+  Index fields() const { return given() + derive.outputs; }
+  Index sums() const { return combine.inputs - fields() - noises; }
+
+  Index varying, fixed, noises;
+  Tape derive;                                      // Given fields -> derived fields.
+  std::vector<std::pair<Index, Index>> field_sums;  // Layer and field: separable couplings.
+  std::vector<std::pair<Index, Tape>> link_sums;    // Layer, and both ends' fields -> summands.
+  Tape combine;                                     // Fields, sums and noises -> outputs.
+};
+
+// A program with everything that does not change in time. Constant 0 is the time.
+struct System {
+  System(const Program& program, Index nodes, std::vector<const Graph*> layers,
+         std::vector<double> constants, const double* fixed);
+
+  const Program& program;
+  Index nodes;
+  std::vector<const Graph*> layers;
+  std::vector<double> constants;
+  const double* fixed;  // (field, node)
+};
+
+// Storage for all fields at one moment.
+template <Index W>
+class Fields {
+ public:
+  // With `other`, the fixed fields are shared with it.
+  explicit Fields(const System& system, const Fields* other = nullptr) {
+    const Program& program = system.program;
+    const Index stride = round_up(system.nodes * W, kPack);
+    storage_.setZero(stride * (program.fields() - (other ? program.fixed : 0)));
+    double* next = storage_.data();
+    for (Index f = 0; f < program.fields(); ++f) {
+      const bool fixed = f >= program.varying && f < program.given();
+      if (fixed && other) {
+        lanes_.push_back((*other)[f]);
+        continue;
+      }
+      lanes_.push_back(next);
+      for (Index i = 0; fixed && i < system.nodes; ++i)
+        std::fill_n(next + i * W, W, system.fixed[(f - program.varying) * system.nodes + i]);
+      next += stride;
+    }
+  }
+  Fields(Fields&&) = default;
+
+  double* operator[](Index field) const { return lanes_[field]; }
+
+ private:
+  Buffer storage_;
+  std::vector<double*> lanes_;
+};
+
+// One thread's means to run a program on blocks of at most kNodes nodes.
+template <Index W>
+class Evaluator {
+ public:
+  static constexpr Index kNodes = kBlock / W;
+
+  explicit Evaluator(const System& system)
+      : system_(system),
+        program_(system.program),
+        derive_(program_.derive, system.constants),
+        combine_(program_.combine, system.constants),
+        sums_(Buffer::Zero(program_.sums() * kBlock)) {
+    for (Index k = 0; k < program_.sums(); ++k)
+      combine_.set_input(program_.fields() + k, sums_.data() + k * kBlock);
+    for (const auto& [layer, tape] : program_.link_sums) {
+      Machine& machine = links_.emplace_back(tape, system.constants);
+      double* lanes = link_lanes_.emplace_back(Buffer::Zero((tape.inputs + tape.outputs) * kBlock)).data();
+      for (Index k = 0; k < tape.inputs; ++k) machine.set_input(k, lanes + k * kBlock);
+      for (Index k = 0; k < tape.outputs; ++k)
+        machine.set_output(k, lanes + (tape.inputs + k) * kBlock);
+    }
+  }
+
+  void set_noise(Index k, const double* lanes) {
+    combine_.set_input(program_.fields() + program_.sums() + k, lanes);
+  }
+  void set_output(Index k, double* lanes) { combine_.set_output(k, lanes); }
+
+  void derive(const Fields<W>& fields, Index first, Index last, double time) {
+    if (program_.derive.outputs == 0) return;
+    for (Index f : program_.derive.used_inputs) derive_.set_input(f, fields[f] + first * W);
+    for (Index k = 0; k < program_.derive.outputs; ++k)
+      derive_.set_output(k, fields[program_.given() + k] + first * W);
+    derive_.set_constant(0, time);
+    derive_.run((last - first) * W);
+  }
+
+  // Needs the derived fields of all nodes.
+  void combine(const Fields<W>& fields, Index first, Index last, double time) {
+    double* sum = sums_.data();
+    for (const auto& [layer, field] : program_.field_sums) {
+      const Graph& graph = *system_.layers[layer];
+      if (graph.uniform)
+        sum_field<true>(graph, fields[field], first, last, sum);
+      else
+        sum_field<false>(graph, fields[field], first, last, sum);
+      sum += kBlock;
+    }
+    for (std::size_t k = 0; k < links_.size(); ++k) {
+      links_[k].set_constant(0, time);
+      sum_links(k, fields, first, last, sum);
+      sum += program_.link_sums[k].second.outputs * kBlock;
+    }
+    for (Index f = 0; f < program_.fields(); ++f) combine_.set_input(f, fields[f] + first * W);
+    combine_.set_constant(0, time);
+    combine_.run((last - first) * W);
+  }
+
+ private:
+  using Lanes = Eigen::Array<double, W, 1>;
+  static Eigen::Map<const Lanes> read(const double* lanes, Index k) {
+    return Eigen::Map<const Lanes>(lanes + k * W);
+  }
+  static Eigen::Map<Lanes> write(double* lanes, Index k) { return Eigen::Map<Lanes>(lanes + k * W); }
+
+  // Two running totals halve the chain of dependent additions. Their order is the same for every
+  // W, so a run's bits do not depend on how many runs go with it.
+  template <bool kUniform>
+  static void sum_field(const Graph& graph, const double* field, Index first, Index last,
+                        double* out) {
+    const std::int32_t* const sources = graph.sources;
+    const double* const weights = graph.weights;
+    const double common = kUniform ? weights[0] : 1.0;
+    const auto add = [&](Lanes& total, Index k) {
+      if constexpr (kUniform)
+        total += read(field, sources[k]);
+      else
+        total += weights[k] * read(field, sources[k]);
+    };
+    Index k = graph.starts[first];
+    for (Index i = first; i < last; ++i) {
+      Lanes even = Lanes::Zero(), odd = Lanes::Zero();
+      const Index end = graph.starts[i + 1];
+      for (; k + 1 < end; k += 2) {
+        add(even, k);
+        add(odd, k + 1);
+      }
+      if (k < end) add(even, k++);
+      write(out, i - first) = common * (even + odd);
+    }
+  }
+
+  void sum_links(std::size_t which, const Fields<W>& fields, Index first, Index last, double* out) {
+    const auto& [layer, tape] = program_.link_sums[which];
+    const Graph& graph = *system_.layers[layer];
+    double* const lanes = link_lanes_[which].data();
+    const Index count = program_.fields();
+    for (Index s = 0; s < tape.outputs; ++s) std::fill_n(out + s * kBlock, (last - first) * W, 0.0);
+    Index row = first;
+    for (Index begin = graph.starts[first]; begin < graph.starts[last]; begin += kNodes) {
+      const Index end = std::min<Index>(begin + kNodes, graph.starts[last]);
+      while (graph.starts[row + 1] <= begin) ++row;
+      const auto each_row = [&](auto body) {
+        for (Index i = row, k = begin; k < end; ++i) {
+          const Index stop = std::min<Index>(end, graph.starts[i + 1]);
+          body(i, k, stop);
+          k = stop;
+        }
+      };
+      for (Index input : tape.used_inputs) {
+        double* const gathered = lanes + input * kBlock;
+        const double* const field = fields[input % count];
+        if (input < count) {
+          each_row([&](Index i, Index k, Index stop) {
+            const Lanes value = read(field, i);
+            for (; k < stop; ++k) write(gathered, k - begin) = value;
+          });
+        } else {
+          for (Index k = begin; k < end; ++k)
+            write(gathered, k - begin) = read(field, graph.sources[k]);
+        }
+      }
+      links_[which].run((end - begin) * W);
+      for (Index s = 0; s < tape.outputs; ++s) {
+        const double* const summands = lanes + (tape.inputs + s) * kBlock;
+        each_row([&](Index i, Index k, Index stop) {
+          Lanes total = read(out + s * kBlock, i - first);
+          for (; k < stop; ++k) total += graph.weights[k] * read(summands, k - begin);
+          write(out + s * kBlock, i - first) = total;
+        });
+      }
+    }
+  }
+
+  const System& system_;
+  const Program& program_;
+  Machine derive_, combine_;
+  std::vector<Machine> links_;
+  std::vector<Buffer> link_lanes_;
+  Buffer sums_;
+};
+
+// A three-dimensional array with any strides, counted in elements.
+template <class Scalar>
+struct Cube {
+  Scalar* data;
+  std::array<Index, 3> shape, strides;
+  Scalar& operator()(Index a, Index b, Index c) const {
+    return data[a * strides[0] + b * strides[1] + c * strides[2]];
+  }
+};
+
+// The program's outputs at every moment of a record: states (field, node, time) ->
+// out (output, node, time), contiguous.
+void evaluate(const System& system, const Cube<const double>& states, double* out, int threads);
+
+}  // namespace netlaw

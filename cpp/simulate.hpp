@@ -1,0 +1,26 @@
+// Iterates a program whose outputs are the next state. The scheme itself is in its formulas.
+#pragma once
+
+#include <optional>
+#include <tuple>
+
+#include "program.hpp"
+
+namespace netlaw {
+
+struct Schedule {
+  Index first_step, steps, every, first_run;
+  double dt;
+  std::uint64_t seed;
+};
+
+// Steps taken, run, node and variable at which a state first stopped being finite.
+using Overflow = std::tuple<Index, Index, Index, Index>;
+
+// `out` is (run, steps / every + 1, node, variable), and each run starts from its row 0.
+// `inputs` is (step, node, input): the varying fields that follow the state's.
+std::optional<Overflow> simulate(const System& system, const Schedule& schedule,
+                                 const Cube<const double>& inputs, Index runs, double* out,
+                                 int threads, Monitor& monitor);
+
+}  // namespace netlaw

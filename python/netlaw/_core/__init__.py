@@ -1,0 +1,17 @@
+"""The compiled core: the fastest of its builds that this CPU runs.
+
+The environment variable NETLAW_CORE (baseline, avx2 or avx512) picks another.
+"""
+
+import os
+from importlib import import_module
+
+_runnable = [*import_module(".baseline", __name__).faster_variants(), "baseline"]
+VARIANT = os.environ.get("NETLAW_CORE", _runnable[0])
+if VARIANT not in _runnable:
+    raise ImportError(f"NETLAW_CORE is {VARIANT!r}, but this installation and CPU run only {_runnable}")
+_module = import_module(f".{VARIANT}", __name__)
+globals().update({name: value for name, value in vars(_module).items() if not name.startswith("_")})
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_module.release_threads)

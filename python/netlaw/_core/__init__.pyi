@@ -1,0 +1,83 @@
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+_Progress = Callable[[float], None] | None
+
+VARIANT: str
+OPERATIONS: list[str]
+
+class Graph:
+    def __init__(self, starts: np.ndarray, sources: np.ndarray, weights: np.ndarray, nodes: int, /) -> None: ...
+    def apply(self, values: np.ndarray, transpose: bool, threads: int, /) -> np.ndarray: ...
+
+class Tape:
+    def __init__(
+        self, code: Sequence[Sequence[int]], inputs: int, outputs: int, temporaries: int, constants: int, /
+    ) -> None: ...
+
+class Schedule:
+    def __init__(self, first_step: int, steps: int, every: int, first_run: int, dt: float, seed: int) -> None: ...
+
+class Program:
+    def __init__(
+        self,
+        varying: int,
+        fixed: int,
+        noises: int,
+        derive: Tape,
+        field_sums: Sequence[tuple[int, int]],
+        link_sums: Sequence[tuple[int, Tape]],
+        combine: Tape,
+        /,
+    ) -> None: ...
+    def evaluate(
+        self,
+        layers: Sequence[Graph],
+        constants: Sequence[float],
+        fixed: np.ndarray,
+        states: np.ndarray,
+        threads: int,
+        /,
+    ) -> np.ndarray: ...
+    def simulate(
+        self,
+        layers: Sequence[Graph],
+        constants: Sequence[float],
+        fixed: np.ndarray,
+        schedule: Schedule,
+        inputs: np.ndarray,
+        out: np.ndarray,
+        threads: int,
+        progress: _Progress,
+        /,
+    ) -> tuple[int, int, int, int] | None: ...
+
+class LassoOptions:
+    def __init__(
+        self,
+        penalties: np.ndarray,
+        relative: bool,
+        intercept: bool,
+        tolerance: float,
+        max_sweeps: int,
+        threads: int,
+    ) -> None: ...
+
+_Path = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]
+
+def lasso_rows(x: np.ndarray, y: np.ndarray, weights: np.ndarray, folds: int, options: LassoOptions, /) -> _Path: ...
+def lasso_moments(moments: Sequence[np.ndarray], options: LassoOptions, /) -> _Path: ...
+def delay_matrix(
+    x: np.ndarray, ends: Sequence[int], lags: Sequence[int], threads: int, /
+) -> tuple[np.ndarray, np.ndarray]: ...
+def solve_nodes(
+    sources: np.ndarray,
+    z: np.ndarray,
+    y: np.ndarray,
+    node: np.ndarray,
+    exponents: np.ndarray,
+    threads: int,
+    progress: _Progress,
+    /,
+) -> tuple[np.ndarray, np.ndarray]: ...

@@ -1,0 +1,115 @@
+"""Networks in any of their forms, as checked sparse layers. A[i, j] is the link j -> i."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from netlaw import _core
+from netlaw._checks import abridged, real_array
+
+DEFAULT_LAYER = "links"
+
+
+class Network:
+    """One sparse matrix a kind of link, on the same nodes."""
+
+    def __init__(self, layers: Mapping[str, sparse.csr_array], size: int, nodes: Sequence[str] | None = None) -> None:
+        self.layers = dict(layers)
+        self.size = size
+        self.nodes = None if nodes is None else tuple(nodes)
+        self.graphs = [as_graph(matrix) for matrix in self.layers.values()]
+        self._strengths: dict[int, np.ndarray] = {}
+
+    def in_strength(self, layer: int) -> np.ndarray:
+        """The total weight of each node's incoming links in the layer with that number."""
+        if layer not in self._strengths:
+            self._strengths[layer] = self.graphs[layer].apply(np.ones((self.size, 1)), False, 1)[:, 0]
+        return self._strengths[layer]
+
+
+def as_network(network: Any, nodes: Sequence[str] | None = None) -> Network:
+    """From an array, a sparse array, a networkx graph, a labelled table, or a dict of those by layer.
+
+    A network that names its nodes is put in the order of `nodes`.
+    """
+    given = network if isinstance(network, Mapping) else {DEFAULT_LAYER: network}
+    if not given:
+        raise ValueError("the network is an empty dict; give one matrix for each layer")
+    layers = {}
+    for layer, value in given.items():
+        if not isinstance(layer, str):
+            raise TypeError(f"layers are named by text, not by {layer!r}")
+        what = "the network" if layer == DEFAULT_LAYER else f"layer {layer!r}"
+        matrix, names = _named_matrix(value, what)
+        if matrix.shape[0] != matrix.shape[1] or not matrix.shape[0]:
+            raise ValueError(f"{what} must be square, (target, source), but its shape is {matrix.shape}")
+        nodes = names if nodes is None else nodes
+        layers[layer] = matrix if names is None or nodes is None else _reordered(matrix, names, nodes, what)
+    sizes = {layer: matrix.shape[0] for layer, matrix in layers.items()}
+    if len(set(sizes.values())) > 1:
+        raise ValueError(f"all layers need the same nodes, but their sizes are {sizes}")
+    return Network(layers, next(iter(sizes.values())), nodes)
+
+
+def _named_matrix(value: Any, what: str) -> tuple[sparse.csr_array, list[str] | None]:
+    if hasattr(value, "is_directed"):
+        import networkx
+
+        labels = list(value)
+        numbered = set(labels) == set(range(len(labels)))
+        order = sorted(labels) if numbered else labels
+        # networkx has row = source.
+        matrix = networkx.to_scipy_sparse_array(value, order, dtype=float, format="csc").T
+        return as_sparse(matrix, what), None if numbered else [str(label) for label in labels]
+    if hasattr(value, "columns") and set(value.columns) == set(value.index) != set(range(len(value))):
+        return as_sparse(value.loc[list(value.columns)], what), [str(label) for label in value.columns]
+    return as_sparse(value, what), None
+
+
+def _reordered(matrix: sparse.csr_array, names: Sequence[str], nodes: Sequence[str], what: str) -> sparse.csr_array:
+    if list(names) == list(nodes):
+        return matrix
+    position = {name: k for k, name in enumerate(nodes)}
+    if unknown := [name for name in names if name not in position]:
+        raise ValueError(f"{what} has nodes ({abridged(unknown)}) that are not among {abridged(nodes)}")
+    index, links = np.array([position[name] for name in names]), matrix.tocoo()
+    return sparse.csr_array((links.data, (index[links.row], index[links.col])), shape=(len(nodes), len(nodes)))
+
+
+def as_sparse(value: Any, what: str) -> sparse.csr_array:
+    """A finite float64 matrix by rows, which shares the caller's arrays where it can."""
+    if not sparse.issparse(value):
+        value = real_array(what, value)
+    elif value.dtype.kind == "c":
+        raise ValueError(f"{what} must be real, but its type is {value.dtype}")
+    if value.ndim != 2:
+        raise ValueError(f"{what} must be a matrix, (target, source), but its shape is {value.shape}")
+    if sparse.issparse(value):
+        _check_structure(value, what)
+    matrix = sparse.csr_array(value, dtype=float)
+    with np.errstate(all="ignore"):
+        suspect = not np.isfinite(matrix.data.sum())
+    if suspect and not (finite := np.isfinite(matrix.data)).all():
+        k = finite.argmin()
+        target = np.searchsorted(matrix.indptr, k, "right") - 1
+        raise ValueError(f"{what} holds {matrix.data[k]} for the link {matrix.indices[k]} -> {target}")
+    return matrix
+
+
+def _check_structure(matrix: Any, what: str) -> None:
+    """SciPy trusts indices that it was handed, and its conversions would run outside their arrays."""
+    try:
+        if matrix.format in ("csr", "csc", "bsr"):
+            type(matrix)((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape).check_format()
+        elif matrix.format == "coo":
+            sparse.coo_array((matrix.data, matrix.coords), shape=matrix.shape)
+    except ValueError as error:
+        raise ValueError(f"{what} is a malformed sparse matrix: {error}") from None
+
+
+def as_graph(matrix: sparse.csr_array) -> _core.Graph:
+    if max(matrix.nnz, *matrix.shape) >= 2**31:
+        raise ValueError(f"a layer has {matrix.nnz:,} links and shape {matrix.shape}; the limit is 2**31 - 1 of each")
+    return _core.Graph(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])

@@ -1,0 +1,147 @@
+"""Formulas with sums over links, compiled for the core. It serves simulation and libraries alike."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from itertools import product
+
+import numpy as np
+import sympy
+
+from netlaw import _core
+from netlaw._network import Network
+from netlaw._tape import Constants, lower
+
+TIME = sympy.Symbol("_time")
+_MOST_PRODUCTS = 16  # A term that splits into more is cheaper to compute on each link.
+
+# Pairs (a, b) that stand for the sum of a(target) * b; b is of the source alone where it can be.
+_Pairs = list[tuple[sympy.Expr, sympy.Expr]]
+
+
+class LinkSum(sympy.Function):
+    """LinkSum(layer, g) is the sum over j of A[i, j] * g, in the layer with that number."""
+
+    is_number = False
+    is_commutative = True
+
+    def _eval_evalf(self, precision: int) -> None:
+        return None
+
+
+class Program:
+    """Computes `outputs` at every node.
+
+    `varying` names the fields that change in time, `fixed` those that differ only by node, and
+    `scalars` the numbers that are given at each call. Preparing does not depend on the graph.
+    """
+
+    def __init__(
+        self,
+        outputs: Sequence[sympy.Expr],
+        varying: Sequence[str],
+        fixed: Sequence[str] = (),
+        scalars: Sequence[str] = (),
+        noises: Sequence[str] = (),
+    ) -> None:
+        self._fixed, self._scalars = fixed, scalars
+        here = [sympy.Symbol(name) for name in (*varying, *fixed)]
+        there = [sympy.Symbol(f"{name}_j") for name in (*varying, *fixed)]
+        self._here, self._there = set(here), dict(zip(there, here, strict=True))
+        self._sums: dict[tuple[int, sympy.Expr], sympy.Symbol] = {}
+        outputs = [self._without_sums(output) for output in outputs]
+
+        in_strengths = {layer: name for (layer, b), name in self._sums.items() if b == 1}
+        by_link = [key for key in self._sums if key[1].free_symbols & self._here]
+        by_field = {key: key[1].xreplace(self._there) for key in self._sums if key[1] != 1 and key not in by_link}
+        self._strength_layers = list(in_strengths)
+        given = [*here, *in_strengths.values()]
+        derived = [b for b in dict.fromkeys(by_field.values()) if b not in self._here]
+        fields = {field: k for k, field in enumerate([*given, *derived])}
+        constants = Constants([TIME, *map(sympy.Symbol, scalars)])
+
+        both_ends = {end: k + side * len(fields) for side, ends in enumerate((here, there)) for k, end in enumerate(ends)}
+        by_link.sort(key=lambda key: key[0])
+        link_sums = [
+            (layer, lower([b for k, b in by_link if k == layer], both_ends, 2 * len(fields), constants))
+            for layer in dict.fromkeys(layer for layer, _ in by_link)
+        ]
+        supplied = [*fields, *(self._sums[key] for key in (*by_field, *by_link)), *map(sympy.Symbol, noises)]
+        self.core = _core.Program(
+            len(varying),
+            len(given) - len(varying),
+            len(noises),
+            lower(derived, {field: fields[field] for field in given}, len(given), constants),
+            [(layer, fields[b]) for (layer, _), b in by_field.items()],
+            link_sums,
+            lower(outputs, {expr: k for k, expr in enumerate(supplied)}, len(supplied), constants),
+        )
+        self._numbers = constants.numbers
+
+    def bind(
+        self, network: Network, values: Mapping[str, float | np.ndarray]
+    ) -> tuple[list[_core.Graph], list[float], np.ndarray]:
+        """The layers, constants and fixed fields that the core's calls take."""
+        fixed = [values[name] for name in self._fixed] + [network.in_strength(k) for k in self._strength_layers]
+        constants = [0.0, *(float(values[name]) for name in self._scalars), *self._numbers]
+        return network.graphs, constants, np.array(fixed, float).reshape(len(fixed), network.size)
+
+    def evaluate(
+        self,
+        network: Network,
+        states: np.ndarray,
+        values: Mapping[str, float | np.ndarray] | None = None,
+        threads: int = 1,
+    ) -> np.ndarray:
+        """From states (field, node, time) to outputs (output, node, time)."""
+        return self.core.evaluate(*self.bind(network, values or {}), states, threads)
+
+    def _without_sums(self, expr: sympy.Expr) -> sympy.Expr:
+        return expr.xreplace({total: self._separated(*total.args) for total in _link_sums(expr)})
+
+    def _separated(self, layer: sympy.Integer, summand: sympy.Expr) -> sympy.Expr:
+        """A link sum as own factors times named sums, most of them one sparse product each."""
+        factors: dict[sympy.Expr, sympy.Expr] = {}
+        for a, b in self._split(summand):
+            factors[b] = factors.get(b, sympy.S.Zero) + a
+        for b in factors:
+            self._sums.setdefault((int(layer), b), sympy.Symbol(f"_sum{len(self._sums):04}"))
+        return sympy.Add(*(a * self._sums[int(layer), b] for b, a in factors.items()))
+
+    def _split(self, expr: sympy.Expr) -> _Pairs:
+        one, symbols = sympy.S.One, expr.free_symbols
+        if not symbols & self._there.keys():
+            return [(expr, one)]
+        if expr.is_Mul:
+            parts = [self._split(factor) for factor in expr.args]
+            if np.prod([float(len(part)) for part in parts]) <= _MOST_PRODUCTS:
+                pairs = [tuple(sympy.Mul(*side) for side in zip(*pick, strict=True)) for pick in product(*parts)]
+                if len(pairs) == 1 or not any(b.free_symbols & self._here for _, b in pairs):
+                    return pairs  # type: ignore[return-value]
+        elif not symbols & self._here:
+            pass
+        elif expr.is_Add:
+            return [pair for term in expr.args for pair in self._split(term)]
+        elif expr.func in (sympy.sin, sympy.cos):
+            own, source = expr.args[0].as_independent(*self._there, as_Add=True)
+            if not source.free_symbols & self._here:
+                if expr.func is sympy.sin:
+                    return [(sympy.cos(own), sympy.sin(source)), (sympy.sin(own), sympy.cos(source))]
+                return [(sympy.cos(own), sympy.cos(source)), (-sympy.sin(own), sympy.sin(source))]
+        return [(one, expr)]
+
+
+def _link_sums(expr: sympy.Expr) -> list[LinkSum]:
+    """In the order of the expression's arguments, which unlike a set's is the same in every process."""
+    return [part for part in sympy.preorder_traversal(expr) if isinstance(part, LinkSum)]
+
+
+@lru_cache(maxsize=256)
+def compiled(
+    outputs: tuple[sympy.Expr, ...],
+    varying: tuple[str, ...],
+    fixed: tuple[str, ...] = (),
+    scalars: tuple[str, ...] = (),
+    noises: tuple[str, ...] = (),
+) -> Program:
+    """A Program, prepared once for the same formulas."""
+    return Program(outputs, varying, fixed, scalars, noises)

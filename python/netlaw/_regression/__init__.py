@@ -1,0 +1,1 @@
+"""The regression and the selection rule that the verbs share."""

@@ -1,0 +1,159 @@
+"""Lowers SymPy expressions to the core's straight-line code."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import reduce
+
+import sympy
+
+from netlaw import _core
+
+_CODES = {name: code for code, name in enumerate(_core.OPERATIONS)}
+_DIRECT = {
+    getattr(sympy, name): name.lower()
+    for name in (
+        *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh"),
+        *("exp", "log", "Abs", "sign", "floor"),
+    )
+}
+_LONGEST_CHAIN = 64  # Higher whole powers go to pow.
+
+# Where a value is: ("input", k), ("constant", k), or ("step", k) for the result of step k.
+_Value = tuple[str, int]
+
+
+class Constants:
+    """The constants that a program's tapes share: named ones first, then the formulas' numbers."""
+
+    def __init__(self, named: Sequence[sympy.Symbol]) -> None:
+        self.slots: dict[sympy.Symbol | float, int] = {name: k for k, name in enumerate(named)}
+        self.numbers: list[float] = []
+
+    def number(self, value: float) -> _Value:
+        if value not in self.slots:
+            self.slots[value] = len(self.slots)
+            self.numbers.append(value)
+        return "constant", self.slots[value]
+
+
+def lower(outputs: Sequence[sympy.Expr], inputs: Mapping[sympy.Expr, int], count: int, constants: Constants) -> _core.Tape:
+    """A tape for `outputs`. `inputs` gives the register, below `count`, of each expression supplied."""
+    builder = _Builder(inputs, constants)
+    homes: dict[_Value, int] = {}
+    for k, output in enumerate(outputs):
+        value = builder.value(output)
+        if value[0] != "step" or value in homes:
+            builder.steps.append(("copy", (value,)))
+            value = "step", len(builder.steps) - 1
+        homes[value] = count + k
+
+    # A temporary is free again after its last use, which keeps the registers within the cache.
+    last_use = {value: k for k, (_, operands) in enumerate(builder.steps) for value in operands}
+    first_temporary, temporaries = count + len(outputs), 0
+    free: list[int] = []
+    for k, (_, operands) in enumerate(builder.steps):
+        for value in dict.fromkeys(operands):
+            if last_use[value] == k and homes.get(value, 0) >= first_temporary:
+                free.append(homes[value])
+        if ("step", k) not in homes:
+            if not free:
+                free.append(first_temporary + temporaries)
+                temporaries += 1
+            homes["step", k] = free.pop()
+
+    def register(value: _Value) -> int:
+        kind, index = value
+        return homes[value] if kind == "step" else index + (kind == "constant") * (first_temporary + temporaries)
+
+    code = [
+        [_CODES[name], homes["step", k], *map(register, (*operands, operands[0], operands[0])[:3])]
+        for k, (name, operands) in enumerate(builder.steps)
+    ]
+    return _core.Tape(code, count, len(outputs), temporaries, len(constants.slots))
+
+
+class _Builder:
+    """Collects steps, doing each distinct one once."""
+
+    def __init__(self, inputs: Mapping[sympy.Expr, int], constants: Constants) -> None:
+        self.steps: list[tuple[str, tuple[_Value, ...]]] = []
+        self._constants = constants
+        self._done: dict[object, _Value] = {expr: ("input", k) for expr, k in inputs.items()}
+
+    def value(self, expr: sympy.Expr) -> _Value:
+        if expr not in self._done:
+            self._done[expr] = self._lower(expr)
+        return self._done[expr]
+
+    def _emit(self, name: str, *operands: _Value) -> _Value:
+        step = name, operands
+        if step not in self._done:
+            self._done[step] = "step", len(self.steps)
+            self.steps.append(step)
+        return self._done[step]
+
+    def _lower(self, expr: sympy.Expr) -> _Value:
+        number = self._constants.number
+        if expr.is_Symbol:
+            return "constant", self._constants.slots[expr]
+        if expr.is_number:
+            return number(float(expr))
+        if expr.is_Add:
+            return self._sum(expr.args)
+        if expr.is_Mul:
+            return self._product(expr.args)
+        if expr.is_Pow:
+            return self._power(*expr.args)
+        operands = [self.value(argument) for argument in expr.args]
+        if expr.func in _DIRECT:
+            return self._emit(_DIRECT[expr.func], *operands)
+        if expr.func in (sympy.Min, sympy.Max):
+            return reduce(lambda a, b: self._emit(expr.func.__name__.lower(), a, b), operands)
+        if expr.func is sympy.Mod:
+            turns = self._emit("floor", self._emit("divide", *operands))
+            return self._emit("multiply_subtract", turns, operands[1], operands[0])
+        if expr.func is sympy.Heaviside:
+            at_most_zero = self._emit("if_positive", self.value(-expr.args[0]), number(0.0), operands[1])
+            return self._emit("if_positive", operands[0], number(1.0), at_most_zero)
+        raise ValueError(f"cannot compute {expr}: {expr.func.__name__} is not a known function")
+
+    def _sum(self, terms: Sequence[sympy.Expr]) -> _Value:
+        # Products go last, so that each is fused with its addition.
+        first, *rest = sorted(terms, key=lambda term: term.is_Mul)
+        total = self.value(first)
+        for term in rest:
+            factors = list(sympy.Mul.make_args(term))
+            negative = factors[0] is sympy.S.NegativeOne and len(factors) > 1
+            head, *tail = factors[negative:]
+            if tail and not _is_divisor(head) and not all(map(_is_divisor, tail)):
+                name = "multiply_subtract" if negative else "multiply_add"
+                total = self._emit(name, self.value(head), self._product(tail), total)
+            else:
+                total = self._emit("subtract" if negative else "add", total, self._product([head, *tail]))
+        return total
+
+    def _product(self, factors: Sequence[sympy.Expr]) -> _Value:
+        above = [self.value(factor) for factor in factors if not _is_divisor(factor)]
+        total = reduce(lambda a, b: self._emit("multiply", a, b), above or [self._constants.number(1.0)])
+        for factor in filter(_is_divisor, factors):
+            total = self._emit("divide", total, self._power(factor.base, -factor.exp))
+        return total
+
+    def _power(self, base: sympy.Expr, exponent: sympy.Expr) -> _Value:
+        x = self.value(base)
+        power = float(exponent) if exponent.is_number else math.nan
+        if not (2 * power).is_integer() or not 0 < abs(power) <= _LONGEST_CHAIN:
+            return self._emit("pow", x, self.value(exponent))
+        result = self._emit("sqrt", x) if power % 1 else None
+        whole = int(abs(power))
+        while whole:
+            if whole % 2:
+                result = x if result is None else self._emit("multiply", result, x)
+            whole //= 2
+            x = self._emit("multiply", x, x) if whole else x
+        assert result is not None
+        return result if power > 0 else self._emit("divide", self._constants.number(1.0), result)
+
+
+def _is_divisor(factor: sympy.Expr) -> bool:
+    return bool(factor.is_Pow and factor.exp.is_Number and factor.exp < 0)

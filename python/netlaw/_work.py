@@ -1,0 +1,94 @@
+"""How long jobs run: their threads, their progress bar, and a parallel map."""
+
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+from joblib import cpu_count
+from threadpoolctl import ThreadpoolController
+
+from netlaw._checks import whole_number
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@cache
+def _usable_cpus() -> int:
+    return int(cpu_count())
+
+
+def thread_count(threads: int | None) -> int:
+    """The threads asked for, or as many as the process's CPU affinity and container quota allow."""
+    return _usable_cpus() if threads is None else whole_number("threads", threads, 1, 4096)
+
+
+class _SerialBlas:
+    """While any caller is inside, BLAS runs on one thread, as netlaw's threads each call it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+        self._limiter: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._callers:
+                self._limiter = ThreadpoolController().limit(limits=1, user_api="blas")
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if not self._callers:
+                self._limiter.restore_original_limits()
+
+
+serial_blas = _SerialBlas()
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+    """Results in order. Few items are in flight, so memory stays flat and Ctrl-C acts at once."""
+    items = list(items)
+    if threads == 1 or len(items) < 2:
+        yield from map(function, items)
+        return
+    pending: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function to call with the fraction done. A bar appears on a terminal after a second."""
+    started, bar = time.monotonic(), None
+    on_terminal = sys.stderr is not None and sys.stderr.isatty()
+
+    def report(fraction: float) -> None:
+        nonlocal bar
+        if not on_terminal or time.monotonic() < started + 1:
+            return
+        if bar is None:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True))
+            bar.add_task(description, total=1)
+        bar.update(bar.task_ids[0], completed=fraction)
+
+    with ExitStack() as stack:
+        yield report

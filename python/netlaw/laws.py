@@ -1,0 +1,147 @@
+"""Ready-made laws. Every constant is a parameter: a number, or one value a node.
+
+>>> print(kuramoto(omega=2.0, sigma=0.5).coupling["links"]["x"])
+-K*sin(lag + x - x_j)
+"""
+
+import numpy as np
+
+from netlaw._law import Law
+
+__all__ = [
+    "clock_cells",
+    "fitzhugh_nagumo",
+    "gene_regulation",
+    "hindmarsh_rose",
+    "kuramoto",
+    "lorenz",
+    "lotka_volterra",
+    "nickel",
+    "rossler",
+    "rulkov",
+    "sis",
+]
+
+Value = float | np.ndarray
+
+
+def _law(own: dict, coupling: dict, noise: dict, parameters: dict[str, Value], discrete: bool = False) -> Law:
+    """Leaves out noise whose strength is zero, as drawing it is much of a step's cost."""
+    silent = not np.any(parameters["sigma"])
+    return Law(own, coupling, None if silent else noise, parameters, discrete=discrete)
+
+
+def lorenz(gamma: Value = 1.0) -> Law:
+    """The stochastic Lorenz network of LaGNA. Its noise has the intensity 1 / sqrt(gamma)."""
+    return Law(
+        {"x": "10*y - (10 + 2/gamma)*x", "y": "28*x - x*z - (1 + 2/gamma)*y", "z": "x*y - (8/3 + 4/gamma)*z"},
+        {"x": "x_j"},
+        {"x": "Abs(x)/sqrt(gamma)", "y": "Abs(28 - z)/sqrt(gamma)", "z": "Abs(y)/sqrt(gamma)"},
+        {"gamma": gamma},
+    )
+
+
+def rossler(a: Value = 0.2, b: Value = 0.2, c: Value = 5.7, w: Value = 1.0, K: Value = 0.5, sigma: Value = 0.1) -> Law:
+    """Rössler oscillators of frequency w, coupled diffusively through x."""
+    return _law(
+        {"x": "-w*y - z", "y": "w*x + a*y", "z": "b + x*z - c*z"},
+        {"x": "K*(x_j - x)"},
+        {v: f"sigma*Abs({v})" for v in "xyz"},
+        {"a": a, "b": b, "c": c, "w": w, "K": K, "sigma": sigma},
+    )
+
+
+def hindmarsh_rose(current: Value = 3.24, K: Value = 0.15, sigma: Value = 0.1) -> Law:
+    """Bursting neurons with chemical synapses, in the layers "excitatory" and "inhibitory"."""
+    return _law(
+        {"x": "y - x**3 + 3*x**2 - z + current", "y": "1 - 5*x**2 - y", "z": "0.02*x + 0.032 - 0.005*z"},
+        {
+            "excitatory": {"x": "K*(2 - x)*sigmoid(10*(x_j - 1))"},
+            "inhibitory": {"x": "K*(-1.5 - x)*sigmoid(10*(x_j - 1))"},
+        },
+        {v: f"sigma*Abs({v})" for v in "xyz"},
+        {"current": current, "K": K, "sigma": sigma},
+    )
+
+
+def fitzhugh_nagumo(current: Value = 0.5, K: Value = 1.0, sigma: Value = 0.0) -> Law:
+    """Spiking neurons with a potential v and a recovery w, coupled by gap junctions."""
+    return _law(
+        {"v": "v - v**3/3 - w + current", "w": "0.08*(v + 0.7 - 0.8*w)"},
+        {"v": "K*(v_j - v)"},
+        {"v": "sigma"},
+        {"current": current, "K": K, "sigma": sigma},
+    )
+
+
+def rulkov(alpha: Value = 4.1, mu: Value = 0.001, K: Value = 1.0, sigma: Value = 0.0) -> Law:
+    """Rulkov's bursting map, with a potential u and a slow variable v."""
+    return _law(
+        {"u": "alpha/(1 + u**2) + v", "v": "v - mu*(u + 1)"},
+        {"u": "K*(u_j - u)"},
+        {"u": "sigma"},
+        {"alpha": alpha, "mu": mu, "K": K, "sigma": sigma},
+        discrete=True,
+    )
+
+
+def nickel(capacity: Value = 0.01, K: Value = 1.0, sigma: Value = 0.0) -> Law:
+    """Nickel electrodissolution (Haim et al., 1992): the potential e and the oxide cover c."""
+    rate = "exp(e/2)/(1 + 1600*exp(e))"
+    return _law(
+        {
+            "e": f"(15 - e)/20 - (1600*{rate} + 0.3*exp(e))*(1 - c)",
+            "c": f"({rate}*(1 - c) - 0.096*exp(2*e)*c/(1.6 + exp(e)))/capacity",
+        },
+        {"e": "K*(e_j - e)"},
+        {"e": "sigma"},
+        {"capacity": capacity, "K": K, "sigma": sigma},
+    )
+
+
+def clock_cells(rate: Value = 0.83, K: Value = 1.0, sigma: Value = 0.0) -> Law:
+    """Circadian cells, in hours: mRNA m, cytosolic protein p and nuclear protein q.
+
+    Neighbours shift the transcription rate. A law's coupling is a plain sum over links, so the
+    shifted rate is not clipped at zero: keep K times the in-strength below about 0.3.
+    """
+    return _law(
+        {
+            "m": "rate/(1 + q**4) - 0.421*m/(0.5 + m)",
+            "p": "0.417*m - 1.167*p/(0.13 + p) - 0.417*p + 0.5*q",
+            "q": "0.417*p - 0.5*q",
+        },
+        {"m": "K*(m_j - m)/(1 + q**4)"},
+        {"m": "sigma*m"},
+        {"rate": rate, "K": K, "sigma": sigma},
+    )
+
+
+def kuramoto(omega: Value = 1.0, K: Value = 1.0, lag: Value = 0.0, sigma: Value = 0.0) -> Law:
+    """Phase oscillators of natural frequency omega. The phase x is in radians and is not wrapped."""
+    parameters = {"omega": omega, "K": K, "lag": lag, "sigma": sigma}
+    return _law({"x": "omega"}, {"x": "K*sin(x_j - x - lag)"}, {"x": "sigma"}, parameters)
+
+
+def sis(infection: Value = 1.0, recovery: Value = 1.0, sigma: Value = 0.0) -> Law:
+    """An epidemic without immunity; x is the infected fraction."""
+    parameters = {"infection": infection, "recovery": recovery, "sigma": sigma}
+    return _law({"x": "-recovery*x"}, {"x": "infection*(1 - x)*x_j"}, {"x": "sigma*x*(1 - x)"}, parameters)
+
+
+def lotka_volterra(growth: Value = 1.0, crowding: Value = 1.0, K: Value = 1.0, sigma: Value = 0.0) -> Law:
+    """Abundances x of species. A link's sign says whether its source helps or harms."""
+    parameters = {"growth": growth, "crowding": crowding, "K": K, "sigma": sigma}
+    return _law({"x": "x*(growth - crowding*x)"}, {"x": "K*x*x_j"}, {"x": "sigma*x"}, parameters)
+
+
+def gene_regulation(
+    decay: Value = 1.0, K: Value = 1.0, threshold: Value = 1.0, hill: Value = 2.0, sigma: Value = 0.0
+) -> Law:
+    """Expression x that decays, and is activated through a Hill function of its regulators."""
+    return _law(
+        {"x": "-decay*x"},
+        {"x": "K*Abs(x_j)**hill/(threshold**hill + Abs(x_j)**hill)"},
+        {"x": "sigma*x"},
+        {"decay": decay, "K": K, "threshold": threshold, "hill": hill, "sigma": sigma},
+    )
