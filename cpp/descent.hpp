@@ -12,6 +12,92 @@
 
 namespace netlaw {
 
+// The duality gap relative to y'y. `slope` is the gradient where `beta` is given, and `gradient`
+// is that on all columns.
+inline double relative_gap(const Eigen::VectorXd& beta, const Eigen::VectorXd& cross,
+                           const Eigen::VectorXd& slope, const Eigen::VectorXd& gradient,
+                           double square, double penalty) {
+  if (square <= 0) return 0;
+  const double steepest = gradient.lpNorm<Eigen::Infinity>();
+  const double shrink = steepest > penalty ? penalty / steepest : 1.0;
+  const double residual = square - beta.dot(cross + slope);
+  const double primal = residual / 2 + penalty * beta.lpNorm<1>();
+  const double dual = shrink * (square - beta.dot(cross)) - shrink * shrink * residual / 2;
+  return (primal - dual) / square;
+}
+
+// The problem on a few columns, given by their Gram matrix.
+class Subproblem {
+ public:
+  using Vector = Eigen::VectorXd;
+  using Matrix = Eigen::MatrixXd;
+
+  Subproblem(Matrix gram, Vector cross, double square, double penalty, Vector start)
+      : beta(std::move(start)),
+        gram_(std::move(gram)),
+        cross_(std::move(cross)),
+        slope_(cross_ - gram_ * beta),
+        square_(square),
+        penalty_(penalty) {}
+
+  Vector beta;
+
+  // Descends until the gap is within `tolerance`. Returns the sweeps made.
+  Index solve(double tolerance, Index max_sweeps) {
+    Matrix history(beta.size(), kMemory + 1);
+    history.col(0) = beta;
+    for (Index sweeps = 1;; ++sweeps) {
+      sweep();
+      if (sweeps >= max_sweeps || relative_gap(beta, cross_, slope_, slope_, square_, penalty_) <= tolerance)
+        return sweeps;
+      history.col((sweeps - 1) % kMemory + 1) = beta;
+      if (sweeps % kMemory == 0) {
+        extrapolate(history);
+        history.col(0) = beta;
+      }
+    }
+  }
+
+  // Moves to `point`, stopping each coefficient at zero, if that lowers the objective.
+  void try_point(Vector point) {
+    point = (point.array() * beta.array() > 0).select(point, 0.0);
+    const Vector there = slope_ - gram_ * (point - beta);
+    if (objective(point, there) < objective(beta, slope_)) beta = point, slope_ = there;
+  }
+
+ private:
+  static constexpr Index kMemory = 5;
+
+  double objective(const Vector& at, const Vector& slope) const {
+    return penalty_ * at.lpNorm<1>() - at.dot(cross_ + slope) / 2;
+  }
+
+  void sweep() {
+    for (Index j = 0; j < beta.size(); ++j) {
+      const double curvature = gram_(j, j), free = slope_[j] + curvature * beta[j];
+      const double excess = std::abs(free) - penalty_;
+      const double next = excess > 0 && curvature > 0 ? std::copysign(excess, free) / curvature : 0;
+      if (next == beta[j]) continue;
+      slope_ -= (next - beta[j]) * gram_.col(j);
+      beta[j] = next;
+    }
+  }
+
+  // Anderson acceleration (Bertrand and Massias, AISTATS 2021).
+  void extrapolate(const Matrix& history) {
+    const Matrix moves = history.rightCols(kMemory) - history.leftCols(kMemory);
+    const Matrix products = moves.transpose().lazyProduct(moves);
+    const Vector mix = products.ldlt().solve(Vector::Ones(kMemory));
+    if (const Vector point = history.rightCols(kMemory) * (mix / mix.sum()); point.allFinite())
+      try_point(point);
+  }
+
+  Matrix gram_;
+  Vector cross_, slope_;
+  double square_, penalty_;
+};
+
+// One problem along a path. It keeps the Gram matrix of every column that has come near entering.
 class Descent {
  public:
   using Vector = Eigen::VectorXd;
@@ -25,122 +111,64 @@ class Descent {
   Vector beta;      // On the working set.
   Vector gradient;  // X'(y - X beta) on all columns; the design refreshes it after a descent.
 
-  // The duality gap relative to y'y, which needs a fresh gradient.
   double gap(double penalty) const {
-    return relative_gap(penalty, gradient(working), gradient.lpNorm<Eigen::Infinity>());
+    return relative_gap(beta, cross_(working), gradient(working), gradient, square_, penalty);
   }
 
-  // Columns outside the working set with a gradient above `threshold`, the largest first.
-  std::vector<Index> violators(double threshold) const {
-    std::vector<Index> found;
-    for (Index j = 0; j < gradient.size(); ++j)
-      if (!member_[j] && std::abs(gradient[j]) > threshold) found.push_back(j);
-    std::stable_sort(found.begin(), found.end(), [&](Index a, Index b) {
-      return std::abs(gradient[a]) > std::abs(gradient[b]);
-    });
-    found.resize(std::min(found.size(), std::max<std::size_t>(32, working.size())));
-    return found;
-  }
-
+  // Adds the columns whose gradient is above `threshold`, at most doubling the working set.
   // `products(added)` returns the Gram matrix's rows `working` (the added included), columns `added`.
   template <class Products>
-  void admit(const std::vector<Index>& added, Products products) {
+  void admit(double threshold, Products products) {
+    std::vector<Index> added;
+    for (Index j = 0; j < gradient.size(); ++j)
+      if (!member_[j] && std::abs(gradient[j]) > threshold) added.push_back(j);
+    if (added.empty()) return;
+    std::stable_sort(added.begin(), added.end(), [&](Index a, Index b) {
+      return std::abs(gradient[a]) > std::abs(gradient[b]);
+    });
+    added.resize(std::min(added.size(), std::max<std::size_t>(32, working.size())));
     const Index old = beta.size(), extra = static_cast<Index>(added.size()), size = old + extra;
-    if (extra == 0) return;
     for (Index j : added) working.push_back(j), member_[j] = true;
     if (size > gram_.rows()) {
-      const Index capacity = round_up(std::min<Index>(size * 3 / 2, cross_.size()), 8);
+      const Index capacity = std::min<Index>(2 * size, cross_.size());
       gram_.conservativeResize(capacity, capacity);
     }
     const Matrix block = products(added);
     gram_.block(0, old, size, extra) = block;
     gram_.block(old, 0, extra, old) = block.topRows(old).transpose();
-    beta.conservativeResize(size);
-    beta.tail(extra).setZero();
+    beta.conservativeResizeLike(Vector::Zero(size));
+    previous_.conservativeResizeLike(Vector::Zero(size));
   }
 
-  // Descends until the working set's gap is within `tolerance`. Returns the sweeps made.
-  Index descend(double penalty, double tolerance, Index max_sweeps) {
-    const Index size = beta.size();
-    if (size == 0) return 1;
-    Vector slope = gradient(working);
-    const Vector start = beta, start_slope = slope;
-    // Between changes of support the path is linear, so its last stretch predicts the next.
-    if (penalty < penalty_ && stride_.size() > 0) {
-      stride_.conservativeResizeLike(Vector::Zero(size));
-      try_point(beta + (penalty_ - penalty) * stride_, penalty, slope);
+  // Solves for the columns that are in, or whose gradient is above `threshold`. Returns the sweeps.
+  Index descend(double penalty, double threshold, double tolerance, Index max_sweeps) {
+    if (penalty < penalty_) {
+      stride_ = (beta - previous_) / fall_;
+      previous_ = beta;
+      fall_ = penalty_ - penalty;
     }
-    Matrix history(size, kMemory + 1);
-    history.col(0) = beta;
-    Index sweeps = 0;
-    while (sweeps < max_sweeps) {
-      sweep(penalty, slope);
-      const Index slot = sweeps++ % kMemory + 1;
-      if (relative_gap(penalty, slope, slope.lpNorm<Eigen::Infinity>()) <= tolerance) break;
-      history.col(slot) = beta;
-      if (slot == kMemory) {
-        extrapolate(history, penalty, slope);
-        history.col(0) = beta;
-      }
+    std::vector<Index> live;
+    for (Index k = 0; k < beta.size(); ++k)
+      if (beta[k] != 0 || std::abs(gradient[working[k]]) > threshold) live.push_back(k);
+    Index sweeps = 1;
+    if (!live.empty()) {
+      Subproblem part(gram_(live, live), Vector(cross_(working))(live), square_, penalty, beta(live));
+      // Between changes of support the path is linear, so its last stretch predicts the next.
+      if (penalty < penalty_) part.try_point(part.beta + fall_ * stride_(live));
+      sweeps = part.solve(tolerance, max_sweeps);
+      beta(live) = part.beta;
     }
-    if (penalty < penalty_) stride_ = (beta - start) / (penalty_ - penalty);
     penalty_ = penalty;
     return sweeps;
   }
 
  private:
-  static constexpr Index kMemory = 5;
-
-  double residual_square(const Vector& at, const Vector& slope) const {
-    return square_ - at.dot(cross_(working) + slope);
-  }
-  double objective(const Vector& at, const Vector& slope, double penalty) const {
-    return residual_square(at, slope) / 2 + penalty * at.lpNorm<1>();
-  }
-  double relative_gap(double penalty, const Vector& slope, double steepest) const {
-    if (square_ <= 0) return 0;
-    const double shrink = steepest > penalty ? penalty / steepest : 1.0;
-    const double dual = shrink * (square_ - beta.dot(cross_(working))) -
-                        shrink * shrink * residual_square(beta, slope) / 2;
-    return (objective(beta, slope, penalty) - dual) / square_;
-  }
-
-  void sweep(double penalty, Vector& slope) {
-    const Index size = beta.size();
-    for (Index j = 0; j < size; ++j) {
-      const double curvature = gram_(j, j), free = slope[j] + curvature * beta[j];
-      const double excess = std::abs(free) - penalty;
-      const double next = excess > 0 && curvature > 0 ? std::copysign(excess, free) / curvature : 0;
-      if (next == beta[j]) continue;
-      slope -= (next - beta[j]) * gram_.col(j).head(size);
-      beta[j] = next;
-    }
-  }
-
-  // Moves to `point`, stopping each coefficient at zero, if that lowers the objective.
-  void try_point(Vector point, double penalty, Vector& slope) {
-    point = (point.array() * beta.array() > 0).select(point, 0.0);
-    Vector there = slope;
-    for (Index j = 0; j < beta.size(); ++j)
-      if (point[j] != beta[j]) there -= (point[j] - beta[j]) * gram_.col(j).head(beta.size());
-    if (objective(point, there, penalty) < objective(beta, slope, penalty))
-      beta = point, slope = there;
-  }
-
-  // Anderson acceleration (Bertrand and Massias, AISTATS 2021).
-  void extrapolate(const Matrix& history, double penalty, Vector& slope) {
-    const Matrix moves = history.rightCols(kMemory) - history.leftCols(kMemory);
-    const Vector mix = moves.transpose().lazyProduct(moves).eval().ldlt().solve(Vector::Ones(kMemory));
-    if (const Vector point = history.rightCols(kMemory) * (mix / mix.sum()); point.allFinite())
-      try_point(point, penalty, slope);
-  }
-
   Vector cross_;
   double square_;
   std::vector<bool> member_;
   Matrix gram_;
-  Vector stride_;  // The change of beta per unit fall of the penalty, over the last stretch.
-  double penalty_ = 0;
+  Vector previous_, stride_;  // The solution one penalty back, and the path's slope since then.
+  double penalty_ = 0, fall_ = 1;
 };
 
 }  // namespace netlaw

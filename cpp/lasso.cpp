@@ -31,7 +31,7 @@ class TallDesign {
     return grams_[k](rows, columns);
   }
   // Returns the held-out error, which comes from the same products.
-  double refresh(Index k, Descent& descent) const {
+  double refresh(Index k, Descent& descent, double /*penalty*/) const {
     Vector combination = Vector::Zero(p_ + 2);
     combination(descent.working) = -descent.beta;
     combination[p_] = 1;
@@ -56,14 +56,24 @@ Index fold_start(Index rows, Index folds, Index k) {
 class WideDesign {
  public:
   WideDesign(const Eigen::Ref<const RowMatrix>& x, const Vector& y, const Vector& weights,
-             Index folds, bool intercept)
-      : x_(x), y_(y), all_weights_(weights), folds_(folds) {
+             const Vector& shift, Index folds, bool intercept)
+      : x_(x.rows(), x.cols()), directions_(x.rows(), x.cols()), norms_(x.cols()), y_(y.array() - shift[x.cols()]), all_weights_(weights), folds_(folds) {
+    constexpr Index kTile = 16;  // Columns transposed at once, within the cache.
+    for (Index j = 0; j < x.cols(); j += kTile)
+      for (Index i = 0; i < x.rows(); ++i) {
+        const Index width = std::min(kTile, x.cols() - j);
+        x_.row(i).segment(j, width) = x.row(i).segment(j, width) - shift.segment(j, width).transpose();
+      }
+    for (Index j = 0; j < x.cols(); ++j) {
+      norms_[j] = x_.col(j).norm();
+      directions_.col(j) = x_.col(j).normalized().cast<float>();
+    }
     for (Index k = folds > 1 ? 0 : 1; k <= folds; ++k) {
       Vector& kept = weights_.emplace_back(weights);
       if (k < folds) fold_of(kept, k).setZero();
       kept /= kept.sum();
       Vector& mean = means.emplace_back(Vector::Zero(x.cols() + 1));
-      if (intercept) mean << x_.transpose() * kept, y.dot(kept);
+      if (intercept) mean << x_.transpose() * kept, y_.dot(kept);
     }
   }
 
@@ -81,11 +91,20 @@ class WideDesign {
     for (Index r = 0; r < out.rows(); ++r) out.row(r).noalias() = x_.col(rows[r]).transpose() * right;
     return out;
   }
-  double refresh(Index k, Descent& descent) {
+  double refresh(Index k, Descent& descent, double penalty) {
     Vector residual = y_.array() - means[k][x_.cols()] + descent.beta.dot(means[k](descent.working));
     for (Index r = 0; r < descent.beta.size(); ++r)
       if (descent.beta[r] != 0) residual -= descent.beta[r] * x_.col(descent.working[r]);
-    descent.gradient.noalias() = x_.transpose() * weights_[k].cwiseProduct(residual).eval();
+    // Reading x is the cost here. Single precision halves it, and settles all columns but those
+    // that may be within its rounding error of the penalty.
+    const Vector weighted = weights_[k].cwiseProduct(residual);
+    const double size = weighted.norm();
+    const Eigen::VectorXf unit = weighted.normalized().cast<float>();
+    const Eigen::VectorXf cosines = directions_.transpose() * unit;
+    descent.gradient = size * norms_.cwiseProduct(cosines.cast<double>());
+    for (Index j = 0; j < x_.cols(); ++j)
+      if (std::abs(descent.gradient[j]) + 1e-5 * size * norms_[j] > 0.99 * penalty)
+        descent.gradient[j] = x_.col(j).dot(weighted);
     if (k + 1 == static_cast<Index>(means.size())) return 0;
     const auto weights = fold_of(all_weights_, k);
     return weights.dot(fold_of(residual, k).cwiseAbs2()) / weights.sum();
@@ -98,7 +117,8 @@ class WideDesign {
   }
 
   Matrix x_;
-  Vector y_, all_weights_;
+  Eigen::MatrixXf directions_;  // The columns of x at unit length.
+  Vector norms_, y_, all_weights_;
   Index folds_;
   std::vector<Vector> weights_;
 };
@@ -118,12 +138,12 @@ LassoPath follow_path(Design& design, const LassoOptions& options, Monitor& moni
       // The strong rule (Tibshirani et al., 2012) guesses which columns will enter.
       double threshold = 2 * penalty - path.penalties[std::max<Index>(step - 1, 0)];
       double error = 0;
-      for (Index sweeps = 0; sweeps < options.max_sweeps; threshold = penalty) {
-        descent.admit(descent.violators(threshold), [&](const std::vector<Index>& added) {
+      for (Index sweeps = 0; sweeps < options.max_sweeps; threshold = 0.99 * penalty) {
+        descent.admit(threshold, [&](const std::vector<Index>& added) {
           return design.products(k, descent.working, added);
         });
-        sweeps += descent.descend(penalty, options.tolerance, options.max_sweeps - sweeps);
-        error = design.refresh(k, descent);
+        sweeps += descent.descend(penalty, threshold, options.tolerance, options.max_sweeps - sweeps);
+        error = design.refresh(k, descent, penalty);
         if (descent.gap(penalty) <= options.tolerance) break;
       }
       gaps[k] = std::max(gaps[k], descent.gap(penalty));
@@ -181,15 +201,17 @@ LassoPath lasso(const Eigen::Ref<const RowMatrix>& x, const Eigen::Ref<const Vec
                 Monitor& monitor) {
   constexpr Index kWidestGram = 1000;
   const Index p = x.cols();
-  if (p > std::min(x.rows(), kWidestGram)) {
-    WideDesign design(x, y, weights, folds, options.intercept);
-    return follow_path(design, options, monitor);
-  }
   // Subtracting a typical row first keeps a large offset from cancelling in the Gram matrices.
   Vector shift = Vector::Zero(p + 1);
   const Index few = std::min<Index>(x.rows(), 64);
   if (options.intercept) shift << x.topRows(few).colwise().mean().transpose(), y.head(few).mean();
-  LassoPath path = lasso(fold_moments(x, y, weights, shift, folds, options.threads), options, monitor);
+  LassoPath path;
+  if (p > std::min(x.rows(), kWidestGram)) {
+    WideDesign design(x, y, weights, shift, folds, options.intercept);
+    path = follow_path(design, options, monitor);
+  } else {
+    path = lasso(fold_moments(x, y, weights, shift, folds, options.threads), options, monitor);
+  }
   path.intercepts.array() += shift[p] - (path.coefficients * shift.head(p)).array();
   return path;
 }

@@ -2,6 +2,10 @@
 
 #include <optional>
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 namespace netlaw {
 
 Program::Program(Index varying_, Index fixed_, Index noises_, Tape derive_,
@@ -33,7 +37,8 @@ System::System(const Program& program_, Index nodes_, std::vector<const Graph*> 
       nodes(nodes_),
       layers(std::move(layers_)),
       constants(std::move(constants_)),
-      fixed(fixed_) {
+      fixed(fixed_),
+      dense(layers.size()) {
   const auto check = [&](Index layer) {
     require(layer >= 0 && layer < static_cast<Index>(layers.size()) && layers[layer] &&
                 layers[layer]->targets == nodes && layers[layer]->nodes == nodes,
@@ -41,6 +46,30 @@ System::System(const Program& program_, Index nodes_, std::vector<const Graph*> 
   };
   for (const auto& sum : program.field_sums) check(sum.first);
   for (const auto& sum : program.link_sums) check(sum.first);
+}
+
+void System::densify() {
+  for (const auto& [layer, field] : program.field_sums) {
+    const Graph& graph = *layers[layer];
+    const Index size = round_up(nodes, kDenseRows) * nodes;
+    if (nodes > 1024 || graph.starts[nodes] < size / 5) continue;
+    dense[layer].setZero(size);
+    for (Index i = 0; i < nodes; ++i)
+      for (Index k = graph.starts[i]; k < graph.starts[i + 1]; ++k)
+        dense[layer][(i / kDenseRows * nodes + graph.sources[k]) * kDenseRows + i % kDenseRows] +=
+            graph.weights[k];
+  }
+}
+
+Buffer large_buffer(Index size) {
+  Buffer buffer(size);
+#ifdef MADV_HUGEPAGE
+  constexpr Index kPage = 1 << 21;
+  const auto address = reinterpret_cast<Index>(buffer.data());
+  const Index first = round_up(address, kPage), end = address + size * Index{sizeof(double)};
+  if (end - first >= kPage) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
+  return buffer;
 }
 
 void evaluate(const System& system, const Cube<const double>& states, double* out, int threads) {
@@ -68,7 +97,8 @@ void evaluate(const System& system, const Cube<const double>& states, double* ou
       const Index last = std::min(first + kNodes, nodes);
       for (Index i = first; i < last; ++i)
         for (Index f = 0; f < program.varying; ++f)
-          for (Index w = 0; w < width; ++w) fields[f][i * W + w] = states(f, i, start + w);
+          for (Index w = 0; w < W; ++w)
+            fields[f][i * W + w] = states(f, i, start + std::min(w, width - 1));
       evaluator.derive(fields, first, last, 0.0);
     }
     for (Index first = 0; first < nodes; first += kNodes) {

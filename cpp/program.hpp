@@ -2,6 +2,7 @@
 // which are runs in a simulation and moments of a record in a library's columns.
 #pragma once
 
+#include <cmath>
 #include <utility>
 #include <vector>
 
@@ -37,7 +38,24 @@ struct System {
   std::vector<const Graph*> layers;
   std::vector<double> constants;
   const double* fixed;  // (field, node)
+
+  // A small layer with many links is faster to multiply by as a full matrix, stored in tiles of
+  // kDenseRows rows. The others' entries are empty.
+  static constexpr Index kDenseRows = 32;
+  std::vector<Buffer> dense;
+  void densify();
 };
+
+// Starts fetching into the second-level cache.
+inline void prefetch([[maybe_unused]] const void* address) {
+#ifdef __GNUC__
+  __builtin_prefetch(address, 0, 2);
+  asm volatile("");  // Else a loop that only prefetches is removed as having no effect.
+#endif
+}
+
+// Uninitialised memory on huge pages where the system has them: links read it at random.
+Buffer large_buffer(Index size);
 
 // Storage for all fields at one moment.
 template <Index W>
@@ -47,7 +65,7 @@ class Fields {
   explicit Fields(const System& system, const Fields* other = nullptr) {
     const Program& program = system.program;
     const Index stride = round_up(system.nodes * W, kPack);
-    storage_.setZero(stride * (program.fields() - (other ? program.fixed : 0)));
+    storage_ = large_buffer(stride * (program.fields() - (other ? program.fixed : 0)));
     double* next = storage_.data();
     for (Index f = 0; f < program.fields(); ++f) {
       const bool fixed = f >= program.varying && f < program.given();
@@ -56,6 +74,7 @@ class Fields {
         continue;
       }
       lanes_.push_back(next);
+      std::fill_n(next + stride - kPack, kPack, 0.0);
       for (Index i = 0; fixed && i < system.nodes; ++i)
         std::fill_n(next + i * W, W, system.fixed[(f - program.varying) * system.nodes + i]);
       next += stride;
@@ -112,10 +131,14 @@ class Evaluator {
     double* sum = sums_.data();
     for (const auto& [layer, field] : program_.field_sums) {
       const Graph& graph = *system_.layers[layer];
-      if (graph.uniform)
-        sum_field<true>(graph, fields[field], first, last, sum);
-      else
-        sum_field<false>(graph, fields[field], first, last, sum);
+      const bool far = graph.nodes * W > kCached &&
+                       graph.starts[last] + kAhead < graph.starts[graph.targets];
+      const auto sum_sparse = graph.uniform
+                                  ? (far ? sum_field<true, true> : sum_field<true, false>)
+                                  : (far ? sum_field<false, true> : sum_field<false, false>);
+      const Buffer& matrix = system_.dense[layer];
+      if (W > 1 || matrix.size() == 0 || !sum_dense(matrix, fields[field], first, last, sum))
+        sum_sparse(graph, fields[field], first, last, sum);
       sum += kBlock;
     }
     for (std::size_t k = 0; k < links_.size(); ++k) {
@@ -129,37 +152,53 @@ class Evaluator {
   }
 
  private:
+  // A field with more lanes than kCached is fetched kAhead links before it is needed.
+  static constexpr Index kCached = 1 << 17, kAhead = 128;
+
   using Lanes = Eigen::Array<double, W, 1>;
   static Eigen::Map<const Lanes> read(const double* lanes, Index k) {
     return Eigen::Map<const Lanes>(lanes + k * W);
   }
   static Eigen::Map<Lanes> write(double* lanes, Index k) { return Eigen::Map<Lanes>(lanes + k * W); }
 
-  // Two running totals halve the chain of dependent additions. Their order is the same for every
-  // W, so a run's bits do not depend on how many runs go with it.
-  template <bool kUniform>
+  // Every way of summing adds a row's links in the same order, so that a run's bits do not depend
+  // on how many runs go with it.
+  template <bool kUniform, bool kFar>
   static void sum_field(const Graph& graph, const double* field, Index first, Index last,
                         double* out) {
     const std::int32_t* const sources = graph.sources;
     const double* const weights = graph.weights;
-    const double common = kUniform ? weights[0] : 1.0;
-    const auto add = [&](Lanes& total, Index k) {
-      if constexpr (kUniform)
-        total += read(field, sources[k]);
-      else
-        total += weights[k] * read(field, sources[k]);
-    };
+    const double common = kUniform ? weights[0] : 0.0;
     Index k = graph.starts[first];
     for (Index i = first; i < last; ++i) {
-      Lanes even = Lanes::Zero(), odd = Lanes::Zero();
+      Lanes total = Lanes::Zero();
+      const auto add = [&] {
+        if constexpr (kFar) prefetch(field + sources[k + kAhead] * W);
+        total += (kUniform ? common : weights[k]) * read(field, sources[k]);
+        ++k;
+      };
       const Index end = graph.starts[i + 1];
-      for (; k + 1 < end; k += 2) {
-        add(even, k);
-        add(odd, k + 1);
-      }
-      if (k < end) add(even, k++);
-      write(out, i - first) = common * (even + odd);
+      while (k + 4 <= end) add(), add(), add(), add();
+      if (k + 2 <= end) add(), add();
+      if (k < end) add();
+      write(out, i - first) = total;
     }
+  }
+
+  // Fails if a sum is not finite, as an absent link's zero may have met an infinite source.
+  bool sum_dense(const Buffer& matrix, const double* field, Index first, Index last, double* out) {
+    using Tile = Eigen::Array<double, System::kDenseRows, 1>;
+    const Index nodes = system_.nodes;
+    double probe = 0;
+    for (Index row = first; row < last; row += Tile::SizeAtCompileTime) {
+      const double* column = matrix.data() + row * nodes;
+      Tile total = Tile::Zero();
+      for (Index j = 0; j < nodes; ++j, column += total.size())
+        total += field[j] * Eigen::Map<const Tile>(column);
+      Eigen::Map<Tile>(out + row - first) = total;
+      probe += total.sum();
+    }
+    return std::isfinite(probe);
   }
 
   void sum_links(std::size_t which, const Fields<W>& fields, Index first, Index last, double* out) {

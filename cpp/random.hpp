@@ -62,16 +62,31 @@ EIGEN_ALWAYS_INLINE void philox(std::uint64_t seed, std::uint64_t step, Position
       words[word * kCounters + k] = static_cast<std::uint32_t>(lanes[word][k]);
 }
 
+using Floats = Eigen::Array<float, kCounters, 1>;
+
+// For positive, normal numbers only, which makes it a third of the work of a general one.
+EIGEN_ALWAYS_INLINE Floats logarithm(const Floats& u) {
+  using Bits = Eigen::Array<std::int32_t, kCounters, 1>;
+  Bits bits;
+  std::memcpy(bits.data(), u.data(), sizeof bits);
+  // u = 2^e m with m within a factor sqrt(2) of 1, and log m = 2 atanh((m - 1) / (m + 1)).
+  const Bits e = (bits - 0x3f3504f3).shiftRight<23>();
+  bits -= e * (1 << 23);
+  Floats m;
+  std::memcpy(m.data(), bits.data(), sizeof m);
+  const Floats s = (m - 1.f) / (m + 1.f), q = s * s;
+  return e.cast<float>() * 0.69314718f + s * (2.f + q * (2.f / 3 + q * (2.f / 5 + q * (2.f / 7))));
+}
+
 // Turns kDraws words into normals, and writes each quarter of them `stride` apart.
 // The first half of the words give radii (at most 6.7), the second half angles.
 EIGEN_ALWAYS_INLINE void box_muller(const std::uint32_t* words, double* out, Index stride) {
-  using Floats = Eigen::Array<float, kCounters, 1>;
   using Integers = Eigen::Map<const Eigen::Array<std::int32_t, kCounters, 1>>;
   using Doubles = Eigen::Map<Eigen::Array<double, kCounters, 1>>;
   const auto* integers = reinterpret_cast<const std::int32_t*>(words);
   for (Index pair = 0; pair < 2; ++pair) {
     const Floats drawn = Integers(integers + pair * kCounters).cast<float>();
-    const Floats radius = (-2.0f * ((drawn.abs() + 0.5f) * 0x1p-31f).log()).abs().sqrt();
+    const Floats radius = (-2.0f * logarithm((drawn.abs() + 0.5f) * 0x1p-31f)).abs().sqrt();
     // The half angle lies within a quarter turn, where two short Taylor series reach 1e-7.
     const Floats h =
         Integers(integers + (2 + pair) * kCounters).cast<float>() * float(EIGEN_PI * 0x1p-32);

@@ -9,6 +9,7 @@ namespace netlaw {
 namespace {
 
 constexpr Index kWorkPerThread = 4000;  // Links' worth of work in a step that repays a barrier.
+constexpr Index kStreamed = 1 << 16;    // Networks of more nodes do not stay in cache.
 constexpr Index kLinksPerNode = 10;     // What updating a node costs, in links.
 
 // What all runs of one call share.
@@ -59,7 +60,7 @@ class Stepper {
         variables_(job.variables()),
         noises_(job.system.program.noises),
         evaluator_(job.system),
-        noise_(Buffer::Zero((noises_ * kBlock + kDraws) * W)) {}
+        noise_(Buffer::Zero((noises_ * kBlock + kDraws) * kPack)) {}
 
   void load(const Fields<W>& fields, Index first, Index last) {
     for (Index w = 0; w < W; ++w) {
@@ -70,10 +71,18 @@ class Stepper {
     prepare(fields, first, last, 0);
   }
 
+  // Fetches in order the sources that other threads wrote, which links would fetch one by one.
+  void collect(const Fields<W>& fields, Index own_first, Index own_last) const {
+    if (nodes_ > kStreamed) return;
+    for (const auto& [layer, field] : job_.system.program.field_sums)
+      for (Index i = 0; i < nodes_; i += kPack)
+        if (i < own_first || i >= own_last) prefetch(fields[field] + i * W);
+  }
+
   // `row` is where the new state is recorded, or 0 where it is not.
   void advance(const Fields<W>& now, const Fields<W>& next, Index first, Index last, Index step,
                Index row) {
-    draw(first, last, step);
+    draw(first, last, step, [&](Index part, Index parts) { fetch(now, next, first, last, part, parts); });
     for (Index v = 0; v < variables_; ++v) evaluator_.set_output(v, next[v] + first * W);
     evaluator_.combine(now, first, last, time(step));
     check(next, first, last, step + 1);
@@ -98,21 +107,46 @@ class Stepper {
   }
 
   // Noise k of node i is draw k * stride + i. A small network packs its draws, to waste few.
-  void draw(Index first, Index last, Index step) {
+  template <class Meanwhile>
+  void draw(Index first, Index last, Index step, Meanwhile meanwhile) {
     const Schedule& schedule = job_.schedule;
-    const auto fill = [&](Index from, Index count, double* lanes) {
-      normals<W>(schedule.seed, schedule.first_step + step, schedule.first_run + first_run_, from,
-                 count, lanes);
+    const auto fill = [&](Index ahead, Index from, Index count, double* lanes) {
+      normals<W>(schedule.seed, schedule.first_step + step + ahead, first_run_, from, count, lanes);
     };
     if (nodes_ <= kBlock) {
-      if (first == 0) fill(0, noises_ * nodes_, noise_.data());
+      // A draw is one long chain of dependent operations, and those of several steps overlap.
+      constexpr Index kSteps = kPack / W;
+      const Index count = round_up(noises_ * nodes_, kDraws);
+      for (Index ahead = 0; first == 0 && step % kSteps == 0 && ahead < kSteps; ++ahead)
+        fill(ahead, 0, count, noise_.data() + ahead * count);
       for (Index k = 0; k < noises_; ++k)
-        evaluator_.set_noise(k, noise_.data() + (k * nodes_ + first) * W);
+        evaluator_.set_noise(k, noise_.data() + (step % kSteps * count + k * nodes_ + first) * W);
       return;
     }
+    // Drawing needs no memory, so the block's links and states are fetched meanwhile, a part at a time.
+    const Index parts = (last - first + kDraws - 1) / kDraws;
     for (Index k = 0; k < noises_; ++k) {
-      fill(k * round_up(nodes_, kDraws) + first, last - first, noise_.data() + k * kBlock);
+      for (Index part = 0; part < parts; ++part) {
+        if (nodes_ > kStreamed) meanwhile(k * parts + part, noises_ * parts);
+        fill(0, k * round_up(nodes_, kDraws) + first + part * kDraws, kDraws,
+             noise_.data() + k * kBlock + part * kDraws);
+      }
       evaluator_.set_noise(k, noise_.data() + k * kBlock);
+    }
+  }
+
+  void fetch(const Fields<W>& now, const Fields<W>& next, Index first, Index last, Index part,
+             Index parts) const {
+    for (Index i = first + part * kPack; i < last; i += parts * kPack)
+      for (Index v = 0; v < variables_; ++v) prefetch(now[v] + i * W), prefetch(next[v] + i * W);
+    for (const Graph* layer : job_.system.layers) {
+      if (!layer || layer->targets != nodes_) continue;
+      const Index begin = layer->starts[first];
+      const Index count = std::min<Index>(layer->starts[last] - begin, 32 * kBlock);
+      for (Index k = begin + count * part / parts; k < begin + count * (part + 1) / parts; k += 16) {
+        prefetch(layer->sources + k);
+        if (!layer->uniform) prefetch(layer->weights + k), prefetch(layer->weights + k + 8);
+      }
     }
   }
 
@@ -165,6 +199,7 @@ void integrate(Job& job, Index first_run, int threads, bool polls) {
     for (Index step = 0; step < job.limit.load(std::memory_order_relaxed); ++step) {
       const bool recorded = --until_row == 0;
       if (recorded) ++row, until_row = job.schedule.every;
+      if (size > 1) stepper.collect(step % 2 ? odd : even, begin, end);
       for (Index first = begin; first < end; first += kNodes)
         stepper.advance(step % 2 ? odd : even, step % 2 ? even : odd, first,
                         std::min(first + kNodes, end), step, recorded ? row : 0);

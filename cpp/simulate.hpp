@@ -9,7 +9,7 @@
 namespace netlaw {
 
 struct Schedule {
-  Index first_step, steps, every, first_run;
+  Index first_step, steps, every;
   double dt;
   std::uint64_t seed;
 };

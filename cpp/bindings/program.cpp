@@ -47,7 +47,8 @@ std::optional<Overflow> bound_simulate(const Program& program, const Layers& lay
                                        const Schedule& schedule, const Strided& inputs,
                                        py::array_t<double, py::array::c_style> out, int threads,
                                        const py::object& progress) {
-  const System system = make_system(program, layers, std::move(constants), fixed);
+  System system = make_system(program, layers, std::move(constants), fixed);
+  system.densify();
   const Index variables = program.combine.outputs;
   require_threads(threads);
   require(schedule.steps >= 0 && schedule.every > 0 && variables <= program.varying,
@@ -73,8 +74,8 @@ void register_program(py::module_& module) {
   py::class_<Tape>(module, "Tape", py::module_local())
       .def(py::init<std::vector<Instruction>, Index, Index, Index, Index>());
   py::class_<Schedule>(module, "Schedule", py::module_local())
-      .def(py::init<Index, Index, Index, Index, double, std::uint64_t>(), py::arg("first_step"),
-           py::arg("steps"), py::arg("every"), py::arg("first_run"), py::arg("dt"), py::arg("seed"));
+      .def(py::init<Index, Index, Index, double, std::uint64_t>(), py::arg("first_step"),
+           py::arg("steps"), py::arg("every"), py::arg("dt"), py::arg("seed"));
   py::class_<Program>(module, "Program", py::module_local())
       .def(py::init<Index, Index, Index, Tape, std::vector<std::pair<Index, Index>>,
                     std::vector<std::pair<Index, Tape>>, Tape>())

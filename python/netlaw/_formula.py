@@ -9,6 +9,7 @@ from numbers import Real
 from typing import Any
 
 import sympy
+from sympy.printing.str import StrPrinter
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 40
@@ -41,7 +42,7 @@ def check_name(what: str, name: Any) -> str:
 def as_formula(formula: Any, place: str) -> sympy.Expr:
     """A formula from text, a number or SymPy, with plain symbols. `place` names it in errors."""
     if isinstance(formula, sympy.Expr):
-        expr = formula.xreplace({s: sympy.Symbol(s.name) for s in formula.free_symbols})
+        expr = formula.xreplace({s: sympy.Symbol(s.name) for s in formula.free_symbols if s != sympy.Symbol(s.name)})
         for call in expr.atoms(sympy.Function):
             if call.func not in FUNCTIONS.values():
                 raise ValueError(f"{place}: unknown function {call.func}; known are {', '.join(FUNCTIONS)}")
@@ -145,7 +146,11 @@ def at_source(expr: sympy.Expr) -> sympy.Expr:
     return expr.xreplace({s: sympy.Symbol(f"{s.name}_j") for s in expr.free_symbols})
 
 
-def rounded(expr: sympy.Expr, digits: int = 5) -> str:
+class _Printer(StrPrinter):
+    def _print_Float(self, number: sympy.Float) -> str:
+        return f"{float(number):.5g}"
+
+
+def rounded(expr: sympy.Expr) -> str:
     """A formula for reading, with its numbers shortened."""
-    short = expr.xreplace({number: sympy.Float(number, digits) for number in expr.atoms(sympy.Float)})
-    return str(sympy.sstr(short, full_prec=False))
+    return str(_Printer().doprint(expr))

@@ -30,10 +30,13 @@ class Network:
 
 
 def as_network(network: Any, nodes: Sequence[str] | None = None) -> Network:
-    """From an array, a sparse array, a networkx graph, a labelled table, or a dict of those by layer.
+    """From an array, a sparse array, a networkx graph, a labelled table, a dict of those by
+    layer, or a Wiring.
 
     A network that names its nodes is put in the order of `nodes`.
     """
+    if hasattr(network, "layers"):
+        network, nodes = _layers_by_name(network, nodes)
     given = network if isinstance(network, Mapping) else {DEFAULT_LAYER: network}
     if not given:
         raise ValueError("the network is an empty dict; give one matrix for each layer")
@@ -51,6 +54,12 @@ def as_network(network: Any, nodes: Sequence[str] | None = None) -> Network:
     if len(set(sizes.values())) > 1:
         raise ValueError(f"all layers need the same nodes, but their sizes are {sizes}")
     return Network(layers, next(iter(sizes.values())), nodes)
+
+
+def _layers_by_name(wiring: Any, nodes: Sequence[str] | None) -> tuple[Mapping[str, Any], Sequence[str] | None]:
+    if wiring.nodes is None or nodes is None:
+        return wiring.layers, nodes or wiring.nodes
+    return {name: _reordered(matrix, wiring.nodes, nodes, "the wiring") for name, matrix in wiring.layers.items()}, nodes
 
 
 def _named_matrix(value: Any, what: str) -> tuple[sparse.csr_array, list[str] | None]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import product
+from math import prod
 
 import numpy as np
 import sympy
@@ -13,9 +14,6 @@ from netlaw._tape import Constants, lower
 
 TIME = sympy.Symbol("_time")
 _MOST_PRODUCTS = 16  # A term that splits into more is cheaper to compute on each link.
-
-# Pairs (a, b) that stand for the sum of a(target) * b; b is of the source alone where it can be.
-_Pairs = list[tuple[sympy.Expr, sympy.Expr]]
 
 
 class LinkSum(sympy.Function):
@@ -43,7 +41,7 @@ class Program:
         scalars: Sequence[str] = (),
         noises: Sequence[str] = (),
     ) -> None:
-        self._fixed, self._scalars = fixed, scalars
+        self._fixed = fixed
         here = [sympy.Symbol(name) for name in (*varying, *fixed)]
         there = [sympy.Symbol(f"{name}_j") for name in (*varying, *fixed)]
         self._here, self._there = set(here), dict(zip(there, here, strict=True))
@@ -57,7 +55,7 @@ class Program:
         given = [*here, *in_strengths.values()]
         derived = [b for b in dict.fromkeys(by_field.values()) if b not in self._here]
         fields = {field: k for k, field in enumerate([*given, *derived])}
-        constants = Constants([TIME, *map(sympy.Symbol, scalars)])
+        constants = self._constants = Constants(TIME, [sympy.Symbol(name) for name in scalars])
 
         both_ends = {end: k + side * len(fields) for side, ends in enumerate((here, there)) for k, end in enumerate(ends)}
         by_link.sort(key=lambda key: key[0])
@@ -75,14 +73,13 @@ class Program:
             link_sums,
             lower(outputs, {expr: k for k, expr in enumerate(supplied)}, len(supplied), constants),
         )
-        self._numbers = constants.numbers
 
     def bind(
         self, network: Network, values: Mapping[str, float | np.ndarray]
     ) -> tuple[list[_core.Graph], list[float], np.ndarray]:
         """The layers, constants and fixed fields that the core's calls take."""
         fixed = [values[name] for name in self._fixed] + [network.in_strength(k) for k in self._strength_layers]
-        constants = [0.0, *(float(values[name]) for name in self._scalars), *self._numbers]
+        constants = self._constants.values(values)
         return network.graphs, constants, np.array(fixed, float).reshape(len(fixed), network.size)
 
     def evaluate(
@@ -100,34 +97,39 @@ class Program:
 
     def _separated(self, layer: sympy.Integer, summand: sympy.Expr) -> sympy.Expr:
         """A link sum as own factors times named sums, most of them one sparse product each."""
-        factors: dict[sympy.Expr, sympy.Expr] = {}
-        for a, b in self._split(summand):
-            factors[b] = factors.get(b, sympy.S.Zero) + a
+        factors = separated(summand, self._here, set(self._there))
         for b in factors:
             self._sums.setdefault((int(layer), b), sympy.Symbol(f"_sum{len(self._sums):04}"))
         return sympy.Add(*(a * self._sums[int(layer), b] for b, a in factors.items()))
 
-    def _split(self, expr: sympy.Expr) -> _Pairs:
-        one, symbols = sympy.S.One, expr.free_symbols
-        if not symbols & self._there.keys():
-            return [(expr, one)]
-        if expr.is_Mul:
-            parts = [self._split(factor) for factor in expr.args]
-            if np.prod([float(len(part)) for part in parts]) <= _MOST_PRODUCTS:
-                pairs = [tuple(sympy.Mul(*side) for side in zip(*pick, strict=True)) for pick in product(*parts)]
-                if len(pairs) == 1 or not any(b.free_symbols & self._here for _, b in pairs):
-                    return pairs  # type: ignore[return-value]
-        elif not symbols & self._here:
-            pass
-        elif expr.is_Add:
-            return [pair for term in expr.args for pair in self._split(term)]
-        elif expr.func in (sympy.sin, sympy.cos):
-            own, source = expr.args[0].as_independent(*self._there, as_Add=True)
-            if not source.free_symbols & self._here:
-                if expr.func is sympy.sin:
-                    return [(sympy.cos(own), sympy.sin(source)), (sympy.sin(own), sympy.cos(source))]
-                return [(sympy.cos(own), sympy.cos(source)), (-sympy.sin(own), sympy.sin(source))]
-        return [(one, expr)]
+
+def separated(expr: sympy.Expr, here: set[sympy.Symbol], there: set[sympy.Symbol]) -> dict[sympy.Expr, sympy.Expr]:
+    """{b: a} such that expr is the sum of a * b, a is of the target, and b of the source alone if it can be."""
+    factors: dict[sympy.Expr, sympy.Expr] = {}
+    for a, b in _split(expr, here, there):
+        factors[b] = factors.get(b, sympy.S.Zero) + a
+    return factors
+
+
+def _split(expr: sympy.Expr, here: set[sympy.Symbol], there: set[sympy.Symbol]) -> list[tuple[sympy.Expr, ...]]:
+    one, symbols = sympy.S.One, expr.free_symbols
+    if not symbols & there:
+        return [(expr, one)]
+    if expr.is_Mul:
+        parts = [_split(factor, here, there) for factor in expr.args]
+        if prod(map(len, parts)) <= _MOST_PRODUCTS:
+            pairs = [tuple(sympy.Mul(*side) for side in zip(*pick, strict=True)) for pick in product(*parts)]
+            if len(pairs) == 1 or not any(b.free_symbols & here for _, b in pairs):
+                return pairs
+    elif symbols & here and expr.is_Add:
+        return [pair for term in expr.args for pair in _split(term, here, there)]
+    elif symbols & here and expr.func in (sympy.sin, sympy.cos):
+        own, source = expr.args[0].as_independent(*there, as_Add=True)
+        if not source.free_symbols & here:
+            if expr.func is sympy.sin:
+                return [(sympy.cos(own), sympy.sin(source)), (sympy.sin(own), sympy.cos(source))]
+            return [(sympy.cos(own), sympy.cos(source)), (-sympy.sin(own), sympy.sin(source))]
+    return [(one, expr)]
 
 
 def _link_sums(expr: sympy.Expr) -> list[LinkSum]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
 
+import numpy as np
 import sympy
 
 from netlaw import _core
@@ -23,17 +24,32 @@ _Value = tuple[str, int]
 
 
 class Constants:
-    """The constants that a program's tapes share: named ones first, then the formulas' numbers."""
+    """The values that a program's tapes share across all lanes. Slot 0 is the time.
 
-    def __init__(self, named: Sequence[sympy.Symbol]) -> None:
-        self.slots: dict[sympy.Symbol | float, int] = {name: k for k, name in enumerate(named)}
-        self.numbers: list[float] = []
+    The others are numbers and formulas of the scalars, computed once a call instead of once a lane.
+    """
 
-    def number(self, value: float) -> _Value:
-        if value not in self.slots:
-            self.slots[value] = len(self.slots)
-            self.numbers.append(value)
-        return "constant", self.slots[value]
+    def __init__(self, time: sympy.Symbol, scalars: Sequence[sympy.Symbol]) -> None:
+        self.slots: dict[sympy.Expr | float, int] = {time: 0}
+        self._scalars = set(scalars)
+
+    def covers(self, expr: sympy.Expr) -> bool:
+        return bool(expr.free_symbols <= self._scalars)
+
+    def slot(self, value: sympy.Expr | float) -> _Value:
+        key = value if getattr(value, "free_symbols", None) else _real(value)
+        return "constant", self.slots.setdefault(key, len(self.slots))
+
+    def values(self, scalars: Mapping[str, float | np.ndarray]) -> list[float]:
+        numbers = {symbol: sympy.Float(float(scalars[symbol.name])) for symbol in self._scalars}
+        return [0.0, *(key if isinstance(key, float) else _real(key.xreplace(numbers)) for key in [*self.slots][1:])]
+
+
+def _real(number: sympy.Expr | float) -> float:
+    try:
+        return float(number)
+    except TypeError:  # As in floating point, the root of a negative number is NaN.
+        return math.nan
 
 
 def lower(outputs: Sequence[sympy.Expr], inputs: Mapping[sympy.Expr, int], count: int, constants: Constants) -> _core.Tape:
@@ -93,15 +109,13 @@ class _Builder:
         return self._done[step]
 
     def _lower(self, expr: sympy.Expr) -> _Value:
-        number = self._constants.number
-        if expr.is_Symbol:
-            return "constant", self._constants.slots[expr]
-        if expr.is_number:
-            return number(float(expr))
+        number = self._constants.slot
+        if expr.is_Symbol or self._constants.covers(expr):
+            return number(expr)
         if expr.is_Add:
             return self._sum(expr.args)
         if expr.is_Mul:
-            return self._product(expr.args)
+            return self._product(self._gathered(expr.args, sympy.Mul))
         if expr.is_Pow:
             return self._power(*expr.args)
         operands = [self.value(argument) for argument in expr.args]
@@ -117,15 +131,20 @@ class _Builder:
             return self._emit("if_positive", operands[0], number(1.0), at_most_zero)
         raise ValueError(f"cannot compute {expr}: {expr.func.__name__} is not a known function")
 
+    def _gathered(self, parts: Sequence[sympy.Expr], combine: type[sympy.Expr]) -> list[sympy.Expr]:
+        """The parts of a sum or product, with all the constant ones made into one, which is first."""
+        constant, varying = sympy.sift(parts, self._constants.covers, binary=True)
+        return [combine(*constant), *varying] if constant else varying
+
     def _sum(self, terms: Sequence[sympy.Expr]) -> _Value:
         # Products go last, so that each is fused with its addition.
-        first, *rest = sorted(terms, key=lambda term: term.is_Mul)
+        first, *rest = sorted(self._gathered(terms, sympy.Add), key=lambda term: term.is_Mul)
         total = self.value(first)
         for term in rest:
-            factors = list(sympy.Mul.make_args(term))
+            factors = self._gathered(sympy.Mul.make_args(term), sympy.Mul)
             negative = factors[0] is sympy.S.NegativeOne and len(factors) > 1
             head, *tail = factors[negative:]
-            if tail and not _is_divisor(head) and not all(map(_is_divisor, tail)):
+            if tail and not self._is_divisor(head) and not all(map(self._is_divisor, tail)):
                 name = "multiply_subtract" if negative else "multiply_add"
                 total = self._emit(name, self.value(head), self._product(tail), total)
             else:
@@ -133,9 +152,9 @@ class _Builder:
         return total
 
     def _product(self, factors: Sequence[sympy.Expr]) -> _Value:
-        above = [self.value(factor) for factor in factors if not _is_divisor(factor)]
-        total = reduce(lambda a, b: self._emit("multiply", a, b), above or [self._constants.number(1.0)])
-        for factor in filter(_is_divisor, factors):
+        above = [self.value(factor) for factor in factors if not self._is_divisor(factor)]
+        total = reduce(lambda a, b: self._emit("multiply", a, b), above or [self._constants.slot(1.0)])
+        for factor in filter(self._is_divisor, factors):
             total = self._emit("divide", total, self._power(factor.base, -factor.exp))
         return total
 
@@ -152,8 +171,8 @@ class _Builder:
             whole //= 2
             x = self._emit("multiply", x, x) if whole else x
         assert result is not None
-        return result if power > 0 else self._emit("divide", self._constants.number(1.0), result)
+        return result if power > 0 else self._emit("divide", self._constants.slot(1.0), result)
 
-
-def _is_divisor(factor: sympy.Expr) -> bool:
-    return bool(factor.is_Pow and factor.exp.is_Number and factor.exp < 0)
+    def _is_divisor(self, factor: sympy.Expr) -> bool:
+        inverse = factor.is_Pow and factor.exp.is_Number and factor.exp < 0
+        return bool(inverse) and not self._constants.covers(factor)

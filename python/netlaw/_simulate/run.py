@@ -95,7 +95,7 @@ def simulate(
     def advance(start: np.ndarray, first: int, last: int, stride: int) -> tuple[np.ndarray, Any]:
         out = _allocate((len(start), (last - first) // stride + 1, *start.shape[1:]))
         out[:, 0] = start
-        schedule = _core.Schedule(first_step + first, last - first, stride, 0, dt, seed)
+        schedule = _core.Schedule(first_step + first, last - first, stride, dt, seed)
         with progress("Simulating") as report:
             overflow = program.core.simulate(*system, schedule, drive[first:last], out, thread_count(threads), report)
         return out, overflow and (first + overflow[0], *overflow[1:])

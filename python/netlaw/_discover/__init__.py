@@ -1,0 +1,1 @@
+"""From a series to its law, and to its network where none is given."""

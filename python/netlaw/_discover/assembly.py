@@ -1,0 +1,89 @@
+"""Writes fitted equations and noises as a Law and a list of estimates."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sympy
+
+from netlaw._discover.noise import Noise
+from netlaw._discover.record import Record
+from netlaw._discover.refit import Final
+from netlaw._discover.result import Estimate
+from netlaw._discover.shapes import free_constants
+from netlaw._formula import rounded
+from netlaw._law import Law
+
+
+def assemble(
+    record: Record, finals: Sequence[Final], noises: Sequence[Noise], covariances: Mapping[tuple[int, int], Noise]
+) -> tuple[Law, list[Estimate]]:
+    layers = list(record.network.layers)
+    own: dict[str, sympy.Expr] = dict.fromkeys(record.variables, sympy.S.Zero)
+    coupling: dict[str, dict[str, sympy.Expr]] = {layer: {} for layer in layers}
+    parameters, estimates = {}, []
+    for name, final, noise in zip(record.variables, finals, noises, strict=True):
+        equation = final.equation
+        if equation.constants is not None:
+            symbol = f"c_{name}"
+            while symbol in record.fields or symbol.endswith("_j"):
+                symbol += "0"
+            own[name], parameters[symbol] = sympy.Symbol(symbol), equation.constants
+            totals = np.maximum(equation.weights.sum(1), 1e-300)
+            errors = np.sqrt(np.sum(equation.weights * equation.residuals**2) / equation.samples / totals)
+            for node, value, error in zip(record.network.nodes or range(record.size), equation.constants, errors, strict=True):
+                estimates.append(Estimate(name, "own", f"{symbol}[{node}]", float(value), float(error)))
+        for layer, formula, label, value, error in _parts(final):
+            if formula is not None:
+                part = own if layer is None else coupling[layers[layer]]
+                part[name] = part.get(name, 0) + value * formula
+            estimates.append(Estimate(name, "own" if layer is None else layers[layer], label, value, error))
+        estimates += _noise_estimates(name, "noise" if noise.squared else "variance", noise)
+    for (a, b), noise in covariances.items():
+        estimates += _noise_estimates(f"{record.variables[a]}, {record.variables[b]}", "covariance", noise)
+    amplitudes: list[Any] = _root(noises, covariances) if covariances else [noise.amplitude for noise in noises]
+    by_variable = dict(zip(record.variables, amplitudes, strict=True))
+    return Law(own, coupling, by_variable, parameters, discrete=record.discrete, inputs=record.inputs), estimates
+
+
+def _parts(final: Final) -> Iterator[tuple[int | None, sympy.Expr | None, str, float, float]]:
+    """Layer, formula (None for a constant inside one), label, value and error of each fitted number."""
+    equation, covariance = final.equation, final.covariance
+    errors = np.sqrt(np.abs(np.diagonal(covariance))).tolist()
+    position = {(term.layer, term.formula): k for k, term in enumerate(equation.terms)}
+    for k, term in enumerate(equation.terms):
+        waves = [position.get((term.layer, wave(*term.formula.args))) for wave in (sympy.sin, sympy.cos)] if term.formula.func in (sympy.sin, sympy.cos) else [None]
+        if None in waves:
+            yield term.layer, term.formula, rounded(term.formula), float(equation.coefficients[k]), errors[k]
+        elif k == waves[0]:
+            # A sine and a cosine of one angle are one sine with a phase.
+            (a, b), block = equation.coefficients[waves], covariance[np.ix_(waves, waves)]
+            size, phase = float(np.copysign(np.hypot(a, b), a)), float(np.arctan(b / a))
+            along, across = np.array([a, b]) / size, np.array([-b, a]) / size**2
+            formula = sympy.sin(term.formula.args[0] + phase)
+            yield term.layer, formula, rounded(formula), size, float(np.sqrt(along @ block @ along))
+            yield term.layer, None, f"phase in {rounded(formula)}", phase, float(np.sqrt(across @ block @ across))
+    for (shape, which), error in zip(free_constants(equation), errors[len(equation.terms) :], strict=True):
+        layer = next(term.layer for term in equation.terms if term.shape == shape)
+        label = f"{shape.family.constants[which]} of {shape.family.name}({rounded(shape.argument)})"
+        yield layer, None, label, float(shape.constants[which]), error
+
+
+def _noise_estimates(variable: str, part: str, noise: Noise) -> list[Estimate]:
+    numbers = zip(noise.terms, noise.coefficients, noise.errors, strict=True)
+    return [Estimate(variable, part, rounded(term), value, error) for term, value, error in numbers]
+
+
+def _root(variances: Sequence[Noise], covariances: Mapping[tuple[int, int], Noise]) -> list[list[sympy.Expr]]:
+    """The lower triangular matrix whose square is the covariance. A record cannot tell its rotations apart."""
+    rows: list[list[sympy.Expr]] = []
+    for b, variance in enumerate(variances):
+        row = [sympy.S.Zero] * len(variances)
+        for a in range(b):
+            left = (covariances[a, b].total if (a, b) in covariances else 0) - sum(rows[a][k] * row[k] for k in range(a))
+            if left != 0:
+                row[a] = left / (rows[a][a] if rows[a][a].is_number and rows[a][a] else sympy.Max(rows[a][a], 1e-150))
+        rest = sum(entry**2 for entry in row)
+        row[b] = sympy.sqrt(sympy.Max(variance.variance - rest, 0)) if rest != 0 else variance.amplitude
+        rows.append(row)
+    return rows

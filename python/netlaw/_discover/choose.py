@@ -1,0 +1,146 @@
+"""Chooses each equation's terms from candidates, and fits their coefficients."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.stats import chi2
+
+from netlaw._discover.design import Design
+from netlaw._discover.equation import Equation, with_residuals
+from netlaw._discover.moments import Moments, Request, gather
+from netlaw._discover.terms import CONSTANT, Term, shapes_of
+from netlaw._regression.lasso import rank_columns
+from netlaw._regression.selection import Selection, solve_scaled, term_costs
+
+CONSTANT_COST = 7.0  # For each fitted constant inside a shape.
+# A term must explain more than this share of the defect's square, as the next order is unknown.
+_UNRESOLVED = 0.1
+
+
+@dataclass(frozen=True)
+class Choice:
+    """An equation, and the search over candidates that it came from."""
+
+    equation: Equation
+    candidates: list[Term]
+    selection: Selection
+    support: list[int]
+
+
+def selection_of(
+    design: Design, equation: Equation, candidates: Sequence[Term], moments: Moments, gram: np.ndarray | None = None
+) -> Selection:
+    """The search over the candidates, whose columns come first in the moments.
+
+    On a rough record the misfit is that of the moment conditions, and the last array is the defect.
+    """
+    p = len(candidates)
+    step, summed = equation.long_run_variance(design.batch)
+    costs = term_costs(np.array([term.complexity for term in candidates]), moments.samples)
+    shapes = {shape: k for k, shape in enumerate(shapes_of(candidates), 1)}
+    groups = np.array([shapes.get(term.shape, 0) for term in candidates])  # type: ignore[arg-type]
+    group_costs = np.array([0, *(CONSTANT_COST * len(shape.free) for shape in shapes)])
+    samples = None
+    if gram is None and design.plain:
+        # Residuals that persist from step to step are fewer samples than they seem.
+        gram, samples = moments.products, moments.samples / max(1.0, summed / step / 1.2)
+    elif gram is None:
+        conditions = moments.conditions(summed)
+        gram = conditions.T @ conditions
+    if samples is None and design.defect is not None:
+        costs = costs + _UNRESOLVED * gram[-2, -2]
+    kept = [*range(p), -1]
+    return Selection(gram[np.ix_(kept, kept)], costs, samples, groups, group_costs, min(24, moments.samples // 5))
+
+
+def request_for(design: Design, equation: Equation, candidates: Iterable[Term], *arrays: np.ndarray) -> Request:
+    defect = [] if design.defect is None else [design.defect[equation.index]]
+    return Request(equation, [term.column for term in candidates], [*arrays, *defect])
+
+
+def starts_for(equation: Equation, candidates: Sequence[Term]) -> list[list[int]]:
+    """The present terms, none, and the simplest ones beside the present."""
+    present = [candidates.index(term) for term in equation.terms if term in candidates]
+    simplest = sorted(range(len(candidates)), key=lambda k: candidates[k].complexity)[:40]
+    return [present, [], [k for k in simplest if candidates[k].complexity <= 3] + present]
+
+
+def choose(
+    design: Design, equations: Sequence[Equation], libraries: Sequence[Sequence[Term]], ranked: bool = False
+) -> list[Choice]:
+    """The best terms for each equation among its library and its present terms.
+
+    With `ranked`, the search also starts from the two-phase selection on the increments.
+    """
+    pools = [list(dict.fromkeys([*e.terms, *terms])) for e, terms in zip(equations, libraries, strict=True)]
+    requests = [request_for(design, e, pool) for e, pool in zip(equations, pools, strict=True)]
+    choices = []
+    for equation, pool, moments in zip(equations, pools, gather(design, requests, scores=not design.plain), strict=True):
+        starts = starts_for(equation, pool)
+        by_node = None
+        if CONSTANT in pool and design.record.size > 1 and moments.samples >= 20 * design.record.size:
+            by_node = selection_of(design, equation, pool, moments.within_nodes())
+            support = by_node.search(starts, thorough=False)
+            if not _nodes_differ(design, equation, pool, moments, support):
+                by_node = None
+            starts[1] = support
+        selection = by_node or selection_of(design, equation, pool, moments)
+        if ranked and design.plain:
+            live = np.flatnonzero(np.diagonal(selection.gram)[:-1] > 0)
+            folds = moments.folds[:, *np.ix_([*live, -1], [*live, -1])]
+            starts.append(selection.in_order(live[rank_columns(folds)]) if len(live) else [])
+        support = selection.search(starts)
+        chosen = solved(equation, [pool[k] for k in support], moments, support, by_node is not None)
+        choices.append(Choice(chosen, pool, selection, support))
+    updated = with_residuals(design, [choice.equation for choice in choices])
+    return [replace(choice, equation=equation) for choice, equation in zip(choices, updated, strict=True)]
+
+
+def solved(equation: Equation, terms: Sequence[Term], moments: Moments, support: Sequence[int], by_node: bool) -> Equation:
+    """The equation with these terms, each with its own instrument. Its residuals are not yet new."""
+    products = (moments.within_nodes() if by_node else moments).products
+    s = list(support)
+    coefficients = solve_scaled(products[np.ix_(s, s)], products[s, -1])
+    constants = moments.node_constants(s, coefficients) if by_node else None
+    return replace(equation, terms=tuple(terms), coefficients=coefficients, constants=constants)
+
+
+def refitted(design: Design, equations: Sequence[Equation]) -> list[Equation]:
+    """The same terms, with coefficients and residuals for the present design and weights."""
+    gathered = gather(design, [Request(e, [term.column for term in e.terms]) for e in equations])
+    fits = [
+        solved(e, e.terms, moments, range(len(e.terms)), e.constants is not None)
+        for e, moments in zip(equations, gathered, strict=True)
+    ]
+    return with_residuals(design, fits)
+
+
+def _nodes_differ(design: Design, equation: Equation, pool: Sequence[Term], moments: Moments, support: list[int]) -> bool:
+    """Whether the nodes' constants differ by more than their errors, and than in-strength explains."""
+    own = solved(equation, [], moments, support, True)
+    assert own.constants is not None
+    seen = moments.node_weights > 0
+    root = np.sqrt(moments.node_weights[seen])
+    means = moments.node_columns[:, seen] / root
+    shared = means[[k for k, term in enumerate(pool) if term.formula == 1]].T
+    within = moments.within_nodes()
+    # The errors of the coefficients move the constants together, along the columns' means.
+    inverse = solve_scaled(within.squares[np.ix_(support, support)], np.eye(len(support)))
+    loadings = means[support].T @ np.linalg.cholesky(inverse + 1e-12 * np.diag(np.diagonal(inverse)))
+    free = np.block([[shared, loadings], [np.zeros((len(support), shared.shape[1])), np.eye(len(support))]])
+    values = np.append(own.constants[seen] * root, np.zeros(len(support)))
+    free /= np.linalg.norm(free, axis=0) + 1e-300
+    spread = np.sum((values - free @ np.linalg.lstsq(free, values)[0]) ** 2)
+    if design.plain:
+        step, summed = equation.long_run_variance(design.batch)
+        left = within.products[-1, -1] - own.coefficients @ within.products[support, -1]
+        variance = (max(left, 0) + 1e-12 * moments.products[-1, -1]) / moments.samples * max(1.0, summed / step)
+    else:
+        variance = _variance_within_nodes(design, equation)
+    return bool(spread > 1.3 * variance * chi2.isf(1e-5, seen.sum() - 1))
+
+
+def _variance_within_nodes(design: Design, equation: Equation) -> float:
+    means = (equation.weights * equation.residuals).sum(1) / np.maximum(equation.weights.sum(1), 1e-300)
+    return replace(equation, residuals=equation.residuals - means[:, None]).long_run_variance(design.batch)[1]

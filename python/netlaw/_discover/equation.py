@@ -1,0 +1,65 @@
+"""One variable's drift, and its fit to the record for given terms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import sympy
+
+from netlaw._discover.design import Design, batch_sums
+from netlaw._discover.terms import Term
+
+
+@dataclass(frozen=True)
+class Equation:
+    """The drift is sum(coefficients * terms), plus a constant of each node's own if it has them.
+
+    `weights` and `residuals` are (node, step), and are zero for steps that are not fitted.
+    """
+
+    index: int
+    weights: np.ndarray
+    terms: tuple[Term, ...] = ()
+    coefficients: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    constants: np.ndarray | None = None
+    residuals: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+    @property
+    def drift(self) -> sympy.Expr:
+        """Without the nodes' constants."""
+        return sympy.Add(*(float(c) * term.column for c, term in zip(self.coefficients, self.terms, strict=True)))
+
+    @property
+    def samples(self) -> int:
+        return int(np.count_nonzero(self.weights))
+
+    def long_run_variance(self, batch: int) -> tuple[float, float]:
+        """The weighted residual's variance per step: within one step, and summed over a batch."""
+        weighted = self.weights * self.residuals
+        within = (weighted**2).sum() / self.weights.sum()
+        summed = batch_sums(weighted, batch)
+        totals = batch_sums(self.weights, batch)
+        ratios = summed[totals > 0] ** 2 / totals[totals > 0]
+        return float(max(within, 1e-300)), float(max(ratios.mean(), 1e-300))
+
+
+def drifts(design: Design, equations: Sequence[Equation], states: np.ndarray) -> np.ndarray:
+    """(variable, node, time): the fitted drift at the given states."""
+    values = design.evaluate([equation.drift for equation in equations], states)
+    for row, equation in zip(values, equations, strict=True):
+        if equation.constants is not None:
+            row += equation.constants[:, None]
+    return values
+
+
+def with_residuals(design: Design, equations: Sequence[Equation]) -> list[Equation]:
+    """The equations with their residuals, and no weight on steps whose drift is unknown."""
+    fitted = np.concatenate(list(design.map([e.drift for e in equations], lambda block: block.regressors())), 2)
+    updated = []
+    for equation, values in zip(equations, fitted, strict=True):
+        residuals = design.targets[equation.index] - values
+        if equation.constants is not None:
+            residuals -= equation.constants[:, None]
+        known = np.isfinite(residuals) & (equation.weights > 0)
+        updated.append(replace(equation, residuals=np.where(known, residuals, 0), weights=equation.weights * known))
+    return updated

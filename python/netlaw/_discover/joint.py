@@ -1,0 +1,159 @@
+"""Alternates between the links given the law and the law given the links."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import sympy
+from scipy import sparse
+from scipy.stats import chi2
+
+from netlaw._discover.equation import Equation, with_residuals
+from netlaw._discover.fit import Fit
+from netlaw._discover.kinds import split_kinds
+from netlaw._discover.links import Links, LinkSearch, link_cost
+from netlaw._discover.pairs import Pairs, couplings_of
+from netlaw._discover.record import Record
+from netlaw._discover.terms import Term
+from netlaw._network import DEFAULT_LAYER, Network
+
+_MOST_ROUNDS = 8
+_PROBED_NODES = 8
+_AUDITED = 4e10  # The most pair-steps that checking a given network may take.
+
+
+@dataclass(frozen=True)
+class Rewired:
+    """A fit on the network that the record supports, and the last search for its links."""
+
+    fit: Fit
+    links: Links | None
+
+
+def find_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
+    """From a fit without coupling, on an excerpt of the whole record."""
+    empty = sparse.csr_array((whole.size, whole.size))
+    probe = _best_probe(fit.on(whole), barred) if (~barred).sum() > 1 else None
+    if probe is None:
+        return Rewired(fit, None)
+    index, term = probe
+    equation = fit.equations[index]
+    fit.equations[index] = replace(equation, terms=(*equation.terms, term), coefficients=np.append(equation.coefficients, 1))
+    fit = _on_layers(fit, {DEFAULT_LAYER: empty}, fit.equations)
+    found = _alternate(fit, whole, None, barred, report)
+    if found.links is not None and (kinds := split_kinds(found.fit)):
+        layers = {f"kind{k}": matrix for k, matrix in enumerate(kinds[0], 1)}
+        fit = _on_layers(found.fit, layers, kinds[1])
+        fit.settle(False)
+        found = _alternate(fit, whole, None, barred, report)
+    return found
+
+
+def audit_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
+    """Repairs a given network if the residuals point at particular pairs, and at few enough of them."""
+    record = fit.design.record
+    couplings = [g for g in couplings_of(fit.equations, len(record.network.layers)) if g]
+    pairs, nodes = Pairs(fit.design, fit.equations), np.flatnonzero(~barred)
+    effort = record.size**2 * len(record.steps) * (1 if all(map(pairs.is_separable, couplings)) else 100)
+    if not couplings or not len(nodes) or effort > _AUDITED:
+        return Rewired(fit, None)
+    strongest = max(np.abs(pairs.screen(g, nodes)[:, nodes]).max() for g in couplings)
+    if strongest**2 < link_cost(record.size, len(couplings)):
+        return Rewired(fit, None)
+    given = list(record.network.layers.values())
+    found = _alternate(replace(fit), whole, given, barred, report)
+    changed = 0 if found.links is None else sum(matrix.nnz for matrix in found.links.changes)
+    return found if changed else Rewired(fit, None)
+
+
+def _alternate(
+    fit: Fit, whole: Record, given: Sequence[sparse.csr_array] | None, barred: np.ndarray, report: Callable[[float], None]
+) -> Rewired:
+    links, before = None, None
+    for turn in range(_MOST_ROUNDS):
+        network = fit.design.record.network
+        couplings = couplings_of(fit.equations, len(network.layers))
+        if not any(couplings):
+            return Rewired(fit, None)
+        base = given or [sparse.csr_array(matrix.shape) for matrix in network.layers.values()]
+        present = [matrix - start for matrix, start in zip(network.layers.values(), base, strict=True)]
+        full = fit.on(whole.on(network))
+        search = LinkSearch(Pairs(full.design, full.equations), couplings, present, barred, fit.design.threads)
+        links = search.links([equation.constants is not None for equation in fit.equations])
+        del full, search
+        if given:
+            layers = [_repaired(*parts) for parts in zip(given, links.changes, links.errors, strict=True)]
+            fit = _on_layers(fit, dict(zip(network.layers, layers, strict=True)), fit.equations)
+        else:
+            fit = _normalised(fit, links)
+        pattern = [(matrix.indptr.tobytes(), matrix.indices.tobytes()) for matrix in links.changes]
+        fit.refit()
+        if (pattern, fit.outline) == before:
+            break
+        before = pattern, fit.outline
+        fit.round(False)
+        report(1 - 0.6 ** (turn + 1))
+    return Rewired(fit, links)
+
+
+def _normalised(fit: Fit, links: Links) -> Fit:
+    """Weights and coupling share a scale: each layer's mean absolute weight is made 1, and its mean positive."""
+    layers, scales = {}, []
+    for name, weights, errors in zip(fit.design.record.network.layers, links.changes, links.errors, strict=True):
+        scale = np.abs(weights.data).mean() * np.copysign(1, weights.sum()) if weights.nnz else 1.0
+        layers[name] = weights / scale
+        if weights.nnz > 3:
+            sizes, precisions = np.abs(weights.data), errors.data**-2
+            common = sizes @ precisions / precisions.sum()
+            if (sizes - common) ** 2 @ precisions < chi2.isf(1e-4, weights.nnz - 1):
+                layers[name], scale = layers[name].sign(), np.copysign(common, scale)
+        scales.append(scale)
+    equations = [
+        replace(e, coefficients=e.coefficients * [1 if t.layer is None else scales[t.layer] for t in e.terms])
+        for e in fit.equations
+    ]
+    return _on_layers(fit, layers, equations)
+
+
+def _repaired(given: sparse.csr_array, changes: sparse.csr_array, errors: sparse.csr_array) -> sparse.csr_array:
+    """A changed weight that agrees with zero, or with the one weight that all given links have, becomes that."""
+    if not changes.nnz:
+        return given
+    old = given[changes.tocoo().coords]
+    weights = old + changes.data
+    for plain in (*(np.unique(given.data) if np.ptp(given.data) == 0 else ()), 0.0):
+        weights[(np.abs(weights - plain) < 4 * errors.data) & (old != plain)] = plain
+    repaired = given + sparse.csr_array((weights - old, changes.indices, changes.indptr), shape=given.shape)
+    repaired.eliminate_zeros()
+    return repaired
+
+
+def _on_layers(fit: Fit, layers: dict[str, sparse.csr_array], equations: Sequence[Equation]) -> Fit:
+    record = fit.design.record
+    record = record.on(Network(layers, record.size, record.network.nodes))
+    design = fit.design.on(record)
+    return replace(fit, design=design, library=fit.library.on(record), equations=with_residuals(design, equations), tried=set())
+
+
+def _best_probe(fit: Fit, barred: np.ndarray) -> tuple[int, Term] | None:
+    """The simple coupling with which a few nodes' links explain the most."""
+    pairs, size = Pairs(fit.design, fit.equations), fit.design.record.size
+    nodes = np.flatnonzero(~barred)
+    nodes = nodes[np.unique(np.linspace(0, len(nodes) - 1, _PROBED_NODES).astype(int))]
+    empty = [sparse.csr_array((size, size))]
+    gains = {
+        (index, term): LinkSearch(pairs, [{index: term.formula}], empty, barred, fit.design.threads).gain(nodes)
+        for index, term in _probes(fit)
+    }
+    best = max(gains, key=gains.__getitem__, default=None)
+    return best if best and gains[best] > 0 else None
+
+
+def _probes(fit: Fit) -> Iterator[tuple[int, Term]]:
+    variables = fit.design.record.variables
+    for index, name in enumerate(variables):
+        for term in fit.library.couplings:
+            through_itself = term.formula.free_symbols <= set(sympy.symbols([name, f"{name}_j"]))
+            of_source = term.shape is not None and term.factor == 1 and term.shape.argument.free_symbols == {sympy.Symbol(f"{name}_j")}
+            if not fit.library.open or term.complexity <= 1 or (through_itself and (term.complexity <= 3.75 and not term.shape or of_source)):
+                yield index, replace(term, layer=0)

@@ -1,0 +1,99 @@
+"""Tells kinds of link apart: each link's own mix of the coupling terms points along its kind's."""
+
+from dataclasses import replace
+
+import numpy as np
+import sympy
+from scipy import sparse
+
+from netlaw._discover.equation import Equation
+from netlaw._discover.fit import Fit
+from netlaw._discover.pairs import Pairs
+from netlaw._discover.terms import Term, shaped
+from netlaw._regression.selection import eliminated, solve_scaled
+from netlaw._work import parallel_map
+
+_MOST_KINDS = 4
+_TERM_COST = 25.0
+
+
+def split_kinds(fit: Fit) -> tuple[list[sparse.csr_array], list[Equation]] | None:
+    """For a fit on one layer: layers and equations for several kinds, if the record needs them."""
+    (matrix,) = fit.design.record.network.layers.values()
+    present = {(e.index, t): c for e in fit.equations for c, t in zip(e.coefficients, e.terms, strict=True) if t.layer == 0}
+    basis = list(dict.fromkeys([*present, *(partner for key in present for partner in _partners(fit, *key))]))[:8]
+    if len(basis) < 2 or matrix.nnz < 4:
+        return None
+    pairs, mix = Pairs(fit.design, fit.equations), np.array([present.get(key, 0.0) for key in basis])
+
+    def estimate(target: int) -> list[tuple[int, int, np.ndarray, np.ndarray]]:
+        row = matrix[[target]]
+        if not row.nnz:
+            return []
+        system = pairs.system([{index: term.formula} for index, term in basis], target, row.indices)
+        gram = eliminated(system.gram, system.own, [*system.pairs.T.ravel(), -1])
+        # A faint pull towards the present law settles the mixes that the record cannot see.
+        ridge = 1e-9 * np.diagonal(system.gram)[system.pairs.T.ravel()]
+        inverse = solve_scaled(gram[:-1, :-1] + np.diag(ridge), np.eye(len(gram) - 1))
+        mixes = (inverse @ gram[:-1, -1]).reshape(row.nnz, -1) + np.outer(row.data, mix)
+        blocks = np.einsum("iaib->iab", inverse.reshape(row.nnz, len(basis), row.nnz, len(basis)))
+        precisions = [solve_scaled(block, np.eye(len(basis))) for block in blocks]
+        return [(target, *link) for link in zip(row.indices, mixes, precisions, strict=True)]
+
+    links = [link for found in parallel_map(estimate, range(matrix.shape[0]), fit.design.threads) for link in found]
+    targets, sources, mixes, precisions = map(np.array, zip(*links, strict=True))
+    fits = [_lines(mixes, precisions, count) for count in range(1, min(_MOST_KINDS, len(links) // 2) + 1)]
+    # Misfit that no number of kinds removes is not evidence for one more.
+    excess = max(1.0, fits[-1][0] / (len(links) * (len(basis) - 1)))
+    costs = [
+        misfit / excess + 3 * len(links) * np.log(count) + _TERM_COST * len(basis) * count
+        for count, (misfit, *_) in enumerate(fits, 1)
+    ]
+    _, directions, labels, weights = fits[int(np.argmin(costs))]
+    kinds = sorted(set(labels), key=lambda kind: -np.sum(labels == kind))
+    if len(kinds) == 1:
+        return None
+    layers = [
+        sparse.csr_array((weights[labels == k], (targets[labels == k], sources[labels == k])), shape=matrix.shape)
+        for k in kinds
+    ]
+    equations = []
+    for e in fit.equations:
+        kept = {t: c for t, c in zip(e.terms, e.coefficients, strict=True) if t.layer is None}
+        for layer, kind in enumerate(kinds):
+            kept |= {replace(t, layer=layer): c for (v, t), c in zip(basis, directions[kind], strict=True) if v == e.index}
+        equations.append(replace(e, terms=tuple(kept), coefficients=np.array(list(kept.values()))))
+    return layers, equations
+
+
+def _partners(fit: Fit, index: int, term: Term) -> list[tuple[int, Term]]:
+    """The term with and without the driven variable as a factor, and a sine's cosine."""
+    name = fit.design.record.variables[index]
+    u = fit.library.bases[name]
+    if term.shape is not None:
+        return [(index, shaped(term.shape, factor, 0)) for factor in (sympy.S.One, u)]
+    if term.formula.func in (sympy.sin, sympy.cos):
+        formulas = [wave(term.formula.args[0]) for wave in (sympy.sin, sympy.cos)]
+    else:
+        formulas = [term.formula / u if u in sympy.Mul.make_args(term.formula) else term.formula * u]
+    return [(index, Term(formula, 0, complexity=term.complexity + 1)) for formula in formulas if formula != 1]
+
+
+def _lines(mixes: np.ndarray, precisions: np.ndarray, count: int) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+    """The lines through zero nearest to the mixes: chi-square, directions, each link's line and weight."""
+    rng, pulled = np.random.default_rng(0), np.einsum("lab,lb->la", precisions, mixes)
+    sizes = np.maximum((pulled * mixes).sum(1), 1e-300)
+    found = []
+    for _ in range(8):
+        directions = mixes[rng.choice(len(mixes), count, replace=False, p=sizes / sizes.sum())]
+        for _ in range(30):
+            along = pulled @ directions.T
+            scales = along / (np.einsum("ka,lab,kb->lk", directions, precisions, directions) + 1e-300)
+            labels = (along * scales).argmax(1)
+            weights = scales[np.arange(len(mixes)), labels]
+            misfit = float(sizes.sum() - (along * scales).max(1).sum())
+            found.append((misfit, directions.copy(), labels, weights))
+            for kind in np.unique(labels):
+                w = weights * (labels == kind)
+                directions[kind] = solve_scaled(np.einsum("l,lab->ab", w**2, precisions), w @ pulled)
+    return min(found, key=lambda item: item[0])

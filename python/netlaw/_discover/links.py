@@ -1,0 +1,163 @@
+"""The links of each node given the shared law, as changes to a base network (which may be empty)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from netlaw._discover.pairs import Coupling, NodeSystem, Pairs
+from netlaw._regression.selection import Selection, eliminated, solve_scaled
+from netlaw._work import parallel_map
+
+_CANDIDATES = 24  # Sources tried for a node in one round, beside those that it has.
+_SELF_CANDIDATES = 200
+_TARGETS = 512  # Screened at once.
+
+
+@dataclass(frozen=True)
+class Links:
+    """By layer, as sparse matrices: the changes to the base network, and their standard errors."""
+
+    changes: list[sparse.csr_array]
+    errors: list[sparse.csr_array]
+    evidence: sparse.csr_array  # |z| of each candidate, given the others
+    gain: float  # in the criterion, over the base network
+    ambiguous: int  # changes for which another source does about as well
+
+
+def link_cost(size: int, layers: int) -> float:
+    """A false link then turns up in about one network of a hundred."""
+    return float(2 * np.log(20 * layers * size**2) + 2)
+
+
+@dataclass(frozen=True)
+class _Node:
+    target: int
+    system: NodeSystem
+    chosen: list[int]
+    evidence: np.ndarray
+    gain: float
+    ambiguous: int
+
+
+class LinkSearch:
+    """`present` is what the fit's network adds to the base, by layer. Barred nodes get and give no links."""
+
+    def __init__(
+        self, pairs: Pairs, couplings: Sequence[Coupling], present: Sequence[sparse.csr_array], barred: np.ndarray, threads: int
+    ) -> None:
+        self._pairs, self._couplings, self._present = pairs, couplings, present
+        self._barred, self._threads = barred, threads
+        self._size = len(barred)
+        self._cost = link_cost(self._size, len(couplings))
+
+    def gain(self, targets: np.ndarray) -> float:
+        return sum(node.gain for node in self._nodes(targets))
+
+    def links(self, by_node: Sequence[bool]) -> Links:
+        """`by_node` says which variables have a constant of each node's own."""
+        everyone = np.flatnonzero(~self._barred)
+        parts = np.array_split(everyone, -(-len(everyone) // _TARGETS))
+        nodes = [node for targets in parts for node in self._nodes(targets)]
+        private = [nodes[0].system.shared + v for v, differs in enumerate(by_node) if differs]
+        supports = self._with_self_links(nodes, private)
+
+        # The law's columns are common to all nodes: solve for them first, then for each node's weights.
+        law = [*range(nodes[0].system.shared)]
+        reduced = [eliminated(n.system.gram, [*private, *s], [*law, -1]) for n, s in zip(nodes, supports, strict=True)]
+        total = self._without_scale(sum(reduced), nodes)
+        step = solve_scaled(total[:-1, :-1], total[:-1, -1])
+        entries = []
+        for node, support in zip(nodes, supports, strict=True):
+            gram, free = node.system.gram, [*support, *private]
+            inverse = solve_scaled(gram[np.ix_(free, free)], np.eye(len(free)))
+            weights = inverse @ (gram[free, -1] - gram[np.ix_(free, law)] @ step)
+            for k, column in enumerate(support):
+                layer, place = divmod(column - node.system.pairs[0, 0], len(node.system.sources))
+                entries.append((layer, node.target, node.system.sources[place], weights[k], abs(inverse[k, k]) ** 0.5))
+        table = np.array(entries).reshape(-1, 5)
+        layers = [table[table[:, 0] == k] for k in range(len(self._couplings))]
+        evidence = np.concatenate([[np.full(len(n.evidence), n.target), n.system.sources, n.evidence] for n in nodes], 1)
+        return Links(
+            [self._matrix(rows[:, 1], rows[:, 2], rows[:, 3]) for rows in layers],
+            [self._matrix(rows[:, 1], rows[:, 2], rows[:, 4]) for rows in layers],
+            self._matrix(*evidence),
+            sum(node.gain for node in nodes),
+            sum(node.ambiguous for node in nodes),
+        )
+
+    def _matrix(self, targets: np.ndarray, sources: np.ndarray, values: np.ndarray) -> sparse.csr_array:
+        return sparse.csr_array((values, (targets.astype(int), sources.astype(int))), shape=(self._size, self._size))
+
+    def _nodes(self, targets: np.ndarray) -> list[_Node]:
+        promise = np.zeros((len(targets), self._size))
+        if self._size > 2 * _CANDIDATES:
+            parts = np.array_split(targets, min(len(targets) // 32 + 1, 4))
+            for coupling in self._couplings:
+                scores = parallel_map(lambda part, g=coupling: self._pairs.screen(g, part), parts, self._threads)  # type: ignore[misc]
+                promise = np.maximum(promise, np.abs(np.concatenate(list(scores))))
+        promise[:, self._barred] = -1
+        return list(parallel_map(lambda k: self._node(targets[k], promise[k]), range(len(targets)), self._threads))
+
+    def _node(self, target: int, promise: np.ndarray) -> _Node:
+        rows = np.array([matrix[[target]].toarray()[0] for matrix in self._present])
+        best = np.argsort(-promise, kind="stable")[: _CANDIDATES if self._size > 2 * _CANDIDATES else None]
+        sources = np.union1d(np.append(best[promise[best] >= 0], target), rows.nonzero()[1])
+        system = self._pairs.system(self._couplings, target, sources)
+        # The target becomes the residual on the base network.
+        restore = np.eye(len(system.gram))
+        restore[system.pairs, -1] = rows[:, sources]
+        system.gram[:] = restore.T @ system.gram @ restore
+
+        # Here the node has own terms to itself, so that an error in them cannot pose as a link.
+        others = sources != target
+        columns = system.pairs[:, others].ravel()
+        gram = eliminated(system.gram, [*system.own, *system.pairs[:, ~others].ravel()], [*columns, -1])
+        selection = Selection(gram, np.full(len(columns), self._cost), most=len(columns))
+        start = np.flatnonzero(rows[:, sources[others]].ravel())
+        support = selection.search([start, [], range(len(columns))], thorough=False)
+        additions, removals, swaps = selection.moves(support)
+        strength = np.abs(additions)
+        strength[support] = removals
+        evidence = np.zeros(len(sources))
+        evidence[others] = np.sqrt(np.abs(strength)).reshape(len(rows), -1).max(0, initial=0)
+        gain = selection.criterion([]) - selection.criterion(support)
+        return _Node(target, system, columns[support].tolist(), evidence, gain, int((swaps.min(1, initial=np.inf) < 6).sum()))
+
+    def _with_self_links(self, nodes: Sequence[_Node], private: list[int]) -> list[list[int]]:
+        """A self-link looks like an own term, so the fewest that explain how nodes differ are taken."""
+        law = [*range(nodes[0].system.shared)]
+        p, layers = len(law), len(self._couplings)
+        loops = [node.system.pairs[:, node.system.sources == node.target].ravel() for node in nodes]
+        blocks = np.array(
+            [eliminated(n.system.gram, [*private, *n.chosen], [*law, -1, *own]) for n, own in zip(nodes, loops, strict=True)]
+        )
+        common = self._without_scale(blocks[:, : p + 1, : p + 1].sum(0), nodes)
+        step = solve_scaled(common[:-1, :-1], common[:-1, -1])
+        slopes = blocks[:, p + 1 :, p] - blocks[:, p + 1 :, :p] @ step
+        promise = (slopes**2 / (np.diagonal(blocks, axis1=1, axis2=2)[:, p + 1 :] + 1e-300)).max(1)
+        tried = np.sort(np.argsort(-promise)[:_SELF_CANDIDATES])
+        gram = np.zeros((p + 1 + layers * len(tried),) * 2)
+        gram[: p + 1, : p + 1] = common
+        for k, block in enumerate(blocks[tried]):
+            place = slice(p + 1 + k * layers, p + 1 + (k + 1) * layers)
+            gram[place, : p + 1], gram[place, place] = block[p + 1 :, : p + 1], block[p + 1 :, p + 1 :]
+            gram[: p + 1, place] = block[: p + 1, p + 1 :]
+        count = layers * len(tried)
+        selection = Selection(eliminated(gram, law, [*range(p + 1, len(gram)), p]), np.full(count, self._cost), most=count)
+        supports = [list(node.chosen) for node in nodes]
+        found = selection.search([[]], thorough=count <= 60)
+        for column, strength in zip(found, selection.moves(found)[1], strict=True):
+            k = tried[column // layers]
+            supports[k].append(int(loops[k][column % layers]))
+            nodes[k].evidence[nodes[k].system.sources == nodes[k].target] = strength**0.5
+        return supports
+
+    @staticmethod
+    def _without_scale(reduced: np.ndarray, nodes: Sequence[_Node]) -> np.ndarray:
+        """Drops the coupling terms that free weights have all but absorbed: weights and coupling share a scale."""
+        whole = sum(np.diagonal(node.system.gram)[: len(reduced) - 1] for node in nodes)
+        kept = np.diagonal(reduced)[:-1] > 1e-3 * whole
+        kept[[k for k in nodes[0].system.own if k < len(kept)]] = True
+        return reduced * np.outer(np.append(kept, True), np.append(kept, True))

@@ -1,0 +1,138 @@
+"""LaGNA's three networks: f for a node's own drift, g for the coupling and phi for the noise."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import sympy
+import torch
+from torch import nn
+
+from netlaw._checks import real_array
+from netlaw._discover.library import Library
+from netlaw._law import Law
+
+NOISE_FLOOR = 0.04  # Of a step's deviation. It keeps the likelihood finite where the noise vanishes.
+
+
+class Perceptron(nn.Module):
+    """A linear readout of the inputs and of two hidden layers' output."""
+
+    def __init__(self, inputs: int, width: int, outputs: int) -> None:
+        super().__init__()
+        self.hidden = nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())
+        self.readout = nn.Linear(inputs + width, outputs)
+
+    def features(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.cat([x, self.hidden(x)], -1)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.readout(self.features(x))
+
+
+class Modules(nn.Module):
+    """The networks, on standardised inputs and targets. Phases enter by their sine and cosine."""
+
+    def __init__(self, centres: np.ndarray, scales: np.ndarray, phases: np.ndarray, variables: int, layers: int) -> None:
+        super().__init__()
+        self.centres, self.scales, self.phases, self.variables = centres, scales, phases, variables
+        inputs = len(centres) + int(phases.sum())
+        self.f = Perceptron(inputs, 64, variables)
+        self.g = nn.ModuleList(Perceptron(2 * inputs, 32, variables) for _ in range(layers))
+        self.phi = Perceptron(inputs, 32, variables * variables)
+        with torch.no_grad():
+            for part in (self.f, *self.g, self.phi):
+                part.readout.weight.mul_(0.1)  # type: ignore[union-attr, operator]
+                part.readout.bias.zero_()  # type: ignore[union-attr, operator]
+            self.phi.readout.bias.view(variables, variables).fill_diagonal_(1.0)
+
+    def encode(self, states: np.ndarray) -> torch.Tensor:
+        """From (..., field)."""
+        standard = np.where(self.phases, np.sin(states), (states - self.centres) / self.scales)
+        inputs = np.concatenate([standard, np.cos(states[..., self.phases])], -1)
+        return torch.from_numpy(inputs.astype(np.float32)).to(self.f.readout.weight.device)
+
+    def root(self, x: torch.Tensor) -> torch.Tensor:
+        """(..., variable, variable): the lower triangular root of the noise's covariance."""
+        raw = self.phi(x).unflatten(-1, (self.variables, self.variables))
+        return raw.tril(-1) + torch.diag_embed((raw.diagonal(0, -2, -1) ** 2 + NOISE_FLOOR**2).sqrt())
+
+
+@dataclass(frozen=True)
+class TrainedNetworks:
+    """The trained networks, in the record's units. States are (..., variable), followed by any inputs.
+
+    Attributes:
+        misfit: For own, each layer and noise, the RMS difference between the formula and the
+            network on the record, relative to the network's RMS.
+    """
+
+    modules: Modules
+    layers: tuple[str, ...]
+    drift_centres: np.ndarray
+    drift_scales: np.ndarray
+    noise_scales: np.ndarray
+    strengths: np.ndarray  # Each layer's mean absolute in-strength, by which its sums are divided.
+    misfit: dict[str, float] = field(default_factory=dict)
+    # For a layer whose nodes all have one in-strength: that, and the formulas that settle what is own.
+    conventions: dict[str, tuple[float, Any]] = field(default_factory=dict)
+
+    def own(self, x: Any) -> np.ndarray:
+        """f(x_i)"""
+        x = self._states(x)
+        drift = self._run(self.modules.f, x) * self.drift_scales + self.drift_centres
+        return drift + sum(strength * self._of_target(layer, x) for layer, (strength, _) in self.conventions.items())
+
+    def coupling(self, x: Any, source: Any, layer: str | None = None) -> np.ndarray:
+        """g(x_i, x_j), in the first layer unless one is named."""
+        layer = self.layers[0] if layer is None and self.layers else layer
+        if layer not in self.layers:
+            raise ValueError(f"there is no layer {layer!r}; the layers are {list(self.layers)}")
+        x, source = np.broadcast_arrays(self._states(x), self._states(source))
+        return self._message(layer, x, source) - (self._of_target(layer, x) if layer in self.conventions else 0)
+
+    def noise(self, x: Any) -> np.ndarray:
+        """Each variable's amplitude: the root of the diagonal of phi phi^T."""
+        return np.linalg.norm(self.noise_matrix(x), axis=-1)
+
+    def noise_matrix(self, x: Any) -> np.ndarray:
+        """phi(x_i), as (..., variable, source)."""
+        return self._run(self.modules.root, self._states(x)) * self.noise_scales[:, None]
+
+    def beside(self, law: Law, library: Library) -> "TrainedNetworks":
+        """With the formulas' convention for regular layers, and compared with the formulas."""
+        record = library.record
+        numbers = {sympy.Symbol(name): float(np.mean(value)) for name, value in law.parameters.items()}
+        couplings = {layer: [law.coupling[layer].get(v, sympy.S.Zero) for v in law.variables] for layer in self.layers}
+        conventions = {
+            layer: (float(record.network.in_strength(k)[0]), library.function(couplings[layer]))
+            for k, layer in enumerate(self.layers)
+            if library.is_regular(k)
+        }
+        settled = replace(self, conventions=conventions)
+        x, source = library.ends()
+        variances = [sympy.Add(*(entry**2 for entry in row)) for row in law.noise_matrix]
+        pairs = {"own": (settled.own(x), library.function([f.xreplace(numbers) for f in law.own.values()])(x, source))}
+        pairs |= {name: (settled.coupling(x, source, name), library.function(g)(x, source)) for name, g in couplings.items()}
+        pairs["noise"] = settled.noise(x), np.sqrt(library.function(variances)(x, source))
+        misfit = {part: float(np.linalg.norm(a - b) / (np.linalg.norm(a) + 1e-300)) for part, (a, b) in pairs.items()}
+        return replace(settled, misfit=misfit)
+
+    def _states(self, x: Any) -> np.ndarray:
+        x = real_array("a state", x)
+        if x.shape[-1:] != self.modules.centres.shape:
+            raise ValueError(f"states must be (..., {len(self.modules.centres)}), but their shape is {x.shape}")
+        return x
+
+    def _run(self, network: Any, *states: np.ndarray) -> np.ndarray:
+        with torch.no_grad():
+            return network(torch.cat([self.modules.encode(x) for x in states], -1)).cpu().numpy().astype(float)
+
+    def _message(self, layer: str, x: np.ndarray, source: np.ndarray) -> np.ndarray:
+        k = self.layers.index(layer)
+        return self._run(self.modules.g[k], x, source) * self.drift_scales / self.strengths[k]
+
+    def _of_target(self, layer: str, x: np.ndarray) -> np.ndarray:
+        """What the network's coupling has beyond the formula's, with the source at the mean state."""
+        source = np.broadcast_to(self.modules.centres, x.shape)
+        return self._message(layer, x, source) - self.conventions[layer][1](x, source)

@@ -1,0 +1,205 @@
+"""LaGNA: trains the three networks on the likelihood of each next state, then ranks terms on them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from netlaw import _core
+from netlaw._autograd import Aggregate
+from netlaw._discover.design import FOLDS
+from netlaw._discover.library import Library
+from netlaw._discover.networks import Modules, TrainedNetworks
+from netlaw._discover.record import Record
+from netlaw._discover.terms import Term
+from netlaw._regression.lasso import rank_columns
+from netlaw._regression.selection import Selection, term_costs
+
+_BATCH = 512
+_STEPS_PER_CHECK = 200
+_MOST_CHECKS = 40
+_RATES = (1e-2, 3e-3, 1e-3, 2e-4)  # Each is used until the held-out likelihood stops improving.
+_SOLVED = 400_000  # Node-steps on which the readouts are solved.
+# A network's output is smooth, so its many samples say as much about a formula as this few would.
+_EFFECTIVE_SAMPLES = 60
+
+
+@dataclass(frozen=True)
+class _Batch:
+    x: torch.Tensor
+    targets: torch.Tensor
+    root_steps: torch.Tensor  # Relative to the typical step.
+    links: list[tuple[_core.Graph, torch.Tensor]]  # By layer: the sum over links, and their ends' inputs.
+
+
+class _Samples:
+    """The complete steps of a record, standardised. A batch costs the same on any size of network."""
+
+    def __init__(self, record: Record, modules: Modules, device: str) -> None:
+        self._record, self._device = record, device
+        self.node, self.time = np.nonzero(np.isfinite(record.targets).all(0) & np.isfinite(record.states[..., :-1]).all(0))
+        targets = record.targets[:, self.node, self.time].T
+        self.centres, self.scales = targets.mean(0), targets.std(0) + 1e-300
+        self.step = float(np.nanmedian(record.steps))
+        self.strengths = np.array([abs(m).sum() / record.size or 1.0 for m in record.network.layers.values()])
+        self._targets = self._tensor((targets - self.centres) / self.scales)
+        self._x = modules.encode(record.filled.transpose(1, 2, 0))
+
+    def _tensor(self, values: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(values.astype(np.float32)).to(self._device)
+
+    def batch(self, rows: np.ndarray) -> _Batch:
+        node, time = self.node[rows], self.time[rows]
+        x, links = self._x[node, time], []
+        for matrix, strength in zip(self._record.network.layers.values(), self.strengths, strict=True):
+            counts = matrix.indptr[node + 1] - matrix.indptr[node]
+            starts, owner = np.append(0, counts.cumsum()), np.repeat(np.arange(len(rows)), counts)
+            link = np.arange(len(owner)) + (matrix.indptr[node] - starts[:-1])[owner]
+            graph = _core.Graph(starts, np.arange(len(link)), matrix.data[link] / strength, len(link))
+            links.append((graph, torch.cat([x[owner], self._x[matrix.indices[link], time[owner]]], 1)))
+        return _Batch(x, self._targets[rows], self._tensor(np.sqrt(self._record.steps[time, None] / self.step)), links)
+
+
+def _loss(modules: Modules, batch: _Batch) -> torch.Tensor:
+    """The Gaussian negative log-likelihood of the next state."""
+    drift = modules.f(batch.x)
+    for g, (graph, ends) in zip(modules.g, batch.links, strict=True):
+        drift = drift + Aggregate.apply(g(ends), graph, False, 1)
+    root, left = modules.root(batch.x), (batch.targets - drift) * batch.root_steps
+    whitened = torch.linalg.solve_triangular(root, left[..., None], upper=False)
+    return (whitened.square().sum((1, 2)) / 2 + root.diagonal(0, 1, 2).log().sum(1)).mean()
+
+
+@contextmanager
+def _torch_settings(seed: int, threads: int) -> Iterator[None]:
+    """Leaves torch's thread count and random state as the caller had them."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            torch.default_generator.manual_seed(seed)
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def train(record: Record, seed: int, threads: int, device: str, report: Callable[[float], None]) -> TrainedNetworks:
+    rng, sample = np.random.default_rng(seed), record.sample
+    # A variable that drifts through many turns is a phase that was not wrapped.
+    travel = np.abs(sample[..., -1] - sample[..., 0]).mean(1)
+    phases = np.isin(record.fields, record.wrapped) | ((travel > 30) & (travel > 2.5 * sample.std(2).mean(1)))
+    with _torch_settings(seed, min(threads, 4)):
+        spreads = sample.std((1, 2))
+        shape = len(record.variables), len(record.network.layers)
+        modules = Modules(sample.mean((1, 2)), np.where(spreads > 0, spreads, 1), phases, *shape).to(device, torch.float32)
+        samples = _Samples(record, modules, device)
+        order = np.argsort(samples.time, kind="stable")
+        fitted, held_out = np.split(order, [len(order) * 9 // 10])
+        check = samples.batch(rng.permutation(held_out)[:20_000])
+        optimiser = torch.optim.Adam(modules.parameters(), fused=True)
+        best, state, stage, stalls = np.inf, deepcopy(modules.state_dict()), 0, 0
+        for turn in range(_MOST_CHECKS):
+            stage = max(stage, turn * len(_RATES) // _MOST_CHECKS)
+            optimiser.param_groups[0]["lr"] = _RATES[stage]
+            for _ in range(_STEPS_PER_CHECK):
+                optimiser.zero_grad()
+                _loss(modules, samples.batch(rng.choice(fitted, _BATCH))).backward()
+                torch.nn.utils.clip_grad_norm_(modules.parameters(), 1.0, foreach=True)
+                optimiser.step()
+            with torch.no_grad():
+                loss = float(_loss(modules, check))
+            stalls = 0 if loss < best - 1e-3 else stalls + 1
+            if loss < best:
+                best, state = loss, deepcopy(modules.state_dict())
+            if stalls == 3:
+                stage, stalls = stage + 1, 0
+            if stage == len(_RATES):
+                break
+            report(0.8 * turn / _MOST_CHECKS)
+        modules.load_state_dict(state)
+        _solve_readouts(modules, samples, rng.permutation(order)[:_SOLVED])
+    layers = tuple(record.network.layers)
+    return TrainedNetworks(modules.cpu(), layers, samples.centres, samples.scales, samples.scales * samples.step**0.5, samples.strengths)
+
+
+@torch.no_grad()
+def _solve_readouts(modules: Modules, samples: _Samples, rows: np.ndarray) -> None:
+    """Replaces the last layers of f and g by their Bayesian solution.
+
+    Gradient steps leave noise in directions that the record barely sees, such as what g does with
+    the target alone. Here each input, and each hidden layer, has a prior variance that the
+    evidence sets (MacKay's rule), so the parts that the record does not need vanish.
+    """
+    grams: np.ndarray | float = 0.0
+    for part in np.array_split(rows, -(-len(rows) // 10_000)):
+        batch = samples.batch(part)
+        blocks = [_with_one(modules.f.features(batch.x))]
+        for g, (graph, ends) in zip(modules.g, batch.links, strict=True):
+            blocks.append(Aggregate.apply(_with_one(g.features(ends)), graph, False, 1))  # type: ignore[operator]
+        features = torch.cat(blocks, 1).double()
+        roots = batch.root_steps / modules.root(batch.x).norm(dim=2)
+        weighted = [torch.cat([features, y[:, None]], 1) * root[:, None] for y, root in zip(batch.targets.T, roots.T, strict=True)]
+        grams = grams + np.array([(columns.T @ columns).cpu().numpy() for columns in weighted])
+
+    networks = [modules.f, *modules.g]
+    groups: list[int] = []
+    for network in networks:
+        first, width = max(groups, default=-1) + 1, network.hidden[0].out_features  # type: ignore[index, union-attr]
+        inputs = network.readout.in_features - width  # type: ignore[union-attr, operator]
+        groups += [*range(first, first + inputs), *[first + inputs] * width, first + inputs + 1]
+    for v, gram in enumerate(np.asarray(grams)):
+        weights = torch.from_numpy(_relevant(gram, np.array(groups), modules.f.readout.in_features + 1))
+        for network, values in zip(networks, weights.split([n.readout.in_features + 1 for n in networks]), strict=True):  # type: ignore[union-attr, operator]
+            network.readout.weight[v], network.readout.bias[v] = values[:-1], values[-1]  # type: ignore[union-attr, index]
+
+
+def _with_one(features: torch.Tensor) -> torch.Tensor:
+    return torch.cat([features, features.new_ones(len(features), 1)], 1)
+
+
+def _relevant(gram: np.ndarray, groups: np.ndarray, own: int) -> np.ndarray:
+    """The posterior mean. Groups after the first `own` columns are dropped unless the evidence needs them."""
+
+    def posterior(precisions: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        for _ in range(25):
+            prior = precisions[groups]
+            system = gram[:-1, :-1] + np.diag(prior)
+            covariance = np.linalg.inv(system)
+            mean = covariance @ gram[:-1, -1]
+            determined = np.bincount(groups, 1 - prior * np.diagonal(covariance))
+            updated = np.clip(determined / (np.bincount(groups, mean**2) + 1e-300), 1e-3, 1e14)
+            precisions = np.where((precisions < 1e14) & (determined > 1e-6), updated, 1e14)
+        return mean @ gram[:-1, -1] - np.linalg.slogdet(system)[1] + np.log(prior).sum(), mean, precisions
+
+    evidence, mean, precisions = posterior(np.ones(groups.max() + 1))
+    while True:
+        alive = [group for group in np.unique(groups[own:]) if precisions[group] < 1e14]
+        trials = [posterior(np.where(np.arange(len(precisions)) == group, 1e14, precisions)) for group in alive]
+        best = max(trials, key=lambda trial: trial[0], default=None)
+        if best is None or best[0] < evidence - 12:
+            return mean
+        evidence, mean, precisions = best
+
+
+def propose(networks: TrainedNetworks, library: Library) -> list[list[Term]]:
+    """The two phases on each network's output: a LASSO ranks the terms, and they are added while they help."""
+    x, source = library.ends()
+    outputs: dict[int | None, np.ndarray] = {None: networks.own(x)}
+    outputs |= {k: networks.coupling(x, source, layer) for k, layer in enumerate(networks.layers)}
+    proposals: list[list[Term]] = [[] for _ in library.record.variables]
+    for layer, output in outputs.items():
+        terms = [term for term in library.terms if term.layer == layer]
+        columns = library.function([term.formula for term in terms])(x, source)
+        usable = np.isfinite(columns).all(0) & columns.any(0)
+        for v, name in enumerate(library.record.variables):
+            kept = [k for k in np.flatnonzero(usable) if terms[k].only in (None, name)]
+            if not kept or output[:, v].std() < 1e-6 * networks.drift_scales[v]:
+                continue
+            grams = np.array([fold.T @ fold for fold in np.array_split(np.column_stack([columns[:, kept], output[:, v]]), FOLDS)])
+            costs = term_costs(np.array([terms[k].complexity for k in kept]), _EFFECTIVE_SAMPLES)
+            selection = Selection(grams.sum(0), costs, _EFFECTIVE_SAMPLES, most=10)
+            proposals[v] += [terms[kept[k]] for k in selection.search([selection.in_order(rank_columns(grams))])]
+    return proposals

@@ -1,0 +1,193 @@
+"""A formula for the noise, from the squares and products of the residuals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, product
+
+import numpy as np
+import sympy
+from scipy.optimize import least_squares
+
+from netlaw._discover.design import Block, Design
+from netlaw._discover.equation import Equation, drifts
+from netlaw._discover.terms import Term
+from netlaw._regression.selection import Selection, solve_scaled, term_costs, whitened
+from netlaw._work import parallel_map
+
+_SAMPLES = 100_000
+_RELEVANT = 1e-4  # A term must change the variance by about 1.4% (root mean square), or more.
+
+
+@dataclass(frozen=True)
+class Noise:
+    """sum(coefficients * terms) is a variance per unit time, or if `squared`, its root."""
+
+    terms: tuple[sympy.Expr, ...] = ()
+    coefficients: tuple[float, ...] = ()
+    errors: tuple[float, ...] = ()
+    squared: bool = False
+
+    @property
+    def total(self) -> sympy.Expr:
+        return sympy.Add(*(c * term for c, term in zip(self.coefficients, self.terms, strict=True)))
+
+    @property
+    def variance(self) -> sympy.Expr:
+        return self.total**2 if self.squared else self.total
+
+    @property
+    def amplitude(self) -> sympy.Expr:
+        return sympy.Abs(self.total) if self.squared else sympy.sqrt(sympy.Max(self.total, 0))
+
+
+class NoiseFit:
+    """Holds the candidates' columns on a sample of steps, for all variables."""
+
+    def __init__(self, design: Design, equations: Sequence[Equation], terms: Sequence[Term], samples: int = _SAMPLES) -> None:
+        self._design, self._terms = design, terms
+
+        def visit(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            return block.instruments, block.regressors(), np.arange(block.span.start, block.span.stop)
+
+        z, x, steps = zip(*design.map([term.column for term in terms], visit, most=samples), strict=True)
+        self._steps = np.concatenate(steps)
+        roots = np.sqrt(np.nan_to_num(design.record.steps[self._steps]))
+        self._known = np.array([e.weights[:, self._steps] > 0 for e in equations])
+        self._kicks = np.array([e.residuals[:, self._steps] for e in equations]) * roots
+        self._echoes = _sensor_echoes(design, equations, self._steps)
+        self._z = np.concatenate(z, 2).reshape(len(terms), -1)
+        self._x = self._z if design.plain else np.concatenate(x, 2).reshape(len(terms), -1)
+
+    def variances(self) -> list[Noise]:
+        return list(parallel_map(self._variance, range(len(self._kicks)), self._design.threads))
+
+    def covariances(self, variances: Sequence[Noise]) -> dict[tuple[int, int], Noise]:
+        """The pairs of variables whose noises are correlated."""
+        found = {}
+        levels = self._design.evaluate([noise.variance for noise in variances], self._design.anchors[..., self._steps])
+        for a, b in combinations(range(len(variances)), 2):
+            if variances[a].terms and variances[b].terms:
+                z, x, y, rows = self._rows(a, b)
+                first, second = (np.maximum(levels[k].ravel()[rows], 0) for k in (a, b))
+                spread = (first + 0.1 * first.mean()) * (second + 0.1 * second.mean())
+                selection = self._selection(z, x, y, 1 / spread, relevant=20 * _RELEVANT)
+                if support := selection.search([[]]):
+                    found[a, b] = self._noise(selection, support)
+        return found
+
+    def _rows(self, a: int, b: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Instruments, columns and the product of two variables' noises, on the steps that have all."""
+        y = (self._kicks[a] * self._kicks[b] - sum(echo[a] * echo[b] for echo in self._echoes)).ravel()
+        rows = self._known[[a, b]].all(0).ravel() & np.isfinite(y + self._z.sum(0) + self._x.sum(0))
+        if rows.all():
+            return self._z, self._x, y, rows
+        z = self._z[:, rows]
+        return z, z if self._x is self._z else self._x[:, rows], y[rows], rows
+
+    def _selection(self, z: np.ndarray, x: np.ndarray, y: np.ndarray, weights: np.ndarray, relevant: float = _RELEVANT) -> Selection:
+        """The search whose misfit is a chi-square."""
+        weighted = z * weights
+        squares = weighted @ z.T
+        products = np.column_stack([squares if x is z else weighted @ x.T, weighted @ y])
+        conditions = whitened(products, squares)
+        gram = conditions.T @ conditions
+        variance = max((weights @ y**2 - gram[-1, -1]) / len(y), 1e-6 * gram[-1, -1] / len(y), 1e-300)
+        complexities = np.array([term.complexity for term in self._terms[: len(z)]])
+        return Selection(gram / variance, term_costs(complexities, len(y)) + relevant * len(y), most=6)
+
+    def _noise(self, selection: Selection, support: Sequence[int]) -> Noise:
+        s = list(support)
+        errors = np.sqrt(np.abs(np.diagonal(solve_scaled(selection.gram[np.ix_(s, s)], np.eye(len(s))))))
+        return Noise(tuple(self._terms[k].formula for k in s), tuple(selection.coefficients(s).tolist()), tuple(errors.tolist()))
+
+    def _variance(self, index: int) -> Noise:
+        z, x, y, rows = self._rows(index, index)
+        # What sensors add to a residual's square is no part of the noise, but scatters it as much.
+        blur = np.mean((self._kicks[index] ** 2).ravel()[rows] - y) if len(y) else 0
+        if not len(y) or not y.mean() + blur > 0:
+            return Noise()
+        fitted, support = np.full(len(y), max(y.mean(), 0)), [0]
+        # The weights come from the fit, and sharpen as it settles.
+        for floor in (1.0, 0.3, 0.05, 0.05) if self._design.plain else (1.0, 0.3, 0.2):
+            typical = fitted.mean() if floor > 0.1 else max(np.median(fitted), 1e-4 * fitted.mean())
+            spread = fitted + floor * typical + blur
+            selection = self._selection(z, x, y, (spread.mean() / spread) ** 2)
+            support = selection.search([support, []], thorough=floor < 0.25)
+            if not support and blur:
+                return Noise()
+            support = support or [0]
+            fitted = np.maximum(selection.coefficients(support) @ z[support], 0)
+            if not fitted.any():
+                return Noise()
+        return self._as_square(selection, support, z, y) or self._noise(selection, support)
+
+    def _as_square(self, selection: Selection, support: list[int], z: np.ndarray, y: np.ndarray) -> Noise | None:
+        """The variance as the square of a polynomial, if that fits as well with fewer coefficients."""
+        position = {term.formula: k for k, term in enumerate(self._terms)}
+        coefficients = dict(zip(support, selection.coefficients(support), strict=True))
+        roots = [u for u in position if coefficients.get(position.get(u**2, -1), 0) > 0][:3]
+        pairs = list(product(range(len(roots)), repeat=2))
+        if not roots or any(roots[a] * roots[b] not in position for a, b in pairs):
+            return None
+        columns = [position[roots[a] * roots[b]] for a, b in pairs]
+        used = sorted(set(columns))
+        spread = (np.array(columns) == np.array(used)[:, None]).astype(float)
+        sizes = np.sqrt([coefficients[position[u**2]] for u in roots])
+
+        def fit(gram: np.ndarray, start: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+            conditions = whitened(gram[:-1], gram[:-1, :-1])
+            result = least_squares(
+                lambda a: conditions[:, :-1] @ (spread @ np.outer(a * sizes, a * sizes).ravel()) - conditions[:, -1],
+                start / sizes,
+            )
+            errors = sizes * np.sqrt(np.abs(np.diagonal(solve_scaled(result.jac.T @ result.jac, np.eye(len(sizes))))))
+            return 2 * result.cost + gram[-1, -1] - conditions[:, -1] @ conditions[:, -1], result.x * sizes, errors
+
+        gram = selection.gram[np.ix_([*used, -1], [*used, -1])]
+        signs = product([1], *[(1, -1)] * (len(roots) - 1))
+        misfit, amplitudes, errors = min((fit(gram, sizes * sign) for sign in signs), key=lambda found: found[0])
+        if misfit + selection.costs[[position[u**2] for u in roots]].sum() > selection.criterion(support) + 1e-3:
+            return None
+        if len(roots) > 1 and self._design.plain:
+            # The steps nearest to where the noise vanishes weigh most, so that place must be sharp.
+            fitted = (amplitudes @ z[[position[u] for u in roots]]) ** 2
+            weights = (fitted.mean() / (fitted + 2e-3 * np.median(fitted))) ** 2
+            rows = np.vstack([z[used], y]) * np.sqrt(weights)
+            sharp = fit(rows @ rows.T, amplitudes)[1]
+            amplitudes = sharp if np.all(np.abs(sharp - amplitudes) < 5 * errors) else amplitudes
+        return Noise(tuple(roots), tuple(amplitudes.tolist()), tuple(errors.tolist()), squared=True)
+
+
+def _sensor_echoes(design: Design, equations: Sequence[Equation], times: np.ndarray) -> list[np.ndarray]:
+    """What made-up sensor errors at a step's end, and at its start, add to its residual, per root of time."""
+    if design.predicted is None:
+        return []
+    record, count = design.record, len(equations)
+    states, jitter, steps = record.filled[..., times], design.jitter[..., times], record.steps[times]
+    response = (drifts(design, equations, states + jitter) - drifts(design, equations, states - jitter)) / 2
+    if record.discrete:
+        return [jitter[:count], response]
+    shares = -design.blend / 2, 1 - design.blend / 2
+    return [(jitter[:count] + share * steps * response) / np.sqrt(steps) for share in shares]
+
+
+def reweighted(design: Design, equations: Sequence[Equation], noises: Sequence[Noise]) -> list[Equation]:
+    """Each step weighted by the inverse of its variance: the noise's, plus a floor for all else."""
+    steps = design.record.steps
+    variances = design.evaluate([noise.variance for noise in noises], design.anchors[..., :-1])
+    updated = []
+    for equation, variance in zip(equations, np.maximum(variances, 0), strict=True):
+        known = np.isfinite(design.targets[equation.index] + variance)
+        fitted = np.flatnonzero(known & (equation.weights > 0))
+        fitted = fitted[:: max(1, len(fitted) // 50_000)]
+        squares, levels = (equation.residuals**2 * steps).ravel()[fitted], variance.ravel()[fitted]
+        if not (levels.any() and squares.any()):
+            variance, floor = np.zeros_like(variance), 1.0
+        elif design.predicted is not None:
+            # Sensor noise cancels between neighbouring steps only if their weights are alike.
+            floor = 0.3 * levels.mean() + 0.01 * squares.mean()
+        else:
+            floors = np.geomspace(1e-5 * max(np.median(levels), 1e-4 * levels.mean()), squares.mean(), 16)
+            floor = min(floors, key=lambda f: np.mean(np.log(levels + f) + squares / (levels + f)))
+        updated.append(replace(equation, weights=np.where(known, steps / (variance + floor), 0)))
+    return updated

@@ -1,0 +1,177 @@
+"""A network as inferred from a record."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+
+from netlaw._checks import abridged, one_of
+from netlaw._network import DEFAULT_LAYER, as_network
+
+if TYPE_CHECKING:
+    import pandas
+
+Matrix = np.ndarray | sparse.csr_array
+LARGEST_DENSE = 3000  # Nodes, above which the matrices are sparse.
+
+
+@dataclass(frozen=True, repr=False)
+class Wiring:
+    """Entry [i, j] of each matrix is about the link j -> i.
+
+    Above 3,000 nodes the matrices are sparse, and hold each node's best candidates.
+
+    Attributes:
+        scores: The evidence for each link; larger is stronger.
+        weights: Each link's strength.
+        surprise: -log of each link's p-value, where the method has them.
+        nodes: The nodes' names, if they have any.
+        unjudged: By node (its name, or else its number), why the record cannot show its links.
+        settings: What the method chose or was given.
+        kinds: By layer, the weights of each kind of link, where the law was found too.
+        tested: How many pairs were tested.
+    """
+
+    scores: Matrix
+    weights: Matrix
+    surprise: Matrix | None = None
+    nodes: tuple[str, ...] | None = None
+    unjudged: Mapping[Any, str] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    kinds: Mapping[str, sparse.csr_array] | None = None
+    tested: int = 0
+    model: Any = None
+
+    def links(
+        self, by: str | None = None, *, rate: float | None = None, density: float | None = None
+    ) -> sparse.csr_array:
+        """The links that pass a cut, as a sparse boolean array.
+
+        Args:
+            by: "rate" keeps the expected share of false links below `rate` (0.05 by default).
+                "otsu" splits the scores into two classes. "density" keeps the best `density` of
+                all pairs. The default is "rate"; for `method="nips"`, which has no p-values, it
+                is "otsu"; and a wiring that was found with its law keeps the links of that law.
+        """
+        if by is None and rate is None and density is None and self.kinds is not None:
+            return sparse.csr_array(sum(abs(matrix) for matrix in self.kinds.values()) > 0)
+        default = "density" if density is not None else "otsu" if self.surprise is None and rate is None else "rate"
+        by = one_of("by", default if by is None else by, ("rate", "otsu", "density"))
+        if (rate is not None and by != "rate") or (density is not None) != (by == "density"):
+            raise ValueError('give rate= only with by="rate", and density= exactly with by="density"')
+        if by == "rate" and self.surprise is None:
+            raise ValueError('this wiring has no p-values; cut it by="otsu" or by density, or use the default method')
+        entries = sparse.coo_array(self.surprise if by == "rate" else self.scores)
+        order = np.argsort(-entries.data, kind="stable")
+        size = entries.shape[0]
+        if by == "rate":
+            count = _discoveries(entries.data[order], self.tested or size * (size - 1), _share("rate", rate, 0.05))
+        elif by == "density":
+            count = round(_share("density", density, 0.0) * size * (size - 1))
+        else:
+            count = _otsu(entries.data[order])
+        kept = order[:count]
+        return sparse.csr_array((np.ones(len(kept), bool), (entries.row[kept], entries.col[kept])), shape=entries.shape)
+
+    @property
+    def layers(self) -> Mapping[str, sparse.csr_array]:
+        """The weights of the links that pass the default cut, by layer. `simulate` takes these."""
+        return self.kinds or {DEFAULT_LAYER: sparse.csr_array(self.links().multiply(self.weights))}
+
+    def table(self, **cut: Any) -> "pandas.DataFrame":
+        """Source, target, weight and score of `links(**cut)`, the best first."""
+        import pandas
+
+        target, source = self.links(**cut).nonzero()
+        names = np.array(self.nodes, object) if self.nodes else np.arange(self.scores.shape[0])
+        columns = {"source": names[source], "target": names[target]}
+        for name, matrix in (("weight", self.weights), ("score", self.scores)):
+            columns[name] = matrix[target, source] if len(target) else np.zeros(0)
+        return pandas.DataFrame(columns).sort_values("score", ascending=False, kind="stable", ignore_index=True)
+
+    def roc(self, truth: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The false and true positive rates against a known network, over pairs of different nodes."""
+        false, true = self._counts(truth)
+        return false / false[-1], true / true[-1]
+
+    def auroc(self, truth: Any) -> float:
+        """The area under `roc`."""
+        false, true = self.roc(truth)
+        return float(np.trapezoid(true, false))
+
+    def average_precision(self, truth: Any) -> float:
+        """The mean, over the true links, of the precision of the cut that just keeps each."""
+        false, true = self._counts(truth)
+        return float(np.diff(true) @ (true[1:] / (true + false)[1:]) / true[-1])
+
+    def coupling(self, source: Any, target: Any, values: Any) -> np.ndarray:
+        """What the link adds to the target's rate of change (a map's next value) at these source values."""
+        return self._model().coupling(self._number(source), self._number(target), np.asarray(values, float))
+
+    def forecast(self, series: Any, steps: int) -> np.ndarray:
+        """(step, node): the fitted model's continuation of the series' last run."""
+        return self._model().forecast(series, steps)
+
+    def __repr__(self) -> str:
+        lines = [f"Wiring of {self.scores.shape[0]} nodes with {self.links().nnz} links"]
+        if self.settings:
+            lines.append("Settings: " + ", ".join(f"{name} = {value}" for name, value in self.settings.items()))
+        by_reason = defaultdict(list)
+        for node, reason in self.unjudged.items():
+            by_reason[reason].append(node)
+        lines += [f"Not judged, as {reason}: {abridged(nodes)}" for reason, nodes in by_reason.items()]
+        return "\n".join(lines)
+
+    def _model(self) -> Any:
+        if self.model is None:
+            raise ValueError("this wiring was found with its law: use the result's law and forecast")
+        return self.model
+
+    def _number(self, node: Any) -> int:
+        if self.nodes and isinstance(node, str) and node in self.nodes:
+            return self.nodes.index(node)
+        if isinstance(node, int | np.integer) and 0 <= node < self.scores.shape[0]:
+            return int(node)
+        raise ValueError(f"there is no node {node!r}; nodes are {abridged(self.nodes or range(self.scores.shape[0]))}")
+
+    def _counts(self, truth: Any) -> tuple[np.ndarray, np.ndarray]:
+        """False and true links above each distinct score, from the top."""
+        network = as_network(truth, self.nodes)
+        size = self.scores.shape[0]
+        if network.size != size:
+            raise ValueError(f"the known network has {network.size} nodes, and the wiring has {size}")
+        known = sparse.csr_array(sum(abs(matrix) for matrix in network.layers.values()) > 0)
+        links = known.nnz - np.count_nonzero(known.diagonal())
+        if not 0 < links < size * (size - 1):
+            raise ValueError("the known network needs both links and pairs without one")
+        entries = sparse.coo_array(self.scores)
+        order = np.argsort(-entries.data, kind="stable")
+        order = order[(entries.row != entries.col)[order]]
+        hits = known[entries.row[order], entries.col[order]] if len(order) else np.zeros(0, bool)
+        last = np.flatnonzero(np.diff(entries.data[order], append=-np.inf))
+        false, true = np.cumsum(~hits)[last], np.cumsum(hits)[last]
+        return np.concatenate([[0], false, [size * (size - 1) - links]]), np.concatenate([[0], true, [links]])
+
+
+def _share(name: str, value: float | None, default: float) -> float:
+    if value is not None and not 0 <= value <= 1:
+        raise ValueError(f"{name} must be between 0 and 1, not {value}")
+    return default if value is None else value
+
+
+def _discoveries(surprises: np.ndarray, tested: int, rate: float) -> int:
+    """How many of the falling surprises the Benjamini-Hochberg rule keeps."""
+    passes = np.exp(-surprises) * tested < rate * np.arange(1, len(surprises) + 1)
+    return int(np.flatnonzero(passes).max(initial=-1)) + 1
+
+
+def _otsu(scores: np.ndarray) -> int:
+    """How many of the falling scores lie in the upper of the two classes that differ most."""
+    if len(scores) < 2:
+        return len(scores)
+    upper = np.arange(1, len(scores))
+    between = np.cumsum(scores - scores.mean())[:-1] ** 2 / (upper * (len(scores) - upper))
+    return int(between.argmax()) + 1
