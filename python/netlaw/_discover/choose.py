@@ -11,7 +11,7 @@ from netlaw._discover.equation import Equation, with_residuals
 from netlaw._discover.moments import Moments, Request, gather
 from netlaw._discover.terms import CONSTANT, Term, shapes_of
 from netlaw._regression.lasso import rank_columns
-from netlaw._regression.selection import Selection, solve_scaled, term_costs
+from netlaw._regression.selection import Selection, solve_scaled, term_costs, whitened
 
 CONSTANT_COST = 7.0  # For each fitted constant inside a shape.
 # A term must explain more than this share of the defect's square, as the next order is unknown.
@@ -126,10 +126,10 @@ def _nodes_differ(design: Design, equation: Equation, pool: Sequence[Term], mome
     shared = means[[k for k, term in enumerate(pool) if term.formula == 1]].T
     within = moments.within_nodes()
     # The errors of the coefficients move the constants together, along the columns' means.
-    inverse = solve_scaled(within.squares[np.ix_(support, support)], np.eye(len(support)))
-    loadings = means[support].T @ np.linalg.cholesky(inverse + 1e-12 * np.diag(np.diagonal(inverse)))
-    free = np.block([[shared, loadings], [np.zeros((len(support), shared.shape[1])), np.eye(len(support))]])
-    values = np.append(own.constants[seen] * root, np.zeros(len(support)))
+    loadings = whitened(means[support], within.squares[np.ix_(support, support)]).T
+    count = loadings.shape[1]
+    free = np.block([[shared, loadings], [np.zeros((count, shared.shape[1])), np.eye(count)]])
+    values = np.append(own.constants[seen] * root, np.zeros(count))
     free /= np.linalg.norm(free, axis=0) + 1e-300
     spread = np.sum((values - free @ np.linalg.lstsq(free, values)[0]) ** 2)
     if design.plain:

@@ -149,7 +149,7 @@ def whitened(moments: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """Moment conditions (instrument, column) recombined to be independent and of unit variance."""
     scales = np.sqrt(np.where(np.diagonal(covariance) > 0, np.diagonal(covariance), np.inf))
     values, vectors = np.linalg.eigh(covariance / np.outer(scales, scales))
-    kept = values > 1e-12 * max(values[-1], 1e-300)
+    kept = values > 1e-12 * values.max(initial=1e-300)
     return (vectors[:, kept] / np.sqrt(values[kept])).T @ (moments / scales[:, None])
 
 

@@ -1,0 +1,1 @@
+"""From one measured variable a node, or several, to the network."""

@@ -1,0 +1,151 @@
+"""The default estimator: validated settings, a sparse fit for each target, and a ranking of all pairs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from netlaw._reconstruct.alike import shared_law
+from netlaw._reconstruct.model import LocalModel, TargetModel, first_responses
+from netlaw._reconstruct.ranking import log_factors, log_odds
+from netlaw._reconstruct.search import Allowed, Search, improves
+from netlaw._reconstruct.sources import Sources
+from netlaw._reconstruct.target import Evidence, Target, batches, fit_targets
+from netlaw._reconstruct.traces import Traces
+from netlaw._wiring import LARGEST_DENSE
+from netlaw._work import parallel_map
+
+Job = tuple[int, int]  # A target: its node and variable.
+_KEPT = 32  # Sources a node in a sparse result.
+_ALIKE_WINDOW = 4
+_ALIKE_WORK = 2e8  # Pair-samples up to which a shared law is tried.
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """By pair. A pair occurs once for each variable of its target."""
+
+    targets: np.ndarray
+    sources: np.ndarray
+    odds: np.ndarray
+    surprises: np.ndarray
+    weights: np.ndarray
+    settings: dict[str, Any]
+    model: LocalModel
+
+
+def default(traces: Traces, judged: np.ndarray, allowed: Allowed, threads: int, report: Callable[[float], None]) -> Ranked:
+    search = Search(traces, judged, allowed, threads)
+    chosen, gauge = search.run(lambda fraction: report(0.3 * fraction))
+    stages = [Sources(traces, settings, judged) for settings in chosen + [gauge] * (gauge is not chosen[-1])]
+    most = None if traces.size <= LARGEST_DENSE else _KEPT
+    evidence, models = _fit_all(stages, len(chosen) - 1, judged, allowed, most, threads, report)
+    found = evidence[len(chosen) - 1]
+    if not found:
+        raise ValueError("the record is too short, or has too many gaps: no node has a dozen complete steps")
+
+    nodes, variables, sources_of = _pairs(found)
+    factors, share = log_factors(np.concatenate([e.vectors for e in found.values()]))
+    if len(chosen) > 1 and most is None:
+        factors = (factors + log_factors(np.concatenate([evidence[0][job].vectors for job in found]))[0]) / 2
+    weights = _weights(stages[-1], [_gauged(e, evidence[-1][job]) for job, e in found.items()])
+    odds = log_odds(factors, sources_of, share)
+    alike = _alike_scores(traces, judged, allowed, search, threads) if sum(len(m.sources) for m in models.values()) < 2 * len(models) else None
+    surprises = np.concatenate([e.surprises for e in found.values()])
+    if alike is not None:
+        odds = np.log(share) + 2 * alike[nodes, sources_of] + np.maximum(surprises - 2 * np.log(traces.size), 0)
+    weights *= traces.scales[nodes, variables] / traces.scales[sources_of, 0] / (1 if traces.discrete else traces.dt)
+    settings = chosen[-1]
+    shown = {
+        "windows": [stage.window for stage in chosen],
+        "pieces": settings.pieces,
+        "source_order": settings.source_order,
+        "late_lags": list(settings.late_lags),
+        "shared_course": settings.course is not None,
+        "common_drive": settings.drive is not None,
+        "trend_degree": settings.trend_degree,
+        "shared_law": alike is not None,
+    }
+    model = LocalModel(traces.emptied(), replace(gauge, drive=None), stages[-1].model, models)
+    return Ranked(nodes, sources_of, odds, surprises, weights, shown, model)
+
+
+def _fit_all(
+    stages: Sequence[Sources],
+    judge: int,
+    judged: np.ndarray,
+    allowed: Allowed,
+    most: int | None,
+    threads: int,
+    report: Callable[[float], None],
+) -> tuple[list[dict[Job, Evidence]], dict[Job, TargetModel]]:
+    """Every target's evidence at each stage, which starts from the sources of the one before, and its last model."""
+    held = stages[0].traces.held
+    jobs = [(int(node), v) for node in np.flatnonzero(judged) for v in range(held.shape[1]) if held[node, v].any()]
+    found: list[dict[Job, Evidence]] = [{} for _ in stages]
+    models: dict[Job, TargetModel] = {}
+
+    def start(sources: Sources, job: Job) -> Target:
+        target = Target(sources, *job, allowed(job[0]))
+        target.start_from(models[job].sources.tolist() if job in models else [])
+        return target
+
+    for batch in batches(stages[-1], len(jobs)):
+        for stage, sources in enumerate(stages):
+            _ = sources.columns
+            started = parallel_map(partial(start, sources), [jobs[k] for k in batch], threads)
+            targets = [target for target in started if target.usable and len(target.allowed)]
+            fit_targets(targets, threads, gauging=stage > judge)
+            results = parallel_map(partial(Target.evidence, most=most, tested=stage == judge), targets, threads)
+            for target, result in zip(targets, results, strict=True):
+                job = target.node, target.variable
+                found[stage][job] = result
+                models[job] = TargetModel(target.model, target.coefficients, np.array(target.chosen, int), target.coupling)
+        report(0.3 + 0.7 * (batch[-1] + 1) / len(jobs))
+    return found, {job: model for job, model in models.items() if job in found[-1]}
+
+
+def _gauged(judged: Evidence, gauged: Evidence) -> Evidence:
+    """The judged sources, with the gauging stage's estimates."""
+    place = np.minimum(np.searchsorted(gauged.sources, judged.sources), len(gauged.sources) - 1)
+    estimates = gauged.estimates[place] * (gauged.sources[place] == judged.sources)[:, None]
+    return replace(judged, estimates=estimates, precision=gauged.precision)
+
+
+def _pairs(found: dict[Job, Evidence]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    nodes, variables = np.repeat(np.array(list(found)), [len(e.sources) for e in found.values()], 0).T
+    return nodes, variables, np.concatenate([e.sources for e in found.values()])
+
+
+def _weights(sources: Sources, found: Sequence[Evidence]) -> np.ndarray:
+    """A faint link, or one seen through a long window, is measured along the links' common time course."""
+    clear = np.concatenate([e.estimates[e.surprises > 8] for e in found]).astype(float)
+    course = None
+    if len(clear) >= 3:
+        unit = clear / np.linalg.norm(clear, axis=1, keepdims=True)
+        course = np.linalg.eigh(unit.T @ unit)[1][:, -1]
+    weights = []
+    for evidence in found:
+        estimates = evidence.estimates.astype(float)
+        if course is not None:
+            pull = evidence.precision @ course
+            along = np.outer(estimates @ pull / (course @ pull), course)
+            explained, whole = (((b @ evidence.precision) * b).sum(1) for b in (along, estimates))
+            estimates = np.where(((explained > 0.5 * whole) & (sources.settings.window > 4) | (evidence.surprises < 3))[:, None], along, estimates)
+        weights.append(first_responses(sources.model, estimates))
+    return np.concatenate(weights)
+
+
+def _alike_scores(traces: Traces, judged: np.ndarray, allowed: Allowed, search: Search, threads: int) -> np.ndarray | None:
+    """Scores from a law shared among nodes, if that predicts held-out samples better than their own fits."""
+    nodes, (_, variables, length) = np.flatnonzero(judged), traces.x.shape
+    if variables > 1 or len(nodes) < 10 or len(nodes) ** 2 * length > _ALIKE_WORK or length > 10 * len(nodes):
+        return None
+    trial = [trial for trial in search.trials if trial.settings.window <= _ALIKE_WINDOW][-1]
+    window, probes = trial.settings.window, [node for node, _ in search.probes]
+    shared = shared_law(traces, nodes, allowed, window, search.training, 2, threads)
+    if not (improves(trial.losses, shared.losses[probes], margin=0.1) and improves(shared.mean_field_losses, shared.losses, margin=0.1)):
+        return None
+    return shared_law(traces, nodes, allowed, window, np.ones(length, bool), 6, threads).scores

@@ -1,0 +1,166 @@
+"""NIPS as published (Singhal, Kiss and Li): ordinary least squares on a node's own delays and the others' values."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from math import comb
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import chebyshev, legendre, polynomial
+
+from netlaw._checks import one_of, whole_number
+from netlaw._reconstruct.embedding import false_neighbour_dimension, first_minimum_delay, is_map
+from netlaw._reconstruct.traces import Traces
+from netlaw._series import as_series
+from netlaw.kernels import node_least_squares
+
+_MOST_COLUMNS = 20_000
+_TARGETS = 256  # Solved in one call, which bounds the memory of their delays.
+
+
+def _fourier(u: np.ndarray, order: int) -> np.ndarray:
+    angles = np.pi * u[..., None] * np.arange(1, order + 1)
+    return np.concatenate([np.ones((*u.shape, 1)), np.sin(angles), np.cos(angles)], -1)
+
+
+_BASES: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
+    "polynomial": polynomial.polyvander,
+    "legendre": legendre.legvander,
+    "chebyshev": chebyshev.chebvander,
+    "fourier": _fourier,
+}
+
+
+def _exponents(variables: int, degree: int) -> np.ndarray:
+    picks = (pick for size in range(degree + 1) for pick in combinations_with_replacement(range(variables), size))
+    return np.array([np.bincount(np.array(pick, int), minlength=variables) for pick in picks])
+
+
+def _monomials(z: np.ndarray, exponents: np.ndarray) -> np.ndarray:
+    """From (node, variable, row) to (node, monomial, row)."""
+    return np.stack([np.prod(z ** powers[:, None], 1) for powers in exponents], 1)
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The columns of the model, for delay vectors z of shape (node, variable, lag, row)."""
+
+    lags: list[int]
+    own_order: int
+    source_order: int
+    basis: str
+    whole_network: bool
+    low: np.ndarray  # (node, variable): the range, which the bases other than powers take as [-1, 1]
+    high: np.ndarray
+
+    def own_exponents(self) -> np.ndarray:
+        return _exponents(self.low.shape[1] * len(self.lags), self.own_order)
+
+    def sources(self, z: np.ndarray, nodes: Any = slice(None)) -> np.ndarray:
+        if self.whole_network:
+            flat = z.reshape(len(z), -1, z.shape[3])
+            return _monomials(flat, _exponents(flat.shape[1], self.source_order)[1:])
+        u, low, high = z[:, :, 0], self.low[nodes, :, None], self.high[nodes, :, None]
+        if self.basis != "polynomial":
+            u = (2 * u - low - high) / np.maximum(high - low, 1e-300)
+        return _BASES[self.basis](u, self.source_order)[..., 1:].transpose(0, 1, 3, 2).reshape(len(z), -1, z.shape[3])
+
+
+@dataclass(frozen=True)
+class NipsModel:
+    traces: Traces
+    terms: Terms
+    as_map: bool
+    own: np.ndarray  # (target, variable, monomial)
+    coupling_coefficients: np.ndarray  # (target, variable, source, column)
+
+    @property
+    def units(self) -> np.ndarray:
+        """(target, variable): from the fitted quantity to the next value, or the rate of change."""
+        return self.traces.scales / (1 if self.as_map else 2 * self.traces.dt)
+
+    def coupling(self, source: int, target: int, values: np.ndarray) -> np.ndarray:
+        z = np.zeros((1, self.own.shape[1], len(self.terms.lags), values.size + 1))
+        z[0, 0, :, 1:] = (values.ravel() - self.traces.centres[source, 0]) / self.traces.scales[source, 0]
+        effect = self.coupling_coefficients[target, 0, source] @ self.terms.sources(z, [source])[0]
+        return (self.units[target, 0] * (effect[1:] - effect[0])).reshape(values.shape)
+
+    def forecast(self, series: Any, steps: int) -> np.ndarray:
+        past = self.traces.window(as_series(series), max(self.terms.lags) + 2)
+        exponents, out = self.terms.own_exponents(), []
+
+        def fitted(window: np.ndarray) -> np.ndarray:
+            z = window[:, :, self.terms.lags, None]
+            own = np.einsum("ivm,im->iv", self.own, _monomials(z.reshape(len(z), -1, 1), exponents)[..., 0])
+            return own + np.tensordot(self.coupling_coefficients, self.terms.sources(z)[..., 0], 2)
+
+        for _ in range(whole_number("steps", steps, 1)):
+            # A flow takes Adams-Bashforth steps; the fitted quantity spans two steps.
+            following = fitted(past) if self.as_map else past[..., 0] + (3 * fitted(past) - fitted(past[..., 1:])) / 4
+            past = np.concatenate([following[..., None], past[..., :-1]], 2)
+            out.append(following * self.traces.scales + self.traces.centres)
+        return np.array(out)[..., 0] if past.shape[1] == 1 else np.array(out)
+
+
+def nips(
+    traces: Traces,
+    judged: np.ndarray,
+    threads: int,
+    *,
+    delay: int | None = None,
+    dimension: int | None = None,
+    delays: Sequence[int] | None = None,
+    own_order: int = 3,
+    source_order: int = 3,
+    basis: str = "polynomial",
+    whole_network: bool = False,
+) -> tuple[np.ndarray, np.ndarray, dict[str, Any], NipsModel]:
+    """Strengths, weights in the record's units, the settings, and the model."""
+    nodes, (size, variables, _) = np.flatnonzero(judged), traces.x.shape
+    as_map = traces.discrete or (traces.dt == 1 and is_map(traces, nodes))
+    if delays is None:
+        delay = whole_number("delay", delay, 1) if delay is not None else 1 if as_map else first_minimum_delay(traces, nodes)
+        dimension = false_neighbour_dimension(traces, nodes, delay) if dimension is None else dimension
+        delays = range(0, delay * whole_number("dimension", dimension, 1, 100), delay)
+    elif delay is not None or dimension is not None:
+        raise ValueError("give delays, or delay and dimension, not both")
+    lags = sorted({0, *(whole_number("a delay", lag, 0, 2**30) for lag in delays)})
+    orders = whole_number("own_order", own_order, 0, 20), whole_number("source_order", source_order, 1, 20)
+    if one_of("basis", basis, _BASES) != "polynomial" and whole_network:
+        raise ValueError("whole_network=True uses monomials of the sources' delays, so it takes no other basis")
+    terms = Terms(lags, *orders, basis, bool(whole_network), traces.held.min(2), traces.held.max(2))
+
+    embedded = variables * len(lags)
+    width = comb(embedded + source_order, source_order) - 1 if whole_network else variables * source_order * (1 + (basis == "fourier"))
+    unknowns = comb(embedded + own_order, own_order) + (len(nodes) - 1) * width
+    if unknowns > _MOST_COLUMNS:
+        raise ValueError(f"these settings give {unknowns:,} unknowns a node, and the limit is {_MOST_COLUMNS:,}")
+    gaps = np.pad(np.isnan(traces.x[nodes]).any((0, 1)).cumsum(), (1, 0))
+    rows = traces.delays(traces.x[0, 0], [-1, lags[-1] + 1])[1]
+    complete = gaps[rows + 2] == gaps[rows - lags[-1] - 1]
+    if complete.sum() <= unknowns:
+        raise ValueError(
+            f"method='nips' has {unknowns:,} unknowns a node here, but only {complete.sum():,} samples at which no "
+            "node has a gap; lower the orders or the dimension, or use the default method, which needs fewer"
+        )
+
+    def delayed(which: np.ndarray, wanted: list[int]) -> np.ndarray:
+        return traces.delays(traces.x[which], [-1, lags[-1] + 1, *wanted])[0][:, :, 2:, complete]
+
+    parts = np.array_split(np.arange(len(nodes)), -(-len(nodes) // _TARGETS))
+    sources = np.concatenate([terms.sources(delayed(nodes[p], lags if whole_network else [0]), nodes[p]) for p in parts])
+    exponents = terms.own_exponents()
+    own, coupling = np.zeros((size, variables, len(exponents))), np.zeros((size, variables, size, width))
+    for part in parts:
+        z = delayed(nodes[part], [-1, 1, *lags])
+        y = z[:, :, 0] if as_map else z[:, :, 0] - z[:, :, 1]
+        for v in range(variables):
+            own_delays = z[:, :, 2:].reshape(len(z), embedded, -1)
+            a, b = node_least_squares(sources, own_delays, y[:, v], exponents, nodes=part, threads=threads)
+            own[nodes[part], v], coupling[nodes[part, None], v, nodes] = a, b
+    model = NipsModel(traces.emptied(), terms, as_map, own, coupling)
+    strengths = np.sqrt((coupling**2).sum((1, 3)))
+    weights = strengths * model.units[:, :1] / traces.scales[:, 0]
+    settings = {"delays": lags, "own_order": own_order, "source_order": source_order, "basis": basis}
+    return strengths, weights, settings | {"whole_network": bool(whole_network), "map": as_map}, model

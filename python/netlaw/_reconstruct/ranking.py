@@ -1,0 +1,51 @@
+"""Turns each pair's test into the odds of a link, with a prior that is learned from all pairs.
+
+Links of one network tend to act alike: with one time course, mostly one sign, and from a few hubs.
+"""
+
+import numpy as np
+from scipy.special import expit, log_ndtr, logsumexp
+
+_SIZES = np.array([1.5, 4.0, 15.0, 100.0])  # Of a link's effect, in standard errors.
+_FITTED = 200_000
+_HUB_PRIOR = 2.0  # Links' worth of belief that a source is like the others.
+
+
+def leading_direction(vectors: np.ndarray) -> np.ndarray:
+    """The direction that the strongest pairs' vectors share."""
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    bounded = vectors * np.minimum(1, 8 / (lengths + 1e-30))
+    strong = bounded[lengths[:, 0] >= np.quantile(lengths, 0.9)]
+    return np.linalg.eigh(strong.T @ strong)[1][:, -1]
+
+
+def log_factors(vectors: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each pair's log Bayes factor for a link, and the share of pairs that are linked."""
+    direction, width = leading_direction(vectors), vectors.shape[1]
+    shrink, cost = _SIZES**2 / (1 + _SIZES**2), np.log1p(_SIZES**2)
+
+    def by_kind(part: np.ndarray) -> np.ndarray:
+        """(pair, kind of link): along the direction, against it, or in any; in each size."""
+        along, square = (part @ direction)[:, None].astype(float), (part.astype(float) ** 2).sum(1, keepdims=True)
+        sided = [(along**2 * shrink - cost) / 2 + np.log(2) + log_ndtr(sign * along * np.sqrt(shrink)) for sign in (1, -1)]
+        return np.hstack([*sided, (square * shrink - width * cost) / 2])
+
+    logs = np.pad(by_kind(vectors[:: len(vectors) // _FITTED + 1]), ((0, 0), (1, 0)))
+    likelihoods = np.exp(logs - logs.max(1, keepdims=True))
+    shares = np.append(0.9, np.full(logs.shape[1] - 1, 0.1 / (logs.shape[1] - 1)))
+    for _ in range(60):
+        shares = shares * (1 / (likelihoods @ shares) @ likelihoods) + 0.2
+        shares /= shares.sum()
+    kinds = np.log(shares[1:] / shares[1:].sum())
+    parts = np.array_split(vectors, len(vectors) // _FITTED + 1)
+    return np.concatenate([logsumexp(by_kind(part) + kinds, 1) for part in parts]), float(1 - shares[0])
+
+
+def log_odds(factors: np.ndarray, sources: np.ndarray, share: float) -> np.ndarray:
+    """With each source's own prior: the share of its other pairs that seem linked."""
+    share = float(np.clip(share, 1e-4, 0.5))
+    pairs, prior = np.bincount(sources)[sources], np.full(len(factors), share)
+    for _ in range(5):
+        chances = expit(factors + np.log(prior / (1 - prior)))
+        prior = (np.bincount(sources, chances)[sources] - chances + _HUB_PRIOR) / (pairs - 1 + _HUB_PRIOR / share)
+    return factors + np.log(prior / (1 - prior))

@@ -1,0 +1,111 @@
+"""The `reconstruct` verb."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from netlaw._checks import one_of
+from netlaw._judging import unjudged_nodes
+from netlaw._network import as_network
+from netlaw._reconstruct.default import default
+from netlaw._reconstruct.nips import nips
+from netlaw._reconstruct.traces import as_traces
+from netlaw._series import Series, as_series
+from netlaw._wiring import LARGEST_DENSE, Wiring
+from netlaw._work import progress, serial_blas, thread_count
+
+_FEWEST_STEPS = 16
+
+
+def reconstruct(
+    series: Any,
+    method: str = "auto",
+    *,
+    undirected: bool = False,
+    candidates: Any = None,
+    threads: int | None = None,
+    **settings: Any,
+) -> Wiring:
+    """Find which nodes drive which, from one measured variable a node, or several.
+
+    Args:
+        series: A Series, or an array (time, node), of a flow or a map.
+        method: "auto" chooses its own settings by validation on the record, and gives p-values
+            and signed weights. "nips" is the published least-squares estimator.
+        undirected: Whether every link goes both ways.
+        candidates: A network whose links are the only possible ones.
+        threads: By default, all that the process may use.
+        settings: For "nips" only. `delay` (in samples; by default from mutual information) and
+            `dimension` (from false nearest neighbours), or a list of `delays`; `own_order` and
+            `source_order` (3 each); `basis` ("polynomial", "legendre", "chebyshev" or "fourier");
+            `whole_network`, which gives the sources delays too.
+    """
+    published = one_of("method", method, ("auto", "nips")) == "nips"
+    if settings and not published:
+        raise TypeError(f"the default method chooses its own settings; {', '.join(settings)} may go with method='nips'")
+    series, threads = as_series(series), thread_count(threads)
+    size, steps = series.size, sum(len(run) - 1 for run in series.runs)
+    if size < 2 or steps < _FEWEST_STEPS:
+        raise ValueError(
+            f"the series has shape {series.runs[0].shape}, read as (time, node, variable): {size} node(s) and {steps} "
+            f"step(s) in all. A wiring needs 2 nodes and {_FEWEST_STEPS} steps" + (". Is it transposed?" if size > steps else "")
+        )
+    possible = _possible(candidates, series, undirected)
+    traces = as_traces(series)
+    unjudged = unjudged_nodes(traces.x.reshape(size, -1))
+    judged = ~np.isin(np.arange(size), list(unjudged))
+
+    def allowed(node: int) -> np.ndarray:
+        return judged if possible is None else judged & possible[[node]].toarray()[0]
+
+    def matrix(targets: np.ndarray, sources: np.ndarray, values: np.ndarray) -> Any:
+        entries = sparse.csr_array((values, (targets, sources)), shape=(size, size))
+        return entries.toarray() if size <= LARGEST_DENSE else entries
+
+    def result(scores: Any, weights: Any, surprise: Any, chosen: dict[str, Any], **more: Any) -> Wiring:
+        names = {series.nodes[node] if series.nodes else node: reason for node, reason in unjudged.items()}
+        return Wiring(scores, weights, surprise, series.nodes, names, {"method": method} | chosen, **more)
+
+    count = int(judged.sum())
+    tested = count * (count - 1) if possible is None else possible[judged][:, judged].nnz
+    if not tested:
+        return result(*(matrix(*np.zeros((2, 0), int), np.zeros(0)) for _ in range(3)), {})  # type: ignore[call-arg]
+    if published:
+        scores, weights, chosen, model = nips(traces, judged, threads, **settings)
+        mask = 1 if possible is None else possible.toarray()
+        scores, weights = ((values + values.T) / 2 * mask if undirected else values * mask for values in (scores, weights))
+        return result(scores, weights, None, chosen, model=model)
+
+    with serial_blas, progress("Finding the links") as report:
+        ranked = default(traces, judged, allowed, threads, report)
+    # A pair has one test for each variable of its target, and for each direction if undirected.
+    ends = ranked.targets, ranked.sources
+    if undirected:
+        ends = np.minimum(*ends), np.maximum(*ends)
+    pairs, which, tests = np.unique(ends[0] * size + ends[1], return_inverse=True, return_counts=True)
+    best = np.lexsort((ranked.odds, which))[tests.cumsum() - 1]
+    surprises = np.zeros(len(pairs))
+    np.maximum.at(surprises, which, ranked.surprises - np.log(tests[which]))
+    odds, weights = ranked.odds[best], ranked.weights[best]
+    if undirected and len(series.variables) == 1:
+        odds, weights = np.bincount(which, ranked.odds), np.bincount(which, ranked.weights) / tests
+    targets, sources = np.divmod(pairs, size)
+    values = np.array([np.logaddexp(0, odds), weights, surprises])
+    if undirected:
+        targets, sources, values = np.append(targets, sources), np.append(sources, targets), np.tile(values, 2)
+    matrices = [matrix(targets, sources, row) for row in values]
+    return result(matrices[0], matrices[1], matrices[2], ranked.settings, tested=tested, model=ranked.model)
+
+
+def _possible(candidates: Any, series: Series, undirected: bool) -> sparse.csr_array | None:
+    if candidates is None:
+        return None
+    network = as_network(candidates, series.nodes)
+    if network.size != series.size:
+        raise ValueError(
+            f"the series has shape {series.runs[0].shape}, read as (time, node, variable), but the candidates "
+            f"have shape {(network.size, network.size)}"
+        )
+    total = sum(abs(matrix) + undirected * abs(matrix).T for matrix in network.layers.values())
+    return sparse.csr_array(sparse.tril(total, -1) + sparse.triu(total, 1) > 0)

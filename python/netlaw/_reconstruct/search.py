@@ -1,0 +1,280 @@
+"""Chooses the default estimator's settings by validation on held-out stretches of a few targets.
+
+For each window, the own model is the one that predicts best. Among windows, the best predictor
+is not the best witness: a long window foresees a node's input from the node's own past. So the
+window grows only while sources still add to the held-out likelihood.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.stats import norm
+
+from netlaw._reconstruct.drive import Drive, share_a_pattern
+from netlaw._reconstruct.sources import Settings, Sources
+from netlaw._reconstruct.target import Target, fit_targets
+from netlaw._reconstruct.traces import Traces, spread
+from netlaw._work import parallel_map
+
+_WINDOWS = (1, 2, 3, 4, 6, 12, 24, 48)
+_PIECES = (1, 4, 8, 16, 32)
+_STRETCHES = 20
+_PROBED_SAMPLES = 80_000
+_LONGEST_DELAY = 64
+_AMPLE_GAIN = 0.15
+_LEAP = 6.0  # A window that the next one beats by this much does not embed the node at all.
+_NEAR = 0.5
+_REFERENCES = 32
+_NOISELESS = 1e-3  # Of the variance of a step.
+_NONE = np.zeros(0, int)
+
+Allowed = Callable[[int], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Held-out losses (probe, time), NaN elsewhere, with the chosen sources and without any."""
+
+    settings: Settings
+    losses: np.ndarray
+    alone: np.ndarray
+    targets: Sequence[Target]
+
+    @property
+    def links(self) -> int:
+        return sum(len(target.chosen) for target in self.targets)
+
+    @property
+    def noiseless(self) -> bool:
+        """Whether steps are foreseen so well that what is left may be misfit."""
+        steps = [np.log(target.y[target.known].var() + 1e-300) for target in self.targets if target.usable]
+        return bool(steps) and bool(np.nanmean(self.losses) < np.mean(steps) + np.log(_NOISELESS))
+
+    @property
+    def gain(self) -> float:
+        """What the sources add to the held-out likelihood, or 0 if that may be chance."""
+        mean, error = _difference(self.alone, self.losses)
+        return mean if mean > 1.5 * error else 0.0
+
+
+def _difference(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
+    """The mean of first - second on the samples that both have, and its standard error."""
+    changes = first - second
+    changes = changes[np.isfinite(changes)]
+    if len(changes) < max(20, 0.5 * np.isfinite(first).sum()):
+        return -np.inf, 0.0
+    means = [part.mean() for part in np.array_split(changes, 20)]
+    return float(changes.mean()), float(np.std(means) / np.sqrt(19))
+
+
+def improves(old: np.ndarray, new: np.ndarray, errors: float = 2.0, margin: float = 0.0) -> bool:
+    mean, error = _difference(old, new)
+    return mean > errors * error + margin
+
+
+def _supersedes(shorter: Trial, longer: Trial) -> bool:
+    lead = _difference(shorter.losses, longer.losses)[0]
+    if lead > _LEAP and longer.settings.window == shorter.settings.window + 1:
+        return True
+    # With noise, sources that only stand in for the target's own past lose to more of that past.
+    if not shorter.noiseless and improves(shorter.losses, longer.losses):
+        return True
+    if shorter.gain > 1 and lead < 1:  # The links are plain already, and a longer window costs time.
+        return False
+    if longer.gain > 1.3 * shorter.gain:
+        return improves(shorter.losses, longer.losses, -1.0)
+    return longer.gain > min(0.3 * shorter.gain, _AMPLE_GAIN) and improves(shorter.losses, longer.losses, 1.0)
+
+
+def held_out_losses(residuals: np.ndarray) -> np.ndarray:
+    """The log of the local mean square: twice the negative log-likelihood, were that variance known."""
+    squares = np.pad(residuals**2, (0, -len(residuals) % 4), mode="edge").reshape(-1, 4).mean(1)
+    return np.log(np.repeat(squares, 4)[: len(residuals)] + 1e-26)
+
+
+class Search:
+    def __init__(self, traces: Traces, judged: np.ndarray, allowed: Allowed, threads: int) -> None:
+        self._traces, self._judged, self._allowed, self._threads = traces, judged, allowed, threads
+        _, variables, length = traces.x.shape
+        nodes = np.array([node for node in np.flatnonzero(judged) if allowed(node).any()] if traces.size <= 500 else np.flatnonzero(judged))
+        everyone = (nodes[:, None] * variables + np.arange(variables)).ravel()
+        everyone = everyone[[np.nanmax(np.abs(traces.x.reshape(-1, length)[k])) > 0 for k in everyone]]
+        count = int(np.clip(_PROBED_SAMPLES // length, 6, 32))
+        self.probes = [divmod(int(k), variables) for k in np.random.default_rng(0).permutation(everyone)[:count]]
+        self.trials: list[Trial] = []
+        self.training = np.arange(length) * _STRETCHES // length % 4 != 2
+
+    def run(self, report: Callable[[float], None]) -> tuple[list[Settings], Settings]:
+        """The settings whose scores are averaged, of which the last gives the p-values; and those for the weights."""
+        best = self._climb(report)
+        used = [best]
+        if not best.gain:
+            # Where no window shows a link, the best predictor is the least likely to invent one,
+            # and the shortest window near it keeps the most of a short record.
+            for trial in self.trials:
+                best = trial if improves(best.losses, trial.losses, 1.0) else best
+            short = next(trial for trial in self.trials if _difference(trial.losses, best.losses)[0] < _NEAR)
+            used = [best] if short is best else [short, best]
+        last = self._with_course(self._with_common_drive(self._with_late_lags(best)))
+        drive, judge = last.settings.drive, last.settings
+        # A link's strength is plainest in the shortest window that embeds the node.
+        shortest = next((t.settings for t in self.trials if t.noiseless and t.gain), judge)
+        gauge = judge
+        if shortest.window < judge.window:
+            gauge = replace(judge, window=shortest.window, pieces=_PIECES[-1], course=None)
+        return [*(replace(trial.settings, drive=drive) for trial in used[:-1]), judge], gauge
+
+    def _climb(self, report: Callable[[float], None]) -> Trial:
+        windows = [w for w in _WINDOWS if w == 1 or w <= self._traces.typical_run / 4]
+        settings, best, trials = self._trend(Settings()), None, self.trials
+        for k, window in enumerate(windows):
+            report(k / len(windows))
+            settings, alone = self._with_pieces(replace(settings, window=window))
+            if k == 0 < len(windows) - 1 and _difference(alone, self._alone(replace(settings, window=2, pieces=8)))[0] > _LEAP:
+                continue
+            trial = self._trial(settings, trials[-1:])
+            if window <= 2 or settings.source_order > 1:
+                trial = self._with_source_order(trial)
+            if trials and _difference(trials[0].losses, trial.losses)[0] == -np.inf:
+                break
+            trials.append(trial)
+            settings = trial.settings
+            if best is None or _supersedes(best, trial):
+                best = trial
+            elif (best.noiseless and best.gain > _AMPLE_GAIN) or (len(trials) > 2 and not improves(trials[-3].losses, trial.losses, 1.0)):
+                break
+        assert best is not None
+        return best
+
+    def _targets(self, settings: Settings, probes: Sequence[tuple[int, int]], everywhere: bool = False) -> list[Target]:
+        sources = Sources(self._traces, settings, self._judged)
+
+        def start(probe: tuple[int, int]) -> Target:
+            target = Target(sources, *probe, self._allowed(probe[0]), None if everywhere else self.training)
+            if target.usable:
+                target.fit(_NONE)
+            return target
+
+        return list(parallel_map(start, probes, self._threads))
+
+    def _losses(self, targets: Sequence[Target], alone: bool = False) -> np.ndarray:
+        losses = np.full((len(targets), len(self.training)), np.nan)
+        for row, target in zip(losses, targets, strict=True):
+            held_out = target.known & ~target.fitted
+            if target.usable and held_out.any():
+                residuals = target.residuals_alone() if alone else target.residuals
+                row[target.sources.rows[held_out]] = held_out_losses(residuals[held_out])
+        return losses
+
+    def _trial(self, settings: Settings, earlier: Sequence[Trial]) -> Trial:
+        targets = self._targets(settings, self.probes)
+        for trial in earlier:
+            for target, seed in zip(targets, trial.targets, strict=True):
+                target.start_from(seed.chosen)
+        fit_targets(targets, self._threads)
+        return Trial(settings, self._losses(targets), self._losses(targets, alone=True), targets)
+
+    def _alone(self, settings: Settings) -> np.ndarray:
+        return self._losses(self._targets(settings, self.probes[: max(4, len(self.probes) // 2)]))
+
+    def _with_pieces(self, settings: Settings) -> tuple[Settings, np.ndarray]:
+        """Climbs from the last window's number of pieces."""
+        losses = {settings.pieces: self._alone(settings)}
+        best = settings.pieces
+        for direction in (1, -1):
+            misses = 0
+            for pieces in _PIECES[_PIECES.index(settings.pieces) :: direction][1:]:
+                losses[pieces] = self._alone(replace(settings, pieces=pieces))
+                if improves(losses[best], losses[pieces], 1.0 * direction):
+                    best = pieces
+                elif (misses := misses + 1) > (direction > 0):
+                    break
+            if best != settings.pieces:
+                break
+        return replace(settings, pieces=best), losses[best]
+
+    def _trend(self, settings: Settings) -> Settings:
+        if self._traces.typical_run < 200:
+            return settings
+        probe = replace(settings, window=3, pieces=8)
+        best, losses = None, self._alone(probe)
+        for degree in (1, 3, 8):
+            trial = self._alone(replace(probe, trend_degree=degree))
+            # The trend is fitted to the held-out samples too, which flatters it a little.
+            if improves(losses, trial, margin=0.01 + 3 * (degree + 1) / self._traces.typical_run):
+                best, losses = degree, trial
+        return replace(settings, trend_degree=best)
+
+    def _with_source_order(self, trial: Trial) -> Trial:
+        """Each window up to 2 tries again, as a coupling may have no linear part at all."""
+        tried = trial.settings.source_order
+        for order in (1, 3, 5) if trial.settings.window <= 2 else (1,):
+            if order != tried:
+                other = self._trial(replace(trial.settings, source_order=order), [trial])
+                if improves(trial.losses, other.losses, 2.0, 0.1 * trial.gain) if order > trial.settings.source_order else not improves(other.losses, trial.losses):
+                    trial = other
+                elif order > trial.settings.source_order:
+                    break
+        return trial
+
+    def _with_late_lags(self, trial: Trial) -> Trial:
+        """Adds the lags at which some source's surprises show in the probes' residuals."""
+        window, targets = trial.settings.window, [target for target in trial.targets if target.usable]
+        lags = range(window, min(_LONGEST_DELAY, int(self._traces.typical_run) // 4))
+        if not targets or not lags:
+            return trial
+        sources = targets[0].sources
+        residuals = self._surprises(targets, alone=False)[:, 1:].astype(np.float32)
+        residuals /= np.linalg.norm(residuals, axis=1, keepdims=True) + 1e-30
+        surprises = sources.surprises[:, :-1].astype(np.float32)
+        allowed = np.array([np.isin(np.arange(len(surprises)), target.allowed) for target in targets])
+        z = np.abs([residuals[:, lag:] @ surprises[:, :-lag].T for lag in lags]) * allowed
+        z /= max(1.0, np.median(z[:, allowed]) / 0.6745) if allowed.any() else 1.0
+        clear = z.max(0) > norm.isf(0.01 / z.size)
+        found, counts = np.unique(z.argmax(0)[clear] + window, return_counts=True)
+        if not len(found):
+            return trial
+        late = tuple(sorted(found[np.argsort(-counts, kind="stable")[:16]].tolist()))
+        other = self._trial(replace(trial.settings, late_lags=late), [trial])
+        return other if improves(trial.losses, other.losses, 3.0) else trial
+
+    def _with_common_drive(self, trial: Trial) -> Trial:
+        targets = [target for target in trial.targets if target.usable]
+        if self._judged.sum() < 4 or not targets or not share_a_pattern(self._surprises(targets, alone=True)):
+            return trial
+        nodes = spread(np.flatnonzero(self._judged), _REFERENCES)
+        references = self._targets(trial.settings, [(int(node), 0) for node in nodes], everywhere=True)
+        states = references[0].sources.traces.held[nodes, 0]
+        drive = Drive(nodes, states, self._surprises(references, alone=True))
+        # Links among few nodes can predict as well as their drive, but they leave its noise shared.
+        plausible = len(nodes) >= 12 or share_a_pattern(self._surprises(targets, alone=False))
+        for present in (False, True):
+            other = self._trial(replace(trial.settings, drive=replace(drive, present=present)), [])
+            fewer = other.links <= 0.8 * trial.links
+            better = not present and improves(trial.losses, other.losses, 2.0, 0.2 * trial.gain)
+            as_good = plausible and other.gain <= 0.25 * trial.gain and not improves(other.losses, trial.losses)
+            if fewer and (better or as_good):
+                trial = other
+            if not trial.links:
+                break
+        return trial
+
+    def _surprises(self, targets: Sequence[Target], alone: bool) -> np.ndarray:
+        """(target, time): standardised residuals, at the time of the sample that they miss."""
+        surprises = np.zeros((len(targets), len(self.training)))
+        for row, target in zip(surprises, targets, strict=True):
+            if target.usable:
+                residuals = target.residuals_alone() if alone else target.residuals
+                row[target.sources.rows + 1] = residuals * np.sqrt(target.weights)
+        return surprises
+
+    def _with_course(self, trial: Trial) -> Trial:
+        """Where links act alike, one column a source is a far sharper test than several."""
+        links = [target.coupling for target in trial.targets if target.chosen]
+        if sum(map(len, links)) < 8 or links[0].shape[1] == 1:
+            return trial
+        unit = np.concatenate(links) / np.linalg.norm(np.concatenate(links), axis=1, keepdims=True)
+        course = tuple(np.linalg.eigh(unit.T @ unit)[1][:, -1].tolist())
+        other = self._trial(replace(trial.settings, course=course), [trial])
+        return other if improves(trial.losses, other.losses, margin=0.05 * trial.gain) else trial

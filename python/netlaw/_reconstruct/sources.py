@@ -1,0 +1,120 @@
+"""The settings of the default estimator, and the columns that every target shares under them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+from netlaw._reconstruct.drive import Drive
+from netlaw._reconstruct.own import filters, whitening
+from netlaw._reconstruct.traces import Traces, spread
+
+_FILTERS = 4
+_CHUNK = 64  # Nodes whose windows are held at once.
+
+
+@dataclass(frozen=True)
+class Settings:
+    window: int = 1  # How many past samples of a node predict its next one.
+    pieces: int = 1  # Local linear models in a node's own dynamics.
+    source_order: int = 1  # The degree of the coupling functions.
+    late_lags: tuple[int, ...] = ()  # Further lags of the sources, for links that act with a delay.
+    course: tuple[float, ...] | None = None  # One mix of a source's columns that serves every link.
+    drive: Drive | None = None  # What all nodes share, if that is taken out.
+    trend_degree: int | None = None  # Of the polynomial in time that is taken out of each run.
+
+    @property
+    def reach(self) -> int:
+        return max([self.window, *(lag + 1 for lag in self.late_lags)])
+
+
+@dataclass(frozen=True)
+class SourceModel:
+    """Turns windows (node, variable, lag, row) into columns (node, column, row), alike for all nodes."""
+
+    smoothing: np.ndarray  # (filter, lag)
+    order: int
+    low: np.ndarray  # (node, variable)
+    high: np.ndarray
+    mixing: np.ndarray  # Whitens the columns, as lags of a smooth signal differ very little.
+    root: np.ndarray  # The triangular root of the raw columns' covariance; the linear ones are first.
+
+    def raw(self, windows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        parts = [self.smoothing @ windows[:, :, : self.smoothing.shape[1]]]
+        if self.order > 1:
+            low, high = self.low[nodes, :, None, None], self.high[nodes, :, None, None]
+            recent = windows[:, :, : min(2, self.smoothing.shape[1])]
+            u = np.clip((2 * recent - low - high) / np.maximum(high - low, 1e-300), -1, 1)
+            parts += list(np.moveaxis(chebyshev.chebvander(u, self.order)[..., 2:], -1, 0))
+        return np.concatenate([part.reshape(len(windows), -1, windows.shape[3]) for part in parts], 1)
+
+    def columns(self, windows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        return self.mixing @ self.raw(windows, nodes)
+
+
+class Sources:
+    """Every node's columns as a source, at the rows that have a whole window and a next sample."""
+
+    def __init__(self, traces: Traces, settings: Settings, judged: np.ndarray) -> None:
+        self.traces, self.settings, self._judged = traces.detrended(settings.trend_degree), settings, judged
+        self._lags = [-1, *range(settings.reach)]
+        held = self.traces.held
+        self.rows = self.traces.delays(held[0, 0], [-1, settings.reach - 1])[1]
+        smoothing = filters(settings.window, _FILTERS if settings.window > 6 else 6)
+        late = np.eye(settings.reach)[[lag for lag in settings.late_lags if lag >= settings.window]]
+        self._smoothing = np.vstack([np.pad(smoothing, ((0, 0), (0, settings.reach - settings.window))), late])
+
+    @cached_property
+    def model(self) -> SourceModel:
+        held = self.traces.held
+        model = SourceModel(self._smoothing, self.settings.source_order, held.min(2), held.max(2), np.eye(0), np.eye(0))
+        few = spread(np.flatnonzero(self._judged), 8)
+        raw = model.raw(self._windows(held[few])[:, :, 1:], few)
+        raw = np.hstack(list(raw - raw.mean(2, keepdims=True)))
+        mixing = whitening(raw)
+        if self.settings.course is not None:
+            mixing = np.array([self.settings.course]) @ mixing
+        return replace(model, mixing=mixing, root=np.linalg.qr(raw.T / np.sqrt(raw.shape[1]), "r"))
+
+    @property
+    def width(self) -> int:
+        return len(self.model.mixing)
+
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """(node, column, row), in single precision, which is ample once they are whitened."""
+        held, size = self.traces.held, self.traces.size
+        out = np.empty((size, len(self.model.mixing), len(self.rows)), np.float32)
+        for nodes in np.array_split(np.arange(size), -(-size * self.settings.reach // (4 * _CHUNK))):
+            if len(nodes):
+                out[nodes] = self.model.columns(self._windows(held[nodes])[:, :, 1:], nodes)
+        return out
+
+    def own(self, node: int) -> np.ndarray:
+        """(variable, lag, row): the next sample, then the window, with gaps as NaN."""
+        return self._windows(self.traces.x[node])[:, : self.settings.window + 1]
+
+    def common(self, node: int) -> np.ndarray:
+        """(column, row): what the other nodes share."""
+        if self.settings.drive is None:
+            return np.empty((0, len(self.rows)))
+        starts = np.append(0, self.traces.ends)[np.searchsorted(self.traces.ends, self.rows, "right")]
+        columns = self.settings.drive.columns(node, self.rows, starts, self.settings.window)
+        columns -= columns.mean(1, keepdims=True)
+        return whitening(columns) @ columns
+
+    @cached_property
+    def surprises(self) -> np.ndarray:
+        """(node, time): what a linear model of its own past misses of each node's first variable."""
+        out = np.zeros_like(self.traces.held[:, 0])
+        lags = list(range(min(5, max(2, int(self.traces.typical_run) // 4))))
+        for node in np.flatnonzero(self._judged):
+            z, rows = self.traces.delays(self.traces.held[node, 0], lags)
+            z -= z.mean(1, keepdims=True)
+            left = z[0] - np.linalg.lstsq(z[1:] @ z[1:].T, z[1:] @ z[0])[0] @ z[1:]
+            out[node, rows] = left / (left.std() + 1e-300)
+        return out
+
+    def _windows(self, values: np.ndarray) -> np.ndarray:
+        return self.traces.delays(values, self._lags)[0]
