@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from netlaw import kernels, laws
     from netlaw._discover.result import Discovery
     from netlaw._discover.run import discover
+    from netlaw._files.read import read_law, read_network, read_series
     from netlaw._law import Law
     from netlaw._reconstruct.run import reconstruct
     from netlaw._resample import resample
@@ -23,6 +24,9 @@ __all__ = [
     "discover",
     "kernels",
     "laws",
+    "read_law",
+    "read_network",
+    "read_series",
     "reconstruct",
     "resample",
     "simulate",
@@ -36,6 +40,9 @@ _HOMES = {
     "Series": "_series",
     "Wiring": "_wiring",
     "discover": "_discover.run",
+    "read_law": "_files.read",
+    "read_network": "_files.read",
+    "read_series": "_files.read",
     "reconstruct": "_reconstruct.run",
     "resample": "_resample",
     "simulate": "_simulate.run",

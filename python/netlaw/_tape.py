@@ -23,6 +23,13 @@ _LONGEST_CHAIN = 64  # Higher whole powers go to pow.
 _Value = tuple[str, int]
 
 
+class sigmoid(sympy.Function):
+    """1 / (1 + exp(-u)) as one node. SymPy is slow to build the long form, and takes factors out of it."""
+
+    def _eval_evalf(self, precision: int) -> None:
+        return None
+
+
 class Constants:
     """The values that a program's tapes share across all lanes. Slot 0 is the time.
 
@@ -121,6 +128,9 @@ class _Builder:
         operands = [self.value(argument) for argument in expr.args]
         if expr.func in _DIRECT:
             return self._emit(_DIRECT[expr.func], *operands)
+        if expr.func is sigmoid:
+            half = self._emit("tanh", self._emit("multiply", operands[0], number(0.5)))
+            return self._emit("multiply_add", half, number(0.5), number(0.5))
         if expr.func in (sympy.Min, sympy.Max):
             return reduce(lambda a, b: self._emit(expr.func.__name__.lower(), a, b), operands)
         if expr.func is sympy.Mod:

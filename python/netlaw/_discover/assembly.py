@@ -11,6 +11,7 @@ from netlaw._discover.record import Record
 from netlaw._discover.refit import Final
 from netlaw._discover.result import Estimate
 from netlaw._discover.shapes import free_constants
+from netlaw._discover.terms import written_out
 from netlaw._formula import rounded
 from netlaw._law import Law
 
@@ -36,7 +37,7 @@ def assemble(
         for layer, formula, label, value, error in _parts(final):
             if formula is not None:
                 part = own if layer is None else coupling[layers[layer]]
-                part[name] = part.get(name, 0) + value * formula
+                part[name] = part.get(name, 0) + value * written_out(formula)
             estimates.append(Estimate(name, "own" if layer is None else layers[layer], label, value, error))
         estimates += _noise_estimates(name, "noise" if noise.squared else "variance", noise)
     for (a, b), noise in covariances.items():

@@ -38,6 +38,8 @@ def selection_of(
     p = len(candidates)
     step, summed = equation.long_run_variance(design.batch)
     costs = term_costs(np.array([term.complexity for term in candidates]), moments.samples)
+    if any(term.layer is not None for term in equation.terms):
+        costs += design.tolerance * min(1.0, moments.samples / equation.samples)
     shapes = {shape: k for k, shape in enumerate(shapes_of(candidates), 1)}
     groups = np.array([shapes.get(term.shape, 0) for term in candidates])  # type: ignore[arg-type]
     group_costs = np.array([0, *(CONSTANT_COST * len(shape.free) for shape in shapes)])

@@ -48,6 +48,8 @@ class Design:
         sensor: The standard deviation of each variable's sensor noise.
         gains: How far the observer moves each variable towards a new sample.
         predicted: The states as foreseen from the past alone, where there is sensor noise.
+        most: Moments are gathered on about this many node-steps, if not on all.
+        tolerance: What a term must gain beyond its cost in a coupled equation, while the network is in doubt.
     """
 
     record: Record
@@ -57,6 +59,8 @@ class Design:
     sensor: np.ndarray = field(default_factory=lambda: np.zeros(0))
     gains: np.ndarray = field(default_factory=lambda: np.zeros(0))
     predicted: np.ndarray | None = None
+    most: int | None = None
+    tolerance: float = 0.0
 
     @property
     def plain(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import sympy
@@ -24,17 +25,26 @@ class Equation:
     constants: np.ndarray | None = None
     residuals: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
-    @property
+    @cached_property
     def drift(self) -> sympy.Expr:
         """Without the nodes' constants."""
         return sympy.Add(*(float(c) * term.column for c, term in zip(self.coefficients, self.terms, strict=True)))
 
-    @property
+    @cached_property
     def samples(self) -> int:
         return int(np.count_nonzero(self.weights))
 
     def long_run_variance(self, batch: int) -> tuple[float, float]:
         """The weighted residual's variance per step: within one step, and summed over a batch."""
+        if batch not in self._variances:
+            self._variances[batch] = self._measured(batch)
+        return self._variances[batch]
+
+    @cached_property
+    def _variances(self) -> dict[int, tuple[float, float]]:
+        return {}
+
+    def _measured(self, batch: int) -> tuple[float, float]:
         weighted = self.weights * self.residuals
         within = (weighted**2).sum() / self.weights.sum()
         summed = batch_sums(weighted, batch)
@@ -54,12 +64,17 @@ def drifts(design: Design, equations: Sequence[Equation], states: np.ndarray) ->
 
 def with_residuals(design: Design, equations: Sequence[Equation]) -> list[Equation]:
     """The equations with their residuals, and no weight on steps whose drift is unknown."""
-    fitted = np.concatenate(list(design.map([e.drift for e in equations], lambda block: block.regressors())), 2)
-    updated = []
-    for equation, values in zip(equations, fitted, strict=True):
-        residuals = design.targets[equation.index] - values
-        if equation.constants is not None:
-            residuals -= equation.constants[:, None]
-        known = np.isfinite(residuals) & (equation.weights > 0)
-        updated.append(replace(equation, residuals=np.where(known, residuals, 0), weights=equation.weights * known))
-    return updated
+    residuals = design.targets[[equation.index for equation in equations]]
+    for span, fitted in design.map([e.drift for e in equations], lambda block: (block.span, block.regressors())):
+        residuals[..., span] -= fitted
+    return [with_these(equation, left) for equation, left in zip(equations, residuals, strict=True)]
+
+
+def with_these(equation: Equation, residuals: np.ndarray) -> Equation:
+    """Takes over the residuals of the terms alone."""
+    if equation.constants is not None:
+        residuals -= equation.constants[:, None]
+    unknown = ~np.isfinite(residuals)
+    weights = np.where(unknown, 0, equation.weights) if equation.weights[unknown].any() else equation.weights
+    residuals[weights == 0] = 0
+    return replace(equation, residuals=residuals, weights=weights)

@@ -10,6 +10,7 @@ from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation, with_residuals
 from netlaw._discover.library import Library
 from netlaw._discover.noise import Noise, NoiseFit, reweighted
+from netlaw._discover.pairs import Pairs
 from netlaw._discover.record import Record
 from netlaw._discover.roughness import along_step, observed, with_blend, with_sensor_noise
 from netlaw._discover.shapes import fit_constants, with_shapes
@@ -52,6 +53,9 @@ class Fit:
         equations = [replace(e, weights=even_weights(design, e.index)) for e in self.equations]
         return replace(self, design=design, equations=reweighted(design, with_residuals(design, equations), self.noises))
 
+    def pairs(self) -> Pairs:
+        return Pairs(self.design, self.equations)
+
     def reweight(self) -> None:
         self.noises = NoiseFit(self.design, self.equations, self.library.variance_terms()).variances()
         self.equations = reweighted(self.design, self.equations, self.noises)
@@ -73,6 +77,8 @@ class Fit:
                 # Weights that were fitted as if the record were clean follow the sensors' noise.
                 self.equations = [replace(e, weights=even_weights(self.design, e.index)) for e in self.equations]
             self.refit()
+        if self.design.tolerance:
+            return
         self.design, self.equations, self.blend_decided = with_blend(self.design, self.library, self.equations)
         self.equations = with_residuals(self.design, self.equations)
 

@@ -12,13 +12,18 @@ from netlaw._discover.equation import Equation, with_residuals
 from netlaw._discover.fit import Fit
 from netlaw._discover.kinds import split_kinds
 from netlaw._discover.links import Links, LinkSearch, link_cost
-from netlaw._discover.pairs import Pairs, couplings_of
+from netlaw._discover.pairs import couplings_of
 from netlaw._discover.record import Record
 from netlaw._discover.terms import Term
 from netlaw._network import DEFAULT_LAYER, Network
 
+# While links are wrong, a law would grow terms to make up for them. So, round by round, a term
+# must gain this share of what all links gain.
+_ROUGH = (1e-2, 1e-2)
+_FINE = (1e-3, 1e-4, 1e-5, 0.0)
 _MOST_ROUNDS = 8
-_PROBED_NODES = 8
+_ROUGH_SAMPLES = 300_000
+_PROBED_NODES = 12
 _AUDITED = 4e10  # The most pair-steps that checking a given network may take.
 
 
@@ -40,12 +45,17 @@ def find_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[
     equation = fit.equations[index]
     fit.equations[index] = replace(equation, terms=(*equation.terms, term), coefficients=np.append(equation.coefficients, 1))
     fit = _on_layers(fit, {DEFAULT_LAYER: empty}, fit.equations)
-    found = _alternate(fit, whole, None, barred, report)
-    if found.links is not None and (kinds := split_kinds(found.fit)):
-        layers = {f"kind{k}": matrix for k, matrix in enumerate(kinds[0], 1)}
-        fit = _on_layers(found.fit, layers, kinds[1])
-        fit.settle(False)
-        found = _alternate(fit, whole, None, barred, report)
+    found = _alternate(fit, whole, None, barred, report, _ROUGH)
+    for attempt in range(2):
+        one_kind = found.links is not None and len(found.fit.design.record.network.layers) == 1
+        if one_kind and (kinds := split_kinds(found.fit)):
+            fit = _on_layers(found.fit, {f"kind{k}": matrix for k, matrix in enumerate(kinds[0], 1)}, kinds[1])
+            _law_round(fit, _FINE[1] * found.links.gain)  # type: ignore[union-attr]
+            found = _alternate(fit, whole, None, barred, report, _FINE[2:])
+        elif attempt == 0 and found.links is not None:
+            found = _alternate(found.fit, whole, None, barred, report, _FINE)
+        else:
+            break
     return found
 
 
@@ -53,7 +63,7 @@ def audit_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[
     """Repairs a given network if the residuals point at particular pairs, and at few enough of them."""
     record = fit.design.record
     couplings = [g for g in couplings_of(fit.equations, len(record.network.layers)) if g]
-    pairs, nodes = Pairs(fit.design, fit.equations), np.flatnonzero(~barred)
+    pairs, nodes = fit.pairs(), np.flatnonzero(~barred)
     effort = record.size**2 * len(record.steps) * (1 if all(map(pairs.is_separable, couplings)) else 100)
     if not couplings or not len(nodes) or effort > _AUDITED:
         return Rewired(fit, None)
@@ -61,39 +71,62 @@ def audit_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[
     if strongest**2 < link_cost(record.size, len(couplings)):
         return Rewired(fit, None)
     given = list(record.network.layers.values())
-    found = _alternate(replace(fit), whole, given, barred, report)
+    found = _alternate(replace(fit), whole, given, barred, report, [0.0])
     changed = 0 if found.links is None else sum(matrix.nnz for matrix in found.links.changes)
     return found if changed else Rewired(fit, None)
 
 
 def _alternate(
-    fit: Fit, whole: Record, given: Sequence[sparse.csr_array] | None, barred: np.ndarray, report: Callable[[float], None]
+    fit: Fit, whole: Record, given: Sequence[sparse.csr_array] | None, barred: np.ndarray, report: Callable[[float], None], tolerances: Sequence[float]
 ) -> Rewired:
-    links, before = None, None
+    """Ends when the tolerances run out, or, if the last is 0, when neither links nor terms change."""
+    links, pending = None, list(tolerances)
     for turn in range(_MOST_ROUNDS):
         network = fit.design.record.network
         couplings = couplings_of(fit.equations, len(network.layers))
         if not any(couplings):
-            return Rewired(fit, None)
+            return Rewired(replace(fit, design=replace(fit.design, tolerance=0.0, most=None)), None)
         base = given or [sparse.csr_array(matrix.shape) for matrix in network.layers.values()]
         present = [matrix - start for matrix, start in zip(network.layers.values(), base, strict=True)]
-        full = fit.on(whole.on(network))
-        search = LinkSearch(Pairs(full.design, full.equations), couplings, present, barred, fit.design.threads)
-        links = search.links([equation.constants is not None for equation in fit.equations])
-        del full, search
+        doubt = 2 * fit.design.tolerance / max(1, sum(matrix.nnz for matrix in present))
+        search = LinkSearch(fit.on(whole.on(network)).pairs(), couplings, present, barred, fit.design.threads, doubt)
+        links = search.links([equation.constants is not None for equation in fit.equations], _movable(fit, given is None))
+        del search
         if given:
             layers = [_repaired(*parts) for parts in zip(given, links.changes, links.errors, strict=True)]
             fit = _on_layers(fit, dict(zip(network.layers, layers, strict=True)), fit.equations)
         else:
             fit = _normalised(fit, links)
-        pattern = [(matrix.indptr.tobytes(), matrix.indices.tobytes()) for matrix in links.changes]
         fit.refit()
-        if (pattern, fit.outline) == before:
-            break
-        before = pattern, fit.outline
-        fit.round(False)
+        # Among many links, some are always at the edge of detection, and come and go.
+        now = fit.design.record.network.layers.values()
+        moved = sum(((old != 0) != (new != 0)).nnz for old, new in zip(network.layers.values(), now, strict=True))
+        count = sum(matrix.nnz for matrix in now)
+        steady = moved <= 0.05 * max(count - 200, 0) and (count > 200 or not doubt)
+        before = fit.outline
+        while True:
+            _law_round(fit, (pending.pop(0) if pending else 0.0) * links.gain)
+            if fit.outline != before or not pending:
+                break
         report(1 - 0.6 ** (turn + 1))
+        if not pending and (tolerances[-1] or (steady and fit.outline == before)):
+            break
     return Rewired(fit, links)
+
+
+def _law_round(fit: Fit, tolerance: float) -> None:
+    tolerance *= tolerance > 10
+    fit.design = replace(fit.design, tolerance=tolerance, most=_ROUGH_SAMPLES if tolerance else None)
+    fit.round(False)
+
+
+def _movable(fit: Fit, free_scale: bool) -> list[int]:
+    """The law's terms, numbered through all equations. Free weights take over the scale of each layer's largest."""
+    terms = [(c, term) for e in fit.equations for c, term in zip(e.coefficients, e.terms, strict=True)]
+    largest = {}
+    for k in sorted(range(len(terms)), key=lambda k: abs(terms[k][0]) * fit.library.values(terms[k][1].formula).std()):
+        largest[terms[k][1].layer] = k
+    return [k for k, (_, term) in enumerate(terms) if not (free_scale and term.layer is not None and largest[term.layer] == k)]
 
 
 def _normalised(fit: Fit, links: Links) -> Fit:
@@ -137,16 +170,19 @@ def _on_layers(fit: Fit, layers: dict[str, sparse.csr_array], equations: Sequenc
 
 def _best_probe(fit: Fit, barred: np.ndarray) -> tuple[int, Term] | None:
     """The simple coupling with which a few nodes' links explain the most."""
-    pairs, size = Pairs(fit.design, fit.equations), fit.design.record.size
+    pairs, size = fit.pairs(), fit.design.record.size
     nodes = np.flatnonzero(~barred)
     nodes = nodes[np.unique(np.linspace(0, len(nodes) - 1, _PROBED_NODES).astype(int))]
     empty = [sparse.csr_array((size, size))]
-    gains = {
-        (index, term): LinkSearch(pairs, [{index: term.formula}], empty, barred, fit.design.threads).gain(nodes)
-        for index, term in _probes(fit)
-    }
-    best = max(gains, key=gains.__getitem__, default=None)
-    return best if best and gains[best] > 0 else None
+    gains = dict.fromkeys(_probes(fit), 0.0)
+    for group in (nodes[k::4] for k in range(min(4, len(nodes)))):
+        for index, term in gains:
+            gains[index, term] += LinkSearch(pairs, [{index: term.formula}], empty, barred, fit.design.threads).gain(group)
+        best = max(gains.values(), default=0)
+        gains = {probe: gain for probe, gain in gains.items() if best < 100 or gain > 0.6 * best}
+        if len(gains) == 1 and best > 0:
+            break
+    return max(gains, key=gains.__getitem__) if best > 0 else None
 
 
 def _probes(fit: Fit) -> Iterator[tuple[int, Term]]:

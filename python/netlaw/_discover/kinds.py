@@ -8,7 +8,6 @@ from scipy import sparse
 
 from netlaw._discover.equation import Equation
 from netlaw._discover.fit import Fit
-from netlaw._discover.pairs import Pairs
 from netlaw._discover.terms import Term, shaped
 from netlaw._regression.selection import eliminated, solve_scaled
 from netlaw._work import parallel_map
@@ -24,7 +23,7 @@ def split_kinds(fit: Fit) -> tuple[list[sparse.csr_array], list[Equation]] | Non
     basis = list(dict.fromkeys([*present, *(partner for key in present for partner in _partners(fit, *key))]))[:8]
     if len(basis) < 2 or matrix.nnz < 4:
         return None
-    pairs, mix = Pairs(fit.design, fit.equations), np.array([present.get(key, 0.0) for key in basis])
+    pairs, mix = fit.pairs(), np.array([present.get(key, 0.0) for key in basis])
 
     def estimate(target: int) -> list[tuple[int, int, np.ndarray, np.ndarray]]:
         row = matrix[[target]]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import combinations_with_replacement
 from math import comb
@@ -28,7 +29,6 @@ class Library:
     def __init__(self, record: Record, terms: Any = None, extra: Any = None) -> None:
         self.record = record
         self.open = terms is None  # Whether shapes beyond the listed terms may be fitted.
-        self._given, self._extra = terms, extra
         self.bases: dict[str, sympy.Expr] = {}
         for name, values in zip(record.fields, record.sample, strict=True):
             mean, spread = values.mean(), values.std()
@@ -39,14 +39,8 @@ class Library:
         self._values: dict[sympy.Expr, np.ndarray] = {}
         candidates = [*self._listed(extra), *(self._defaults() if self.open else self._listed(terms))]
         self.couplings = [term for term in candidates if term.layer is not None]  # Written for layer 0.
-        self.terms = [term for term in candidates if term.layer is None]
-        for layer, matrix in enumerate(record.network.layers.values()):
-            if matrix.count_nonzero():
-                # Terms of the target alone act through its in-strength.
-                alone = [_ONE, *(self.bases[v] for v in self._unwrapped())] * (self.open and not self.is_regular(layer))
-                self.terms += [replace(term, layer=layer) for term in self.couplings]
-                self.terms += [Term(u, layer, complexity=2.5) for u in alone]
-        self.terms = list(dict.fromkeys(self.terms))
+        self._own_terms = [term for term in candidates if term.layer is None]
+        self.terms = self._on_layers()
         if not candidates:
             raise ValueError("terms is empty; list the candidates, or leave it out for the default library")
         if len(self.terms) > MOST_TERMS:
@@ -55,7 +49,21 @@ class Library:
             )
 
     def on(self, record: Record) -> "Library":
-        return Library(record, self._given, self._extra)
+        """The same terms on another network."""
+        library = copy(self)
+        library.record = record
+        library.terms = library._on_layers()
+        return library
+
+    def _on_layers(self) -> list[Term]:
+        terms = list(self._own_terms)
+        for layer, matrix in enumerate(self.record.network.layers.values()):
+            if matrix.count_nonzero():
+                terms += [replace(term, layer=layer) for term in self.couplings]
+                if self.open and not self.is_regular(layer):
+                    # Terms of the target alone act through its in-strength.
+                    terms += [Term(u, layer, complexity=2.5) for u in (_ONE, *(self.bases[v] for v in self._unwrapped()))]
+        return list(dict.fromkeys(terms))
 
     def terms_for(self, variable: str, complexity: float = np.inf) -> list[Term]:
         return [t for t in self.terms if t.only in (None, variable) and t.complexity <= complexity]

@@ -12,6 +12,7 @@ from netlaw._work import parallel_map
 
 _CANDIDATES = 24  # Sources tried for a node in one round, beside those that it has.
 _SELF_CANDIDATES = 200
+_EXPECTED_COST = 6.0
 _TARGETS = 512  # Screened at once.
 
 
@@ -41,32 +42,48 @@ class _Node:
     ambiguous: int
 
 
+def _one_kind_each(selection: Selection, support: list[int], sources: int) -> list[int]:
+    """Of a pair's columns in several layers, only the best stays."""
+    while twice := [k for k in support if sum(other % sources == k % sources for other in support) > 1]:
+        support = min(([other for other in support if other != k] for k in twice), key=selection.criterion)
+    return support
+
+
 class LinkSearch:
-    """`present` is what the fit's network adds to the base, by layer. Barred nodes get and give no links."""
+    """`present` is what the fit's network adds to the base, by layer. Barred nodes get and give no links.
+
+    `tolerance` is what a link must gain beyond its cost, while the law is in doubt.
+    """
 
     def __init__(
-        self, pairs: Pairs, couplings: Sequence[Coupling], present: Sequence[sparse.csr_array], barred: np.ndarray, threads: int
+        self, pairs: Pairs, couplings: Sequence[Coupling], present: Sequence[sparse.csr_array], barred: np.ndarray, threads: int, tolerance: float = 0.0
     ) -> None:
         self._pairs, self._couplings, self._present = pairs, couplings, present
         self._barred, self._threads = barred, threads
         self._size = len(barred)
-        self._cost = link_cost(self._size, len(couplings))
+        self._cost = link_cost(self._size, len(couplings)) + tolerance
+        # Where nearly every link has its reverse, the few that lack one are no blind search.
+        linked = sparse.csr_array(sum(abs(matrix) for matrix in present) > 0)
+        loops = np.count_nonzero(linked.diagonal())
+        mutual = linked.multiply(linked.T).nnz - loops > max(10, 0.9 * (linked.nnz - loops))
+        sizes = sparse.csr_array(sum(abs(matrix) for matrix in present))
+        self._expected = sparse.csr_array(sizes.T > 0.6 * sizes.sum() / max(sizes.nnz, 1))
+        self._rebate = (link_cost(self._size, len(couplings)) - _EXPECTED_COST) * mutual
 
     def gain(self, targets: np.ndarray) -> float:
         return sum(node.gain for node in self._nodes(targets))
 
-    def links(self, by_node: Sequence[bool]) -> Links:
-        """`by_node` says which variables have a constant of each node's own."""
+    def links(self, by_node: Sequence[bool], law: list[int]) -> Links:
+        """`by_node` says which variables have a constant of each node's own, and `law` which terms may move."""
         everyone = np.flatnonzero(~self._barred)
         parts = np.array_split(everyone, -(-len(everyone) // _TARGETS))
         nodes = [node for targets in parts for node in self._nodes(targets)]
         private = [nodes[0].system.shared + v for v, differs in enumerate(by_node) if differs]
-        supports = self._with_self_links(nodes, private)
+        supports = self._with_self_links(nodes, private, law)
 
         # The law's columns are common to all nodes: solve for them first, then for each node's weights.
-        law = [*range(nodes[0].system.shared)]
         reduced = [eliminated(n.system.gram, [*private, *s], [*law, -1]) for n, s in zip(nodes, supports, strict=True)]
-        total = self._without_scale(sum(reduced), nodes)
+        total = np.sum(reduced, 0)
         step = solve_scaled(total[:-1, :-1], total[:-1, -1])
         entries = []
         for node, support in zip(nodes, supports, strict=True):
@@ -103,7 +120,7 @@ class LinkSearch:
     def _node(self, target: int, promise: np.ndarray) -> _Node:
         rows = np.array([matrix[[target]].toarray()[0] for matrix in self._present])
         best = np.argsort(-promise, kind="stable")[: _CANDIDATES if self._size > 2 * _CANDIDATES else None]
-        sources = np.union1d(np.append(best[promise[best] >= 0], target), rows.nonzero()[1])
+        sources = np.union1d(np.append(best[promise[best] >= 0], target), np.append(rows.nonzero()[1], self._expected[[target]].indices if self._rebate else []).astype(int))
         system = self._pairs.system(self._couplings, target, sources)
         # The target becomes the residual on the base network.
         restore = np.eye(len(system.gram))
@@ -114,9 +131,11 @@ class LinkSearch:
         others = sources != target
         columns = system.pairs[:, others].ravel()
         gram = eliminated(system.gram, [*system.own, *system.pairs[:, ~others].ravel()], [*columns, -1])
-        selection = Selection(gram, np.full(len(columns), self._cost), most=len(columns))
+        costs = np.where(self._expected[[target]].toarray()[0, sources[others]], self._cost - self._rebate, self._cost)
+        selection = Selection(gram, np.tile(costs, len(rows)), most=len(columns))
         start = np.flatnonzero(rows[:, sources[others]].ravel())
         support = selection.search([start, [], range(len(columns))], thorough=False)
+        support = _one_kind_each(selection, support, int(others.sum()))
         additions, removals, swaps = selection.moves(support)
         strength = np.abs(additions)
         strength[support] = removals
@@ -125,15 +144,14 @@ class LinkSearch:
         gain = selection.criterion([]) - selection.criterion(support)
         return _Node(target, system, columns[support].tolist(), evidence, gain, int((swaps.min(1, initial=np.inf) < 6).sum()))
 
-    def _with_self_links(self, nodes: Sequence[_Node], private: list[int]) -> list[list[int]]:
+    def _with_self_links(self, nodes: Sequence[_Node], private: list[int], law: list[int]) -> list[list[int]]:
         """A self-link looks like an own term, so the fewest that explain how nodes differ are taken."""
-        law = [*range(nodes[0].system.shared)]
         p, layers = len(law), len(self._couplings)
         loops = [node.system.pairs[:, node.system.sources == node.target].ravel() for node in nodes]
         blocks = np.array(
             [eliminated(n.system.gram, [*private, *n.chosen], [*law, -1, *own]) for n, own in zip(nodes, loops, strict=True)]
         )
-        common = self._without_scale(blocks[:, : p + 1, : p + 1].sum(0), nodes)
+        common = blocks[:, : p + 1, : p + 1].sum(0)
         step = solve_scaled(common[:-1, :-1], common[:-1, -1])
         slopes = blocks[:, p + 1 :, p] - blocks[:, p + 1 :, :p] @ step
         promise = (slopes**2 / (np.diagonal(blocks, axis1=1, axis2=2)[:, p + 1 :] + 1e-300)).max(1)
@@ -145,7 +163,7 @@ class LinkSearch:
             gram[place, : p + 1], gram[place, place] = block[p + 1 :, : p + 1], block[p + 1 :, p + 1 :]
             gram[: p + 1, place] = block[: p + 1, p + 1 :]
         count = layers * len(tried)
-        selection = Selection(eliminated(gram, law, [*range(p + 1, len(gram)), p]), np.full(count, self._cost), most=count)
+        selection = Selection(eliminated(gram, range(p), [*range(p + 1, len(gram)), p]), np.full(count, self._cost), most=count)
         supports = [list(node.chosen) for node in nodes]
         found = selection.search([[]], thorough=count <= 60)
         for column, strength in zip(found, selection.moves(found)[1], strict=True):
@@ -153,11 +171,3 @@ class LinkSearch:
             supports[k].append(int(loops[k][column % layers]))
             nodes[k].evidence[nodes[k].system.sources == nodes[k].target] = strength**0.5
         return supports
-
-    @staticmethod
-    def _without_scale(reduced: np.ndarray, nodes: Sequence[_Node]) -> np.ndarray:
-        """Drops the coupling terms that free weights have all but absorbed: weights and coupling share a scale."""
-        whole = sum(np.diagonal(node.system.gram)[: len(reduced) - 1] for node in nodes)
-        kept = np.diagonal(reduced)[:-1] > 1e-3 * whole
-        kept[[k for k in nodes[0].system.own if k < len(kept)]] = True
-        return reduced * np.outer(np.append(kept, True), np.append(kept, True))

@@ -76,7 +76,7 @@ class Moments:
         return whitened(products[:-1], self.covariance(variance))
 
 
-def gather(design: Design, requests: Sequence[Request], *, scores: bool = False, rise: bool = False, most: int | None = None) -> list[Moments]:
+def gather(design: Design, requests: Sequence[Request], *, scores: bool = False, rise: bool = False) -> list[Moments]:
     """One pass over the record for all requests. A step with a gap in any column is left out."""
     columns = {column: None for request in requests for column in request.columns}
     position = {column: k for k, column in enumerate(columns)}
@@ -131,7 +131,7 @@ def gather(design: Design, requests: Sequence[Request], *, scores: bool = False,
 
     totals: list[dict[str, np.ndarray]] = [{} for _ in requests]
     batches: list[list[np.ndarray]] = [[] for _ in requests]
-    for fold, results in design.map(list(columns), visit, both_ends=rise, most=most):
+    for fold, results in design.map(list(columns), visit, both_ends=rise, most=design.most):
         for total, kept, result in zip(totals, batches, results, strict=True):
             for name in ("folds", "fold_instruments"):
                 value = result.pop(name)

@@ -14,7 +14,8 @@ from netlaw._discover.terms import Term
 from netlaw._regression.selection import Selection, solve_scaled, term_costs, whitened
 from netlaw._work import parallel_map
 
-_SAMPLES = 100_000
+_SAMPLES = 60_000
+_CACHED = 2048  # Samples whose columns stay in cache.
 _RELEVANT = 1e-4  # A term must change the variance by about 1.4% (root mean square), or more.
 
 
@@ -57,6 +58,7 @@ class NoiseFit:
         self._echoes = _sensor_echoes(design, equations, self._steps)
         self._z = np.concatenate(z, 2).reshape(len(terms), -1)
         self._x = self._z if design.plain else np.concatenate(x, 2).reshape(len(terms), -1)
+        self._finite = np.isfinite(self._z.sum(0) + self._x.sum(0))
 
     def variances(self) -> list[Noise]:
         return list(parallel_map(self._variance, range(len(self._kicks)), self._design.threads))
@@ -78,7 +80,7 @@ class NoiseFit:
     def _rows(self, a: int, b: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Instruments, columns and the product of two variables' noises, on the steps that have all."""
         y = (self._kicks[a] * self._kicks[b] - sum(echo[a] * echo[b] for echo in self._echoes)).ravel()
-        rows = self._known[[a, b]].all(0).ravel() & np.isfinite(y + self._z.sum(0) + self._x.sum(0))
+        rows = self._known[[a, b]].all(0).ravel() & np.isfinite(y) & self._finite
         if rows.all():
             return self._z, self._x, y, rows
         z = self._z[:, rows]
@@ -86,9 +88,17 @@ class NoiseFit:
 
     def _selection(self, z: np.ndarray, x: np.ndarray, y: np.ndarray, weights: np.ndarray, relevant: float = _RELEVANT) -> Selection:
         """The search whose misfit is a chi-square."""
-        weighted = z * weights
-        squares = weighted @ z.T
-        products = np.column_stack([squares if x is z else weighted @ x.T, weighted @ y])
+        roots, p = np.sqrt(weights), len(z)
+        squares, products = np.zeros((p, p)), np.zeros((p, p + 1))
+        for start in range(0, len(y), _CACHED):
+            rows = slice(start, start + _CACHED)
+            weighted = z[:, rows] * roots[rows]
+            squares += weighted @ weighted.T
+            products[:, -1] += weighted @ (y[rows] * roots[rows])
+            if x is not z:
+                products[:, :-1] += weighted @ (x[:, rows] * roots[rows]).T
+        if x is z:
+            products[:, :-1] = squares
         conditions = whitened(products, squares)
         gram = conditions.T @ conditions
         variance = max((weights @ y**2 - gram[-1, -1]) / len(y), 1e-6 * gram[-1, -1] / len(y), 1e-300)
@@ -176,18 +186,21 @@ def reweighted(design: Design, equations: Sequence[Equation], noises: Sequence[N
     steps = design.record.steps
     variances = design.evaluate([noise.variance for noise in noises], design.anchors[..., :-1])
     updated = []
-    for equation, variance in zip(equations, np.maximum(variances, 0), strict=True):
-        known = np.isfinite(design.targets[equation.index] + variance)
-        fitted = np.flatnonzero(known & (equation.weights > 0))
-        fitted = fitted[:: max(1, len(fitted) // 50_000)]
-        squares, levels = (equation.residuals**2 * steps).ravel()[fitted], variance.ravel()[fitted]
+    for equation, variance in zip(equations, np.maximum(variances, 0, out=variances), strict=True):
+        unknown = ~(np.isfinite(design.targets[equation.index]) & np.isfinite(variance))
+        stride = max(1, equation.samples // 50_000) | 1
+        fitted = stride * np.flatnonzero(~unknown.flat[::stride] & (equation.weights.flat[::stride] > 0))
+        squares, levels = equation.residuals.flat[fitted] ** 2 * steps[fitted % len(steps)], variance.flat[fitted]
         if not (levels.any() and squares.any()):
-            variance, floor = np.zeros_like(variance), 1.0
+            variance[:], floor = 0, 1.0
         elif design.predicted is not None:
             # Sensor noise cancels between neighbouring steps only if their weights are alike.
             floor = 0.3 * levels.mean() + 0.01 * squares.mean()
         else:
             floors = np.geomspace(1e-5 * max(np.median(levels), 1e-4 * levels.mean()), squares.mean(), 16)
             floor = min(floors, key=lambda f: np.mean(np.log(levels + f) + squares / (levels + f)))
-        updated.append(replace(equation, weights=np.where(known, steps / (variance + floor), 0)))
+        variance += floor
+        weights = np.divide(steps, variance, out=variance)
+        weights[unknown] = 0
+        updated.append(replace(equation, weights=weights))
     return updated

@@ -37,7 +37,8 @@ class Record:
     def targets(self) -> np.ndarray:
         """(variable, node, time - 1): what the drift predicts: the rate of change, or the next state."""
         x = self.states[: len(self.variables)]
-        targets = (x[..., 1:] if self.discrete else np.diff(x)) / self.steps
+        targets = x[..., 1:].copy() if self.discrete else np.diff(x)
+        targets /= self.steps
         if self.usable is not None:
             targets[:, ~self.usable] = np.nan
         return targets
@@ -80,9 +81,9 @@ def as_record(series: Series, network: Network) -> Record:
             f"but the network has shape {(network.size, network.size)}"
             + ("; the series looks transposed" if len(series.runs[0]) == network.size else "")
         )
-    x = np.concatenate(series.runs).T
+    x = (np.concatenate(series.runs) if len(series.runs) > 1 else series.runs[0]).T
     signals = [np.concatenate(runs).T[None] for runs in series.inputs.values()]
-    states = np.ascontiguousarray(np.concatenate([x, *signals]), float)
+    states = np.concatenate([x, *signals], out=np.empty((len(x) + len(signals), *x.shape[1:])))
     gaps = [np.ones(len(times) - 1) if series.discrete else np.diff(times) for times in series.times]
     steps = np.concatenate([np.append(gap, np.nan) for gap in gaps])[:-1]
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from netlaw._discover.choose import solved
 from netlaw._discover.design import Block, Design
-from netlaw._discover.equation import Equation
+from netlaw._discover.equation import Equation, with_these
 from netlaw._discover.moments import Moments, Request, gather
 from netlaw._discover.shapes import columns_with_constants
 from netlaw._regression.selection import solve_scaled
@@ -30,17 +30,14 @@ def final_fit(design: Design, equation: Equation) -> Final:
         folds[..., -1] -= moments.fold_instruments @ fitted.constants
     others = folds.sum(0) - folds
     held_out = [solve_scaled(products[:p, :p], products[:p, -1]) for products in others]
-    targets = design.targets[equation.index]
+    residuals = design.targets[equation.index].copy()
 
-    def residuals(block: Block) -> np.ndarray:
-        return targets[:, block.span] - np.tensordot(held_out[block.fold], block.regressors(), 1)
+    def subtract(block: Block) -> None:
+        residuals[:, block.span] -= np.tensordot(held_out[block.fold], block.regressors(), 1)
 
-    left = np.concatenate(list(design.map([term.column for term in equation.terms], residuals)), 1)
-    if fitted.constants is not None:
-        left -= fitted.constants[:, None]
-    known = np.isfinite(left) & (equation.weights > 0)
-    fitted = replace(fitted, residuals=np.where(known, left, 0), weights=equation.weights * known)
-    return Final(fitted, _covariance(design, equation, centred))
+    for _ in design.map([term.column for term in equation.terms], subtract):
+        pass
+    return Final(with_these(fitted, residuals), _covariance(design, equation, centred))
 
 
 def _covariance(design: Design, equation: Equation, moments: Moments) -> np.ndarray:

@@ -107,10 +107,10 @@ def with_blend(design: Design, library: Library, equations: Sequence[Equation]) 
     if record.discrete:
         return design, list(equations), True
     bend, defect = along_step(design, equations)
-    neutral = replace(design, blend=0.0, defect=defect)
+    neutral = replace(design, blend=0.0, defect=defect, most=design.most or 500_000)
     pools = [list(dict.fromkeys([*e.terms, *library.terms_for(v, 2)[:40]])) for e, v in zip(equations, record.variables, strict=True)]
     requests = [request_for(neutral, e, pool, b) for e, pool, b in zip(equations, pools, bend, strict=True)]
-    gathered = gather(neutral, requests, scores=True, rise=True, most=500_000)
+    gathered = gather(neutral, requests, scores=True, rise=True)
     moments = [m if e.constants is None else m.within_nodes() for e, m in zip(equations, gathered, strict=True)]
     variances = [equation.long_run_variance(design.batch)[1] for equation in equations]
     ends = [(m.conditions(v), m.conditions(v, 1.0)) for m, v in zip(moments, variances, strict=True)]
@@ -131,15 +131,18 @@ def with_blend(design: Design, library: Library, equations: Sequence[Equation]) 
     def total(blend: float, supports: list[list[int]]) -> float:
         return sum(s.criterion(support) for s, support in zip(selections(blend), supports, strict=True))
 
-    def settled(blend: float) -> tuple[float, float, list[list[int]]]:
-        for _ in range(2):
-            _, supports = best_terms(blend)
-            blend = float(minimize_scalar(total, bounds=(0.3, 1), args=(supports,), options={"xatol": 1e-3}).x)
+    def settled(blend: float, supports: list[list[int]]) -> tuple[float, float, list[list[int]]]:
+        for turn in range(2):
+            supports = best_terms(blend)[1] if turn else supports
+            blend = float(minimize_scalar(total, bounds=(0.45, 1), args=(supports,), options={"xatol": 1e-3}).x)
         # A blend of its own costs as much as a constant does.
         return min((total(1.0, supports), 1.0, supports), (total(blend, supports) + _PREFERRED, blend, supports))
 
     euler = best_terms(0.0)[0]
-    criterion, blend, supports = min(settled(start) for start in (0.6, 1.0))
+    trials = {start: best_terms(start) for start in (0.6, 1.0)}
+    if min(criterion for criterion, _ in trials.values()) > euler + 10 * _PREFERRED:
+        return replace(design, blend=0.0, defect=None), list(equations), True
+    criterion, blend, supports = min(settled(start, supports) for start, (_, supports) in trials.items())
     decided = abs(criterion - euler) > _PREFERRED
     if criterion > euler - _PREFERRED:
         return replace(design, blend=0.0, defect=None), list(equations), decided

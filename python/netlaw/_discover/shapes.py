@@ -12,12 +12,13 @@ from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation, with_residuals
 from netlaw._discover.library import Library
 from netlaw._discover.moments import Moments, Request, gather
-from netlaw._discover.terms import FAMILIES, Shape, Term, shaped, shapes_of
+from netlaw._discover.terms import FAMILIES, SIGMOID, Shape, Term, shaped, shapes_of
 from netlaw._regression.selection import solve_scaled
 
 # One curve of the law: its argument, and the layers that share it (None is the node's own drift).
 Slot = tuple[sympy.Expr, tuple[int | None, ...]]
-_FAMILIES_TRIED = 3
+_FAMILIES_TRIED = 4
+_TRIAL_SAMPLES = 250_000
 
 
 def free_constants(equation: Equation) -> list[tuple[Shape, int]]:
@@ -59,7 +60,7 @@ def crowded_slots(equation: Equation) -> Iterator[tuple[Slot, list[Term]]]:
 def with_shapes(design: Design, library: Library, equation: Equation, tried: set[frozenset[Term]]) -> Equation:
     """The equation with a fitted shape wherever one does better than the terms that imitate it."""
     variable = design.record.variables[equation.index]
-    for _ in range(6):
+    for _ in range(4):
         slots = [(slot, terms) for slot, terms in crowded_slots(equation) if frozenset(terms) not in tried]
         if not slots:
             break
@@ -99,12 +100,13 @@ def _best_shapes(
         for family in FAMILIES
         for start in family.starts(values)
     ]
+    grid += [shape for shape in shapes_of(members) if shape.argument == argument and shape.free]
     groups = [[shaped(shape, factor, layer) for factor in factors for layer in layers] for shape in grid]
     pool = rest + [term for group in groups for term in group]
     # Only the grid's best point is wanted, so each is compared as if the record were clean.
     foreseen = equation.residuals + design.evaluate([equation.drift], design.anchors[..., :-1])[0]
-    anchored = Design(replace(design.record, states=design.anchors), design.threads)
-    moments = gather(anchored, [Request(equation, [term.column for term in pool], [foreseen])], most=200_000)[0]
+    anchored = Design(replace(design.record, states=design.anchors), design.threads, most=_TRIAL_SAMPLES // 2)
+    moments = gather(anchored, [Request(equation, [term.column for term in pool], [foreseen])])[0]
     gram = (moments.within_nodes() if equation.constants is not None else moments).products[:-1, :-1]
     selection = selection_of(anchored, equation, pool, moments, gram)
     best: dict[str, tuple[float, Shape, list[int]]] = {}
@@ -115,8 +117,10 @@ def _best_shapes(
         if residual < best.get(shape.family.name, (np.inf,))[0]:
             best[shape.family.name] = residual, shape, support
 
-    shapes = []
-    for _, shape, support in sorted(best.values(), key=lambda item: item[0])[:_FAMILIES_TRIED]:
+    shapes, design = [], replace(design, most=_TRIAL_SAMPLES)
+    # A sharp sigmoid falls between the grid's points, so that family is always tried.
+    ranked = sorted(best.values(), key=lambda item: (item[1].family is not SIGMOID, item[0]))
+    for _, shape, support in ranked[:_FAMILIES_TRIED]:
         terms = tuple(pool[k] for k in support)
         trial = replace(equation, terms=terms, coefficients=selection.coefficients(support))
         others = set(shapes_of(rest))
@@ -145,7 +149,7 @@ def fit_constants(
     if not any(moving):
         return equation
     p, best, damping = len(equation.terms), None, 1.0
-    for _ in range(25):
+    for _ in range(15):
         constants = free_constants(equation)
         used = [*range(p), *(p + k for k in np.flatnonzero(moving))]
         moments = gather(design, [Request(equation, columns_with_constants(equation))])[0]
@@ -153,7 +157,7 @@ def fit_constants(
         fit = solved(equation, equation.terms, moments, range(p), by_node)
         misfit = _misfit(design, moments, fit, used) if moments.samples else np.inf
         if best is not None and not misfit < best[0]:
-            damping /= 3
+            damping /= 4
         else:
             inverse = solve_scaled(products[np.ix_(used, used)], np.eye(len(used)))
             steps = (inverse @ products[used, -1])[p:]
@@ -163,7 +167,7 @@ def fit_constants(
             damping = min(1.0, 2 * damping)
         _, fit, chosen, steps, errors = best
         reach = max(abs(step) / shape.unit(which) for (shape, which), step in zip(chosen, steps, strict=True))
-        if damping < 0.03 or reach < 1e-7 or np.all(np.abs(steps) < 0.1 * errors):
+        if damping < 0.03 or reach < 1e-7 or np.all(np.abs(steps) < 0.2 * errors):
             break
         equation = _moved(fit, chosen, steps * damping * min(1.0, 0.5 / reach))
         if len(free_constants(equation)) != len(moving):

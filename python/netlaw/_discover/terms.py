@@ -8,6 +8,7 @@ import numpy as np
 import sympy
 
 from netlaw._program import LinkSum
+from netlaw._tape import sigmoid
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,16 @@ class Family:
     units: Callable[..., tuple[float, ...]]  # for each constant, a change that alters the shape fully
 
 
-def _sigmoid(u: sympy.Expr, slope: float, threshold: float) -> sympy.Expr:
-    # SymPy takes exp(slope * threshold) out as a factor, which may lie beyond floating point.
-    if abs(slope * threshold) > 200:
-        return (1 + sympy.tanh(slope * (u - threshold) / 2)) / 2
-    return 1 / (1 + sympy.exp(-slope * (u - threshold), evaluate=False))
+def written_out(formula: sympy.Expr) -> sympy.Expr:
+    """In the functions that a Law knows."""
+
+    def long_form(u: sympy.Expr) -> sympy.Expr:
+        # SymPy may take the exponential of u's constant out as a factor, beyond floating point.
+        if abs(u.as_coeff_Add()[0]) > 200:
+            return (1 + sympy.tanh(u / 2)) / 2
+        return 1 / (1 + sympy.exp(-u, evaluate=False))
+
+    return formula.xreplace({call: long_form(call.args[0]) for call in formula.atoms(sigmoid)})
 
 
 def _hill(u: sympy.Expr, constant: float, exponent: float) -> sympy.Expr:
@@ -60,7 +66,7 @@ def _rate_family(name: str, function: Callable[..., sympy.Expr], starts: Callabl
 
 
 SIGMOID = Family(
-    "sigmoid", ("slope", "threshold"), _sigmoid, _sigmoid_starts, lambda a, b: (int(np.sign(a)), 0), lambda a, b: (a, 2 / a)
+    "sigmoid", ("slope", "threshold"), lambda u, a, b: sigmoid(a * (u - b)), _sigmoid_starts, lambda a, b: (int(np.sign(a)), 0), lambda a, b: (a, 2 / a)
 )
 FAMILIES = (
     SIGMOID,

@@ -18,6 +18,7 @@ from netlaw._wiring import LARGEST_DENSE
 from netlaw._work import parallel_map
 
 Job = tuple[int, int]  # A target: its node and variable.
+_SEED = 4.5  # The surprise above which a source goes on to the next stage, chosen or not.
 _KEPT = 32  # Sources a node in a sparse result.
 _ALIKE_WINDOW = 4
 _ALIKE_WORK = 2e8  # Pair-samples up to which a shared law is tried.
@@ -86,10 +87,11 @@ def _fit_all(
     jobs = [(int(node), v) for node in np.flatnonzero(judged) for v in range(held.shape[1]) if held[node, v].any()]
     found: list[dict[Job, Evidence]] = [{} for _ in stages]
     models: dict[Job, TargetModel] = {}
+    seeds: dict[Job, list[int]] = {}
 
     def start(sources: Sources, job: Job) -> Target:
         target = Target(sources, *job, allowed(job[0]))
-        target.start_from(models[job].sources.tolist() if job in models else [])
+        target.start_from(seeds.get(job, []))
         return target
 
     for batch in batches(stages[-1], len(jobs)):
@@ -102,6 +104,7 @@ def _fit_all(
             for target, result in zip(targets, results, strict=True):
                 job = target.node, target.variable
                 found[stage][job] = result
+                seeds[job] = sorted({*target.chosen, *result.sources[result.surprises > _SEED].tolist()})
                 models[job] = TargetModel(target.model, target.coefficients, np.array(target.chosen, int), target.coupling)
         report(0.3 + 0.7 * (batch[-1] + 1) / len(jobs))
     return found, {job: model for job, model in models.items() if job in found[-1]}

@@ -80,7 +80,7 @@ def _supersedes(shorter: Trial, longer: Trial) -> bool:
     # With noise, sources that only stand in for the target's own past lose to more of that past.
     if not shorter.noiseless and improves(shorter.losses, longer.losses):
         return True
-    if shorter.gain > 1 and lead < 1:  # The links are plain already, and a longer window costs time.
+    if shorter.gain > max(1, lead):  # The links are plain already, and a longer window costs time.
         return False
     if longer.gain > 1.3 * shorter.gain:
         return improves(shorter.losses, longer.losses, -1.0)

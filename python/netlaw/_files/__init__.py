@@ -1,0 +1,1 @@
+"""Series, networks, laws and results as files."""

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from conftest import assert_terms, random_network
+
+import netlaw as nl
+
+LAW = nl.Law({"x": "-2*x - x**3"}, {"x": "0.8*x_j"}, {"x": 1})
+
+
+def test_the_network_and_the_law_from_the_series_alone(rng):
+    A = random_network(rng, 12, 1, 3) * rng.choice([0.6, 1.4], (12, 12))
+    A[[2, 7], [2, 7]] = 1
+    series = nl.simulate(LAW, A, 0, 0.05, 30_000, seed=0)
+    found = nl.discover(series)
+    np.testing.assert_array_equal(found.wiring.links().toarray(), A != 0)
+    scale = A[A != 0].mean()
+    np.testing.assert_allclose(found.wiring.weights, A / scale, atol=0.25)
+    assert_terms(found.law.coupling["links"]["x"], {"x_j": 0.8 * scale}, 0.05)
+    again = nl.simulate(found.law, found.wiring, 0, 0.05, 30_000, seed=0)
+    assert np.corrcoef(again.runs[0].ravel(), series.runs[0].ravel())[0, 1] > 0.99
+
+
+def test_kinds_of_link_are_told_apart(rng):
+    A, first = random_network(rng, 10, 2, 4), rng.random((10, 10)) < 0.6
+    law = nl.Law({"x": "-2*x - x**3"}, {"p": {"x": "x_j"}, "q": {"x": "x*x_j"}}, {"x": 1})
+    wiring = nl.discover(nl.simulate(law, {"p": A * first, "q": A * ~first}, 0, 0.05, 40_000, seed=0)).wiring
+    assert {matrix.toarray().astype(bool).tobytes() for matrix in wiring.layers.values()} == {(A * kind != 0).tobytes() for kind in (first, ~first)}
+
+
+def test_a_partly_wrong_network_is_repaired(rng):
+    A = random_network(rng, 12, 2, 3)
+    given = A.copy()
+    missing, spurious = np.flatnonzero(A[3])[0], np.flatnonzero(A[5, 6:] == 0)[0] + 6
+    given[3, missing], given[5, spurious] = 0, 1
+    found = nl.discover(nl.simulate(LAW, A, 0, 0.05, 20_000, seed=0), given)
+    assert [link[:2] for link in found.missing_links] == [(missing, 3)]
+    assert [link[:2] for link in found.unsupported_links] == [(spurious, 5)]
+    assert not found.explained
+    assert_terms(found.law.coupling["links"]["x"], {"x_j": 0.8}, 0.04)
+
+
+@pytest.mark.parametrize("synchronised", [False, True])
+def test_a_record_that_shows_no_network_says_so(synchronised):
+    x = nl.simulate(LAW, np.zeros((8, 8)), 0, 0.05, 3000, seed=0).runs[0]
+    found = nl.discover(nl.Series(x[:, [0] * 8] if synchronised else x, 0.05))
+    assert found.wiring.links().nnz == 0
+    assert len(found.wiring.unjudged) == 8 * synchronised
+    assert any("identify" in note for note in found.ambiguities)
+    assert nl.simulate(found.law, found.wiring, 0, 0.05, 5).size == 8

@@ -1,0 +1,169 @@
+import numpy as np
+import pandas
+import pytest
+from conftest import random_network
+from scipy.signal import lfilter
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+import netlaw as nl
+
+
+def linear(rng, size=12, steps=2000, delay=1):
+    A = random_network(rng, size, 1, 2, 0.2, 0.3) * rng.choice([-1, 1], (size, size))
+    x = rng.normal(size=(steps, size))
+    for t in range(delay, steps):
+        x[t] += 0.3 * x[t - 1] + A @ x[t - delay]
+    return x, A
+
+
+def assert_links(wiring, A):
+    links = wiring.links().toarray()
+    assert links[A != 0].all()
+    assert (links & (A == 0)).sum() <= 0.15 * np.count_nonzero(A)
+
+
+def neurons(rng, size=20, steps=400):
+    A = 0.02 * random_network(rng, size, 1, 2)
+    return nl.simulate(nl.laws.rulkov(), A, rng.uniform([-2, -2.95], [1, -2.75], (size, 2)), steps=steps).runs[0][..., 0], A
+
+
+@pytest.mark.parametrize("delay", [1, 9])
+def test_signed_weights_with_or_without_a_delay(delay, rng):
+    x, A = linear(rng, delay=delay)
+    wiring = nl.reconstruct(x)
+    assert_links(wiring, A)
+    np.testing.assert_allclose(wiring.weights[A != 0], A[A != 0], atol=0.1)
+
+
+def test_a_hidden_variable_and_fewer_samples_than_pairs(rng):
+    x, A = neurons(rng, 150, 250)
+    assert nl.reconstruct(x).auroc(A) > 0.97
+
+
+def test_trends_gaps_and_units_change_no_link(rng):
+    x, A = linear(rng)
+    x = (x + 20 * np.linspace(0, 1, len(x))[:, None] ** 2 * rng.normal(size=12)) * 10.0 ** rng.integers(-6, 7, 12)
+    x[rng.random(x.shape) < 0.05] = np.nan
+    assert_links(nl.reconstruct(nl.Series([x[:700], x[700:]], 1e-6)), A)
+
+
+def test_many_short_runs_with_gaps(rng):
+    x, A = linear(rng, steps=4000)
+    x[rng.random(x.shape) < 0.2] = np.nan
+    assert_links(nl.reconstruct(list(x.reshape(500, 8, 12))), A)
+
+
+def test_several_variables_a_node(rng):
+    A = random_network(rng, 8, 1, 2)
+    law = nl.Law({"x": "0.5*x", "y": "0.3*y + 0.2*x"}, {"y": "0.3*x_j"}, {"x": 1, "y": 1}, discrete=True)
+    assert_links(nl.reconstruct(nl.simulate(law, A, 0, steps=1500, seed=0)), A)
+
+
+def test_a_chain_has_no_shortcut_and_keeps_its_names():
+    law = nl.Law({"x": "0.5*x"}, {"x": "0.6*x_j"}, {"x": 1}, discrete=True)
+    x = nl.simulate(law, np.eye(3, k=-1), 0, steps=3000, seed=0).runs[0][..., 0]
+    wiring = nl.reconstruct(pandas.DataFrame(x, columns=["a", "b", "c"]))
+    assert sorted(map(tuple, wiring.table()[["source", "target"]].to_numpy())) == [("a", "b"), ("b", "c")]
+    assert np.diff(wiring.coupling("a", "b", [0, 1]))[0] == pytest.approx(0.6, abs=0.06)
+
+
+@pytest.mark.parametrize("memory", [[1], [1, -0.95], [1, -1.9, 0.98]])
+@pytest.mark.parametrize("drive", [0, 1])
+def test_independent_nodes_have_no_links_even_under_one_drive(memory, drive, rng):
+    shared = drive * lfilter([1], [1, -0.8], rng.normal(size=1500))[:, None]
+    assert nl.reconstruct(lfilter([1], memory, rng.normal(size=(1500, 14)) + shared, axis=0)).links().nnz == 0
+
+
+def test_unlinked_oscillators_seen_through_noisy_sensors_have_no_links(rng):
+    law = nl.Law({"x": "y", "y": "(1 - x**2)*y - w*x"}, None, {"y": 0.1}, {"w": rng.uniform(0.8, 1.2, 12)})
+    x = nl.simulate(law, None, rng.normal(size=(12, 2)), 0.01, 20_000, 10, seed=0).runs[0][..., 0]
+    assert nl.reconstruct(x + 0.05 * rng.normal(size=x.shape)).links().nnz == 0
+
+
+@pytest.mark.parametrize("method", ["auto", "nips"])
+def test_nodes_that_cannot_be_judged_are_named(method, rng):
+    x, _ = linear(rng, steps=800)
+    wiring = nl.reconstruct(np.column_stack([x, np.full(800, 0.1), x[:, 0], 3 * x[:, 1] + 1]), method)
+    assert wiring.unjudged == {0: "duplicated", 1: "synchronised", 12: "constant", 13: "duplicated", 14: "synchronised"}
+    assert np.isfinite(wiring.scores).all()
+    links = wiring.links().toarray()
+    assert not links[list(wiring.unjudged)].any() and not links[:, list(wiring.unjudged)].any()
+
+
+def test_undirected_links_and_candidates(rng):
+    x, A = linear(rng)
+    both = nl.reconstruct(x, undirected=True)
+    np.testing.assert_array_equal(both.scores, both.scores.T)
+    assert_links(both, np.abs(A) + np.abs(A).T)
+    possible = (A != 0) | (rng.random(A.shape) < 0.2)
+    limited = nl.reconstruct(x, candidates=possible)
+    assert not limited.scores[~possible].any()
+    assert_links(limited, A)
+
+
+@pytest.mark.parametrize("method", ["auto", "nips"])
+def test_forecasts_follow_a_map(method, rng):
+    law = nl.Law({"x": "3.7*x*(1 - x)"}, {"x": "0.02*(x_j - x)"}, discrete=True)
+    x = nl.simulate(law, random_network(rng, 6, 1, 2), rng.uniform(0.3, 0.7, 6), steps=1500).runs[0][..., 0]
+    np.testing.assert_allclose(nl.reconstruct(x[:-3], method).forecast(x[:-3], 3), x[-3:], atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [*({"basis": b} for b in ("polynomial", "legendre", "chebyshev", "fourier")), {"delays": [1, 3]}, {"whole_network": True, "dimension": 2, "source_order": 1}],
+)
+def test_every_form_of_nips_finds_a_curved_coupling(settings, rng):
+    A = random_network(rng, 8, 1, 2)
+    law = nl.Law({"x": "0.4*x"}, {"x": "0.5*sin(x_j)"}, {"x": 1}, discrete=True)
+    wiring = nl.reconstruct(nl.simulate(law, A, 0, steps=8000, seed=0), "nips", **settings)
+    assert wiring.auroc(A) == 1
+    target, source = np.argwhere(A)[0]
+    assert np.diff(wiring.coupling(source, target, [-1, 1]))[0] == pytest.approx(np.sin(1), abs=0.3)
+
+
+def test_nips_chooses_the_embedding_of_a_circle(rng):
+    x = np.sin(2 * np.pi * np.arange(4000)[:, None] / rng.uniform(39, 41, 3)) + 0.01 * rng.normal(size=(4000, 3))
+    delays = nl.reconstruct(nl.Series(x, 0.1), "nips", own_order=1, source_order=1).settings["delays"]
+    assert len(delays) in (2, 3) and 4 <= delays[1] <= 12
+
+
+def test_nips_refuses_fewer_samples_than_unknowns(rng):
+    with pytest.raises(ValueError, match="unknowns"):
+        nl.reconstruct(rng.normal(size=(50, 40)), "nips")
+
+
+def test_scores_and_cuts_agree_with_their_definitions(rng):
+    A = random_network(rng, 30)
+    scores = (np.round(2 * A + rng.normal(size=A.shape)) + 9) * (1 - np.eye(30))
+    wiring, off = nl.Wiring(scores, scores), ~np.eye(30, dtype=bool)
+    assert wiring.auroc(A) == pytest.approx(roc_auc_score(A[off], scores[off]))
+    assert wiring.average_precision(A) == pytest.approx(average_precision_score(A[off], scores[off]))
+    assert wiring.links(density=0.1).nnz == 87
+    cut = min(np.unique(scores[off])[:-1], key=lambda c: sum(part.var() * part.size for part in (scores[off & (scores <= c)], scores[scores > c])))
+    np.testing.assert_array_equal(wiring.links("otsu").toarray(), scores > cut)
+
+
+def test_uneven_times_name_the_way_and_resampling_follows_the_signal(rng):
+    times = np.sort(rng.uniform(0, 50, (2, 900)))
+    with pytest.raises(ValueError, match="resample"):
+        nl.reconstruct(nl.Series(np.sin(times.T), times=times[0]))
+    series = nl.resample({"a": (times[0], np.sin(times[0])), "b": (times[1], np.cos(times[1]))}, 0.2, longest_gap=30)
+    grid = series.times[0]
+    np.testing.assert_allclose(series.runs[0][..., 0], np.column_stack([np.sin(grid), np.cos(grid)]), atol=1e-3)
+
+
+def test_the_optoelectronic_experiment(yardstick):
+    problems, scores, _ = yardstick
+    p = problems.optoelectronic()
+    wiring = nl.reconstruct(p.x[0])
+    assert scores.auroc(p.A, wiring.scores) >= 0.995
+    assert (wiring.links().toarray() != (p.A != 0)).sum() <= 8
+
+
+@pytest.mark.parametrize("dt", [None, 0.1])
+def test_nips_has_the_strengths_of_the_baseline(dt, yardstick, rng):
+    problems, _, baselines = yardstick
+    x, A = linear(rng)
+    series = nl.Series(list(x.reshape(2, 1000, 12)), dt, discrete=dt is None)
+    ours = nl.reconstruct(series, "nips", delay=2, dimension=3, own_order=2, source_order=3).scores
+    np.testing.assert_allclose(ours, baselines.nips(problems.WiringProblem(x.reshape(2, 1000, 12), dt, A), 3, 2, 2, 3), atol=1e-9)
