@@ -35,4 +35,5 @@ format: install
 
 bench: install
 	$(BIN)/pip install --quiet -r bench/requirements.txt
+	$(BIN)/pip install --quiet --no-deps adelie
 	$(BIN)/python bench/run.py $(TABLES)

@@ -5,8 +5,12 @@ import sys
 import time
 from pathlib import Path
 
+from joblib import Memory
+
 SHARED = Path(os.environ.get("NETLAW_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 sys.path.append(str(SHARED / "yardstick"))
+sys.dont_write_bytecode = True
+_cache = Memory(Path(__file__).resolve().parents[1] / "build/bench", verbose=0)
 
 
 def timed(call):
@@ -33,3 +37,15 @@ def header(title, *columns):
 
 def row(*cells):
     print("| " + " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells) + " |", flush=True)
+
+
+def seeds(count):
+    """Seeds that no default was tuned on. NETLAW_SEEDS caps their number, for a quick look."""
+    return range(100, 100 + min(count, int(os.environ.get("NETLAW_SEEDS", count))))
+
+
+def problem(name, *arguments, **options):
+    """A yardstick problem. Its plain NumPy simulation is slow, so it is kept in build/."""
+    import problems
+
+    return _cache.cache(getattr(problems, name))(*arguments, **options)

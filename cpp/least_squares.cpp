@@ -13,7 +13,7 @@ using Vector = Eigen::VectorXd;
 using Columns = Eigen::Map<const Matrix>;
 
 // Source columns that agree to this relative size share their coefficient instead of cancelling.
-constexpr double kRidge = 1e-7;
+constexpr double kRidge = 3e-7;
 // Directions of a Gram matrix below this relative eigenvalue are rounding error.
 constexpr double kResolved = 1e-14;
 constexpr double kResolvedSchur = 1e-11;

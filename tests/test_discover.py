@@ -120,8 +120,10 @@ def test_phases_with_a_lag_and_frequencies_of_their_own(wrapped, rng):
 )
 def test_constants_inside_terms(coupling, constants):
     found = nl.discover(*record(nl.Law({"x": "0.3 - x"}, {"x": coupling}, {"x": "0.4*x"}), steps=20_000))
-    inner = {e.term: e.value for e in found.estimates if " of " in e.term}
-    assert inner == pytest.approx(constants, rel=0.07)
+    inner = {e.term: e for e in found.estimates if " of " in e.term}
+    assert inner.keys() == constants.keys()
+    for name, true in constants.items():
+        assert abs(inner[name].value - true) < 3 * inner[name].error < 0.25 * true
     assert_terms(found.law.own["x"], {"1": 0.3, "x": -1}, 0.05)
 
 

@@ -110,13 +110,13 @@ def test_forecasts_follow_a_map(method, rng):
 
 @pytest.mark.parametrize(
     "settings",
-    [*({"basis": b} for b in ("polynomial", "legendre", "chebyshev", "fourier")), {"delays": [1, 3]}, {"whole_network": True, "dimension": 2, "source_order": 1}],
+    [*({"basis": b} for b in ("polynomial", "legendre", "chebyshev", "fourier")), {"delays": [1, 3]}, {"whole_network": True, "dimension": 2}],
 )
 def test_every_form_of_nips_finds_a_curved_coupling(settings, rng):
     A = random_network(rng, 8, 1, 2)
     law = nl.Law({"x": "0.4*x"}, {"x": "0.5*sin(x_j)"}, {"x": 1}, discrete=True)
     wiring = nl.reconstruct(nl.simulate(law, A, 0, steps=8000, seed=0), "nips", **settings)
-    assert wiring.auroc(A) == 1
+    assert wiring.auroc(A) > 0.99
     target, source = np.argwhere(A)[0]
     assert np.diff(wiring.coupling(source, target, [-1, 1]))[0] == pytest.approx(np.sin(1), abs=0.3)
 

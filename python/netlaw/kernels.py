@@ -75,7 +75,7 @@ def node_least_squares(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each target i, minimise |y_i - P(z_i) a_i - sum over j != i of sources_j b_ij|.
 
-    The sources are factored once for all targets. Source columns that agree to 1e-7 share their
+    The sources are factored once for all targets. Source columns that agree to 3e-7 share their
     coefficient.
 
     Args:

@@ -51,17 +51,22 @@ def _parts(final: Final) -> Iterator[tuple[int | None, sympy.Expr | None, str, f
     """Layer, formula (None for a constant inside one), label, value and error of each fitted number."""
     equation, covariance = final.equation, final.covariance
     errors = np.sqrt(np.abs(np.diagonal(covariance))).tolist()
-    position = {(term.layer, term.formula): k for k, term in enumerate(equation.terms)}
+    # SymPy writes sin(x_j - x) as -sin(x - x_j).
+    signs, plain = zip(*(term.formula.as_coeff_Mul() for term in equation.terms), strict=True) if equation.terms else ((), ())
+    position = {(term.layer, formula): k for k, (term, formula) in enumerate(zip(equation.terms, plain, strict=True))}
     for k, term in enumerate(equation.terms):
-        waves = [position.get((term.layer, wave(*term.formula.args))) for wave in (sympy.sin, sympy.cos)] if term.formula.func in (sympy.sin, sympy.cos) else [None]
+        waves: list[Any] = [None]
+        if plain[k].func in (sympy.sin, sympy.cos):
+            waves = [position.get((term.layer, wave(*plain[k].args))) for wave in (sympy.sin, sympy.cos)]
         if None in waves:
             yield term.layer, term.formula, rounded(term.formula), float(equation.coefficients[k]), errors[k]
         elif k == waves[0]:
             # A sine and a cosine of one angle are one sine with a phase.
-            (a, b), block = equation.coefficients[waves], covariance[np.ix_(waves, waves)]
+            factors = np.array([float(signs[place]) for place in waves])
+            (a, b), block = equation.coefficients[waves] * factors, covariance[np.ix_(waves, waves)] * np.outer(factors, factors)
             size, phase = float(np.copysign(np.hypot(a, b), a)), float(np.arctan(b / a))
             along, across = np.array([a, b]) / size, np.array([-b, a]) / size**2
-            formula = sympy.sin(term.formula.args[0] + phase)
+            formula = sympy.sin(plain[k].args[0] + phase)
             yield term.layer, formula, rounded(formula), size, float(np.sqrt(along @ block @ along))
             yield term.layer, None, f"phase in {rounded(formula)}", phase, float(np.sqrt(across @ block @ across))
     for (shape, which), error in zip(free_constants(equation), errors[len(equation.terms) :], strict=True):

@@ -102,12 +102,13 @@ def _alternate(
         now = fit.design.record.network.layers.values()
         moved = sum(((old != 0) != (new != 0)).nnz for old, new in zip(network.layers.values(), now, strict=True))
         count = sum(matrix.nnz for matrix in now)
-        steady = moved <= 0.05 * max(count - 200, 0) and (count > 200 or not doubt)
+        steady = moved <= 0.05 * max(count - 200, 0) and (count > 200 or not doubt or not moved)
         before = fit.outline
         while True:
             _law_round(fit, (pending.pop(0) if pending else 0.0) * links.gain)
             if fit.outline != before or not pending:
                 break
+            del pending[:-1]
         report(1 - 0.6 ** (turn + 1))
         if not pending and (tolerances[-1] or (steady and fit.outline == before)):
             break
@@ -191,5 +192,5 @@ def _probes(fit: Fit) -> Iterator[tuple[int, Term]]:
         for term in fit.library.couplings:
             through_itself = term.formula.free_symbols <= set(sympy.symbols([name, f"{name}_j"]))
             of_source = term.shape is not None and term.factor == 1 and term.shape.argument.free_symbols == {sympy.Symbol(f"{name}_j")}
-            if not fit.library.open or term.complexity <= 1 or (through_itself and (term.complexity <= 3.75 and not term.shape or of_source)):
+            if not fit.library.open or term.complexity <= 1 or (through_itself and (term.complexity <= 4.25 and not term.shape or of_source)):
                 yield index, replace(term, layer=0)

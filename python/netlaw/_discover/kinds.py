@@ -71,8 +71,8 @@ def _partners(fit: Fit, index: int, term: Term) -> list[tuple[int, Term]]:
     u = fit.library.bases[name]
     if term.shape is not None:
         return [(index, shaped(term.shape, factor, 0)) for factor in (sympy.S.One, u)]
-    if term.formula.func in (sympy.sin, sympy.cos):
-        formulas = [wave(term.formula.args[0]) for wave in (sympy.sin, sympy.cos)]
+    if (wave := term.formula.as_coeff_Mul()[1]).func in (sympy.sin, sympy.cos):
+        formulas = [(sympy.cos if wave.func is sympy.sin else sympy.sin)(*wave.args)]
     else:
         formulas = [term.formula / u if u in sympy.Mul.make_args(term.formula) else term.formula * u]
     return [(index, Term(formula, 0, complexity=term.complexity + 1)) for formula in formulas if formula != 1]

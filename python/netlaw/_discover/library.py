@@ -34,7 +34,7 @@ class Library:
             mean, spread = values.mean(), values.std()
             if spread > 0 or name in record.variables:
                 centre = round(mean, 1 - int(np.log10(spread))) if 0 < _FAR * spread < abs(mean) else 0
-                self.bases[name] = sympy.Symbol(name) - centre
+                self.bases[name] = sympy.Symbol(name) - sympy.Rational(str(centre))
         self._ends = self._sample_ends()
         self._values: dict[sympy.Expr, np.ndarray] = {}
         candidates = [*self._listed(extra), *(self._defaults() if self.open else self._listed(terms))]
@@ -99,7 +99,7 @@ class Library:
         terms = list(self._monomials(plain, 2))
         for name, u in self.bases.items():
             if name in plain:
-                terms += [Term(u**3, complexity=3), Term(u**4, complexity=3)]
+                terms += [Term(u**3, complexity=2.5), Term(u**4, complexity=3)]
                 if np.ptp(np.sign(self.values(u))) == 2:
                     terms.append(Term(sympy.Abs(u), complexity=2.5))
             terms += [Term(f, complexity=c + 1) for f, c in self._waves(u)]
@@ -129,14 +129,17 @@ class Library:
                 powers = {self.bases[name]: power for name, power in Counter(chosen).items()}
                 formula = sympy.Mul(*(u**power for u, power in powers.items()))
                 curves = tuple((u, formula / u**power) for u, power in powers.items() if power > 1)
-                yield Term(formula, complexity=size, curves=curves)
+                yield Term(formula, complexity=min(size, 1 + size / 2), curves=curves)
 
-    def _waves(self, u: sympy.Expr, always: bool = False) -> list[tuple[sympy.Expr, float]]:
-        """Sines of u taken as radians, unless they would be straight lines or change at random."""
-        if not always and np.ptp(self.values(u)) < 0.5:
+    def _waves(self, u: sympy.Expr, like: sympy.Expr | None = None) -> list[tuple[sympy.Expr, float]]:
+        """Sines of u taken as radians, unless they would be straight lines over its range, or that of `like`."""
+        span = np.ptp(self.values(u if like is None else like))
+        if span < 0.5:
             return []
+        # Within less than a turn a sine is a cubic, and the cubic is the plainer guess.
+        least = 2.5 if span > 2 * np.pi - 0.3 else 3.5
         u = u - u.as_coeff_Add()[0]
-        return [(wave(k * u), 1.5 + k) for k in (1, 2) for wave in (sympy.sin, sympy.cos)]
+        return [(wave(k * u), least + (k - 1) / 2) for k in (1, 2) for wave in (sympy.sin, sympy.cos)]
 
     def _curves(self, u: sympy.Expr, few: bool = False) -> list[tuple[sympy.Expr | Shape, float]]:
         """Functions of u other than powers, with their complexity."""
@@ -146,9 +149,9 @@ class Library:
             return []
         curves: list[tuple[sympy.Expr | Shape, float]] = [*self._waves(u)[: 1 if few else None]]
         if 0.3 < largest < 30:
-            curves += [(sympy.tanh(u), 3), *([] if few else [(sympy.exp(u), 3)])]
+            curves += [(sympy.tanh(u), 3.5), *([] if few else [(sympy.exp(u), 3.5)])]
         if np.abs(values).min() > 1e-3 * spread and np.ptp(np.sign(values)) == 0:
-            curves.append((1 / u, 3))
+            curves.append((1 / u, 3.5))
         # A few sigmoids show that some shape is needed. Which one, and its constants, come later.
         for threshold in np.unique(np.quantile(values, [0.2, 0.8] if few else [0.1, 0.37, 0.63, 0.9])):
             curves.append((Shape(SIGMOID, u, (float(4 / spread), float(threshold)), (0, 1)), 4))
@@ -175,11 +178,11 @@ class Library:
                 continue
             values, curves = self.values(u), self._curves(u)
             if values.min() < 0 < values.max():
-                curves.append((sympy.Abs(u), 3))
+                curves.append((sympy.Abs(u), 3.5))
             elif values.min() > 0:
-                curves += [(sympy.log(u), 3.5), (sympy.sqrt(u), 3.5)]
-            if 0.3 < np.abs(values).max() < 1.5:
-                curves.append((sympy.tan(u), 3.5))
+                curves += [(sympy.log(u), 4), (sympy.sqrt(u), 4)]
+            if 0.3 < np.abs(values).max() < 1.4:
+                curves.append((sympy.tan(u), 4))
             yield from self._terms(curves, u)
             if name in self.record.inputs:
                 for v in self.record.variables:
@@ -196,7 +199,7 @@ class Library:
         u, plain = self.bases[name], self._unwrapped()
         source = at_source(u)
         difference = source - u
-        waves = self._waves(difference, always=bool(self._waves(u)))
+        waves = self._waves(difference, like=u)
         yield from self._terms([(wave, complexity - 0.5) for wave, complexity in waves], difference)
         yield from (Term(at_source(wave) - wave, complexity=c + 0.25) for wave, c in self._waves(u))
         if name not in plain:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import block_diag
 
 from netlaw._discover.pairs import Coupling, NodeSystem, Pairs
 from netlaw._regression.selection import Selection, eliminated, solve_scaled
@@ -163,10 +164,17 @@ class LinkSearch:
             gram[place, : p + 1], gram[place, place] = block[p + 1 :, : p + 1], block[p + 1 :, p + 1 :]
             gram[: p + 1, place] = block[: p + 1, p + 1 :]
         count = layers * len(tried)
-        selection = Selection(eliminated(gram, range(p), [*range(p + 1, len(gram)), p]), np.full(count, self._cost), most=count)
+        # Self-links in proportion to in-strength are a coupling of differences, which is for the law to say.
+        strengths = np.array([matrix.sum(1) - matrix.diagonal() for matrix in self._present])[:, [nodes[k].target for k in tried]]
+        mixes = np.hstack([np.eye(count), (strengths.T[:, :, None] * np.eye(layers)).reshape(count, layers)])
+        mixes = block_diag(mixes, 1)
+        gram = mixes.T @ eliminated(gram, range(p), [*range(p + 1, len(gram)), p]) @ mixes
+        selection = Selection(gram, np.full(count + layers, self._cost), most=count)
         supports = [list(node.chosen) for node in nodes]
-        found = selection.search([[]], thorough=count <= 60)
+        found = selection.search([[], range(count, count + layers)], thorough=count <= 60)
         for column, strength in zip(found, selection.moves(found)[1], strict=True):
+            if column >= count:
+                continue
             k = tried[column // layers]
             supports[k].append(int(loops[k][column % layers]))
             nodes[k].evidence[nodes[k].system.sources == nodes[k].target] = strength**0.5

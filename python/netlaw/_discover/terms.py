@@ -139,7 +139,7 @@ CONSTANT = Term(sympy.S.One)
 
 
 def shaped(shape: Shape, factor: sympy.Expr, layer: int | None, only: str | None = None) -> Term:
-    complexity = 3.0 + (factor != 1) + (not shape.fitted)
+    complexity = 3.5 + (factor != 1) + (not shape.fitted) + 2 * (shape.family.name in ("sin", "cos"))
     return Term(factor, layer, shape, complexity, ((shape.argument, factor),), only)
 
 

@@ -62,6 +62,7 @@ def default(traces: Traces, judged: np.ndarray, allowed: Allowed, threads: int, 
     shown = {
         "windows": [stage.window for stage in chosen],
         "pieces": settings.pieces,
+        "knots": settings.knots,
         "source_order": settings.source_order,
         "late_lags": list(settings.late_lags),
         "shared_course": settings.course is not None,

@@ -41,14 +41,20 @@ class OwnModel:
     linear: np.ndarray  # To those of one further, global linear model, for a long window.
     centres: np.ndarray
     widths: np.ndarray
+    knots: np.ndarray  # (lag, knot): for a further curve of each lag alone, which is how many maps act.
 
     @property
     def width(self) -> int:
-        return len(self.centres) * (len(self.local) + 1) + len(self.linear)
+        return len(self.centres) * (len(self.local) + 1) + len(self.linear) + self.knots.size
 
     def coordinates(self, window: np.ndarray) -> np.ndarray:
         """1, then the local coordinates, then the global ones."""
-        return np.vstack([np.ones(window.shape[1]), np.vstack([self.local, self.linear]) @ (window - self.mean)])
+        parts = [np.ones(window.shape[1]), np.vstack([self.local, self.linear]) @ (window - self.mean)]
+        if self.knots.size:
+            reach = 2 * np.gradient(self.knots, axis=1)[..., None] + 1e-9
+            distances = np.minimum(((window[:, None] - self.knots[..., None]) / reach) ** 2, 60)
+            parts.append(np.exp(-distances).reshape(self.knots.size, -1))
+        return np.vstack(parts)
 
     def gates(self, coordinates: np.ndarray) -> np.ndarray:
         """(local model, row): how far each holds. They sum to 1."""
@@ -76,7 +82,7 @@ class OwnModel:
         return (slopes * coordinates[:count]).sum(0) + coefficients[len(gates) * count : self.width] @ coordinates[count:]
 
 
-def own_model(window: np.ndarray, variables: int, pieces: int) -> OwnModel:
+def own_model(window: np.ndarray, variables: int, pieces: int, knots: int = 0) -> OwnModel:
     """Places the local models where the samples are."""
     lags, rng = len(window) // variables, np.random.default_rng(0)
     mean = window.mean(1, keepdims=True)
@@ -96,7 +102,11 @@ def own_model(window: np.ndarray, variables: int, pieces: int) -> OwnModel:
         centres = np.where(counts > 0, members.T @ points / np.maximum(counts, 1), centres)
     distances = np.sort(((centres[:, None] - centres) ** 2).sum(2), 1)
     widths = 1.5 * distances[:, 1:3].mean(1) + 1e-6 if len(centres) > 1 else np.ones(1)
-    return OwnModel(mean, local, linear, centres, widths)
+    # Knots lie halfway between an even spacing and one by quantiles.
+    shares = np.linspace(0, 1, knots)
+    even = window.min(1, keepdims=True) + np.outer(np.ptp(window, axis=1), shares)
+    places = (even + np.quantile(few + mean, shares, axis=1).T) / 2 if knots else even
+    return OwnModel(mean, local, linear, centres, widths, places)
 
 
 def solve_ridge(gram: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from netlaw._work import parallel_map
 
 _WINDOWS = (1, 2, 3, 4, 6, 12, 24, 48)
 _PIECES = (1, 4, 8, 16, 32)
+_KNOTS = (14, 22)
 _STRETCHES = 20
 _PROBED_SAMPLES = 80_000
 _LONGEST_DELAY = 64
@@ -122,7 +123,7 @@ class Search:
         shortest = next((t.settings for t in self.trials if t.noiseless and t.gain), judge)
         gauge = judge
         if shortest.window < judge.window:
-            gauge = replace(judge, window=shortest.window, pieces=_PIECES[-1], course=None)
+            gauge = replace(judge, window=shortest.window, pieces=1 if shortest.knots else _PIECES[-1], knots=shortest.knots, course=None)
         return [*(replace(trial.settings, drive=drive) for trial in used[:-1]), judge], gauge
 
     def _climb(self, report: Callable[[float], None]) -> Trial:
@@ -130,8 +131,8 @@ class Search:
         settings, best, trials = self._trend(Settings()), None, self.trials
         for k, window in enumerate(windows):
             report(k / len(windows))
-            settings, alone = self._with_pieces(replace(settings, window=window))
-            if k == 0 < len(windows) - 1 and _difference(alone, self._alone(replace(settings, window=2, pieces=8)))[0] > _LEAP:
+            settings, alone = self._with_pieces(replace(settings, window=window, knots=0))
+            if k == 0 < len(windows) - 1 and _difference(alone, self._alone(replace(settings, window=2, pieces=8, knots=0)))[0] > _LEAP:
                 continue
             trial = self._trial(settings, trials[-1:])
             if window <= 2 or settings.source_order > 1:
@@ -192,14 +193,21 @@ class Search:
                     break
             if best != settings.pieces:
                 break
-        return replace(settings, pieces=best), losses[best]
+        settings, least = replace(settings, pieces=best), losses[best]
+        columns = settings.window * self._traces.x.shape[1]
+        for knots in _KNOTS if best > 1 and columns <= 3 else ():
+            additive = replace(settings, pieces=1, knots=knots)
+            if 3 * knots * columns > self.training.sum() or not improves(least, trial := self._alone(additive), 1.0):
+                break
+            settings, least = additive, trial
+        return settings, least
 
     def _trend(self, settings: Settings) -> Settings:
         if self._traces.typical_run < 200:
             return settings
         probe = replace(settings, window=3, pieces=8)
         best, losses = None, self._alone(probe)
-        for degree in (1, 3, 8):
+        for degree in (3, 8):
             trial = self._alone(replace(probe, trend_degree=degree))
             # The trend is fitted to the held-out samples too, which flatters it a little.
             if improves(losses, trial, margin=0.01 + 3 * (degree + 1) / self._traces.typical_run):

@@ -18,6 +18,7 @@ _CHUNK = 64  # Nodes whose windows are held at once.
 class Settings:
     window: int = 1  # How many past samples of a node predict its next one.
     pieces: int = 1  # Local linear models in a node's own dynamics.
+    knots: int = 0  # Of a curve for each own lag, beside those.
     source_order: int = 1  # The degree of the coupling functions.
     late_lags: tuple[int, ...] = ()  # Further lags of the sources, for links that act with a delay.
     course: tuple[float, ...] | None = None  # One mix of a source's columns that serves every link.

@@ -49,7 +49,7 @@ class Target:
         if not self.usable:
             return
         pieces = max(1, min(sources.settings.pieces, self.fitted.sum() // (3 * min(len(window), 6) + 3)))
-        self.model: OwnModel = own_model(window[:, self.fitted], len(own), pieces)
+        self.model: OwnModel = own_model(window[:, self.fitted], len(own), pieces, sources.settings.knots)
         self._coordinates = self.model.coordinates(window)
         self._gates = self.model.gates(self._coordinates)
         self._common = sources.common(node)

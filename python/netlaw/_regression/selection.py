@@ -18,7 +18,7 @@ def term_costs(complexities: np.ndarray, samples: float) -> np.ndarray:
     is not taxed for the exotic ones beside it.
     """
     rivals = np.searchsorted(np.sort(complexities), complexities, "right")
-    return max(np.log(samples), 9.0) + 2 * np.log(rivals) + 1.5 * (complexities - 1)
+    return max(np.log(samples), 9.0) + 2 * np.log(rivals) + 2.5 * (complexities - 1)
 
 
 @dataclass
