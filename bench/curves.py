@@ -7,9 +7,8 @@ import numpy as np
 from common import seeds
 
 # isort: split
-import problems
-
 import netlaw as nl
+import problems
 
 NODES = 30
 
@@ -44,9 +43,16 @@ def main():
     for k, (label, method) in enumerate(methods.items()):
         by_samples = [method(x[:count]) for count in runs]
         axes[0].plot(500 * runs, by_samples, "o-", label=label)
-        axes[1].plot(100 * noises, [method(problems.with_sensor_noise(x, share, 0)) for share in noises], "o-")
+        axes[1].plot(
+            100 * noises, [method(problems.with_sensor_noise(x, share, 0)) for share in noises], "o-"
+        )
         if "NIPS" in label:
-            axes[2].plot(dimensions, [auroc(x[..., 0], "nips", dimension=d, source_order=1) for d in dimensions], "o-", color=f"C{k}")
+            axes[2].plot(
+                dimensions,
+                [auroc(x[..., 0], "nips", dimension=d, source_order=1) for d in dimensions],
+                "o-",
+                color=f"C{k}",
+            )
         else:
             axes[2].axhline(by_samples[-1], color=f"C{k}", linestyle="-" if k == 0 else "--")
     axes[0].set(xlabel="samples", ylabel="AUROC")

@@ -10,10 +10,9 @@ from common import header, problem, row, seeds, timed
 from laws import exact, fit, smape_of, without_links
 
 # isort: split
+import netlaw as nl
 import problems
 import scores
-
-import netlaw as nl
 
 
 def matched(p, found):
@@ -21,7 +20,12 @@ def matched(p, found):
     layers = {name: matrix.toarray() for name, matrix in found.wiring.layers.items()}
     if len(layers) != len(p.layers):
         return found.law.coupling, False
-    names = max(permutations(layers), key=lambda order: sum(np.abs(layers[a] * p.layers[b]).sum() for a, b in zip(order, p.layers, strict=True)))
+    names = max(
+        permutations(layers),
+        key=lambda order: sum(
+            np.abs(layers[a] * p.layers[b]).sum() for a, b in zip(order, p.layers, strict=True)
+        ),
+    )
     coupling, apart = {}, True
     for name, (true_name, A) in zip(names, p.layers.items(), strict=True):
         scale = (layers[name] * A).sum() / (A * A).sum()
@@ -31,7 +35,15 @@ def matched(p, found):
 
 
 def withheld():
-    header("The network withheld: means", "System", "AUROC", "sMAPE", "True terms", "Exactly the links of each kind", "Seconds")
+    header(
+        "The network withheld: means",
+        "System",
+        "AUROC",
+        "sMAPE",
+        "True terms",
+        "Exactly the links of each kind",
+        "Seconds",
+    )
     for name, noise in (("lorenz", 0), ("rossler_weighted", 0), ("hindmarsh_rose", 0), ("lorenz", 0.1)):
         results = []
         for seed in seeds(5):
@@ -42,7 +54,14 @@ def withheld():
             error = smape_of(p, "xy" if name == "hindmarsh_rose" else "xyz", found.law.own, coupling)
             results.append([scores.auroc(sum(p.layers.values()), found.wiring.scores), error, apart, seconds])
         auroc, errors, apart, seconds = np.array(results).T
-        row(name + ", 10% sensor noise" * bool(noise), f"{auroc.mean():.3f}", errors.mean(), exact(errors), f"{apart.sum():.0f} of {len(apart)}", seconds.mean())
+        row(
+            name + ", 10% sensor noise" * bool(noise),
+            f"{auroc.mean():.3f}",
+            errors.mean(),
+            exact(errors),
+            f"{apart.sum():.0f} of {len(apart)}",
+            seconds.mean(),
+        )
 
 
 def partial():
@@ -59,7 +78,12 @@ def _kuramoto(seed):
     p = problem("kuramoto", seed)
     found, seconds = timed(lambda: nl.discover(nl.Series(p.x[0], p.dt)))
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    return f"{scores.auroc(p.A, found.wiring.scores):.4f}", found.law.coupling["links"]["x"].evalf(3), seconds, memory
+    return (
+        f"{scores.auroc(p.A, found.wiring.scores):.4f}",
+        found.law.coupling["links"]["x"].evalf(3),
+        seconds,
+        memory,
+    )
 
 
 def kuramoto():
@@ -75,13 +99,26 @@ def experiment():
     whole, law = nl.discover(nl.Series(x, discrete=True)), nl.discover(nl.Series(x[:split], discrete=True))
     links = whole.wiring.links().toarray()
     silent = nl.Law(law.law.own, law.law.coupling, None, law.law.parameters, discrete=True)
-    ours = np.array(nl.simulate(silent, law.wiring, x[split - 1 : -1, :, None], steps=1).runs)[:, 1, :, 0] - x[split:]
+    ours = (
+        np.array(nl.simulate(silent, law.wiring, x[split - 1 : -1, :, None], steps=1).runs)[:, 1, :, 0]
+        - x[split:]
+    )
     light = np.sin(x[:-1] + np.pi / 4) ** 2
     columns = np.stack([np.ones_like(light), light, light @ problems.diffusive(p.A)], -1)
     constants = np.linalg.lstsq(columns[: split - 1].reshape(-1, 3), x[1:split].ravel())[0]
     nominal = columns[split - 1 :] @ constants - x[split:]
-    header("The optoelectronic experiment, from the series alone", "Of 118 directed links", "False", "Held-out RMS error", "Nominal law, refitted")
-    row((links & (p.A != 0)).sum(), (links & (p.A == 0)).sum(), *(np.sqrt(np.mean(e**2)) for e in (ours, nominal)))
+    header(
+        "The optoelectronic experiment, from the series alone",
+        "Of 118 directed links",
+        "False",
+        "Held-out RMS error",
+        "Nominal law, refitted",
+    )
+    row(
+        (links & (p.A != 0)).sum(),
+        (links & (p.A == 0)).sum(),
+        *(np.sqrt(np.mean(e**2)) for e in (ours, nominal)),
+    )
 
 
 def main():

@@ -6,13 +6,12 @@ A peer's tolerance is the loosest of a ladder at which its path meets netlaw's d
 import warnings
 
 import adelie
+import netlaw as nl
 import numpy as np
 import skglm
 from common import fastest, header, row
 from sklearn.linear_model import LassoCV, lasso_path
 from sklearn.model_selection import KFold
-
-import netlaw as nl
 
 GAP = 1e-4
 
@@ -83,7 +82,14 @@ def contenders(n, p):
 def main():
     warnings.simplefilter("ignore")
     peers = "scikit-learn", "with Gram", "without", "skglm", "adelie"
-    header("LASSO, 5 folds and 100 penalties: seconds", "Size", "netlaw", *peers, "Fastest peer / netlaw", "scikit-learn / netlaw")
+    header(
+        "LASSO, 5 folds and 100 penalties: seconds",
+        "Size",
+        "netlaw",
+        *peers,
+        "Fastest peer / netlaw",
+        "scikit-learn / netlaw",
+    )
     for n, p, rounds in ((5000, 80, 5), (500, 5000, 1), (200_000, 80, 1)):
         ours, *theirs = fastest(contenders(n, p), rounds).values()
         row(f"{n:,} x {p:,}", ours, *theirs, min(theirs) / ours, theirs[0] / ours)

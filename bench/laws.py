@@ -8,10 +8,9 @@ from common import header, problem, row, seeds, timed
 
 # isort: split
 import baselines
+import netlaw as nl
 import problems
 import scores
-
-import netlaw as nl
 
 CLEAN = [
     *((f"lorenz, gamma = {gamma}", "lorenz", {"gamma": gamma}) for gamma in (1.0, 0.75, 0.5, 0.25)),
@@ -29,8 +28,12 @@ def fit(p, method="direct", x=None, layers=None):
 def smape_of(p, variables, own, coupling):
     """Over the equations of some variables only."""
     kept = replace(p, own={v: f if v in variables else "0" for v, f in p.own.items()})
-    kept.coupling = {layer: {v: g for v, g in formulas.items() if v in variables} for layer, formulas in p.coupling.items()}
-    found = {layer: {v: g for v, g in formulas.items() if v in variables} for layer, formulas in coupling.items()}
+    kept.coupling = {
+        layer: {v: g for v, g in formulas.items() if v in variables} for layer, formulas in p.coupling.items()
+    }
+    found = {
+        layer: {v: g for v, g in formulas.items() if v in variables} for layer, formulas in coupling.items()
+    }
     return scores.smape(kept, {v: own[v] for v in variables}, found)
 
 
@@ -39,7 +42,9 @@ def exact(errors):
 
 
 def table(method, count):
-    header(f"discover, {method}: medians", "System", "sMAPE", "Oracle", "True terms", "Noise error", "Seconds")
+    header(
+        f"discover, {method}: medians", "System", "sMAPE", "Oracle", "True terms", "Noise error", "Seconds"
+    )
     for title, name, options in CLEAN:
         results, slow = [], []
         for seed in seeds(count):
@@ -47,12 +52,31 @@ def table(method, count):
             (found, seconds), oracle = fit(p, method), baselines.oracle(p)
             answers = (found.law.own, found.law.coupling), oracle
             variables = "xy" if name == "hindmarsh_rose" else "xyz"
-            results.append([*(smape_of(p, variables, *a) for a in answers), scores.noise_error(p, found.law.noise), seconds])
+            results.append(
+                [
+                    *(smape_of(p, variables, *a) for a in answers),
+                    scores.noise_error(p, found.law.noise),
+                    seconds,
+                ]
+            )
             slow.append([smape_of(p, "z", *a) for a in answers])
         error, limit, noise, seconds = np.median(results, 0).tolist()
-        row(title + ", without z" * (variables == "xy"), error, limit, exact([r[0] for r in results]), noise, seconds)
+        row(
+            title + ", without z" * (variables == "xy"),
+            error,
+            limit,
+            exact([r[0] for r in results]),
+            noise,
+            seconds,
+        )
         if variables == "xy":
-            row("its z equation", *np.median(slow, 0).tolist(), f"{np.sum(np.array(slow)[:, 0] < 0.3)} of {len(slow)}", "", "")
+            row(
+                "its z equation",
+                *np.median(slow, 0).tolist(),
+                f"{np.sum(np.array(slow)[:, 0] < 0.3)} of {len(slow)}",
+                "",
+                "",
+            )
 
 
 def clean():
@@ -64,7 +88,17 @@ def neural():
 
 
 def both_methods():
-    header("lorenz by both methods", "Seed", "Direct sMAPE", "Seconds", "Neural sMAPE", "Seconds", "f", "g", "phi")
+    header(
+        "lorenz by both methods",
+        "Seed",
+        "Direct sMAPE",
+        "Seconds",
+        "Neural sMAPE",
+        "Seconds",
+        "f",
+        "g",
+        "phi",
+    )
     for seed in seeds(5):
         p, cells = problem("lorenz", seed, gamma=1.0), []
         for method in ("direct", "neural"):
@@ -74,7 +108,9 @@ def both_methods():
         target, source = p.layers["links"].nonzero()
 
         def truth(formulas, x=x):
-            return np.stack(sympy.lambdify(sympy.symbols("x y z"), sympy.sympify(list(formulas.values())))(*x.T)).T
+            return np.stack(
+                sympy.lambdify(sympy.symbols("x y z"), sympy.sympify(list(formulas.values())))(*x.T)
+            ).T
 
         pairs = [
             (networks.own(x), truth(p.own)),
@@ -92,12 +128,21 @@ def without_links(p, share, seed):
 
 
 def rough():
-    header("discover on rough lorenz records: medians", "Record", "sMAPE", "True terms", "Said unexplained", "Seconds")
+    header(
+        "discover on rough lorenz records: medians",
+        "Record",
+        "sMAPE",
+        "True terms",
+        "Said unexplained",
+        "Seconds",
+    )
     cases = {
         "substeps=10": lambda p, seed: {},
         "10% sensor noise": lambda p, seed: {"x": problems.with_sensor_noise(p.x, 0.1, seed)},
         "30% sensor noise": lambda p, seed: {"x": problems.with_sensor_noise(p.x, 0.3, seed)},
-        "5% of values missing": lambda p, seed: {"x": np.where(np.random.default_rng(seed).random(p.x.shape) < 0.05, np.nan, p.x)},
+        "5% of values missing": lambda p, seed: {
+            "x": np.where(np.random.default_rng(seed).random(p.x.shape) < 0.05, np.nan, p.x)
+        },
         "10% of links not given": lambda p, seed: {"layers": without_links(p, 0.1, seed)},
     }
     for title, spoil in cases.items():
@@ -107,7 +152,13 @@ def rough():
             found, seconds = fit(p, **spoil(p, seed))
             results.append([scores.smape(p, found.law.own, found.law.coupling), not found.explained, seconds])
         errors, flagged, seconds = np.array(results).T
-        row(title, np.median(errors), exact(errors), f"{flagged.sum():.0f} of {len(errors)}", np.median(seconds))
+        row(
+            title,
+            np.median(errors),
+            exact(errors),
+            f"{flagged.sum():.0f} of {len(errors)}",
+            np.median(seconds),
+        )
 
 
 def experiment():

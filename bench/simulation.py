@@ -2,12 +2,11 @@
 
 import jax
 import jax.numpy as jnp
+import netlaw as nl
 import numba
 import numpy as np
 from common import fastest, header, row
 from scipy import sparse
-
-import netlaw as nl
 
 jax.config.update("jax_enable_x64", True)
 DT, ROOT, LINKS = 0.001, 0.001**0.5, 10
@@ -79,14 +78,21 @@ def jax_loop(sources, weights, state, keys):
 
 def contenders(n, steps):
     rng = np.random.default_rng(n)
-    sources = np.sort(rng.integers(0, n - LINKS + 1, (n, LINKS), dtype=np.int32)) + np.arange(LINKS, dtype=np.int32)
+    sources = np.sort(rng.integers(0, n - LINKS + 1, (n, LINKS), dtype=np.int32)) + np.arange(
+        LINKS, dtype=np.int32
+    )
     weights = rng.uniform(0.05, 0.15, (n, LINKS))
     A = sparse.csr_array((weights.ravel(), sources.ravel(), np.arange(n + 1, dtype=np.int32) * LINKS), (n, n))
     x0, law = rng.uniform(0, 1, (3, n)), nl.laws.lorenz()
     # Unsigned indices spare Numba its check for negative ones.
     graph = A.indptr.view(np.uint32), A.indices.view(np.uint32), A.data
     rngs = numba.typed.List(rng.spawn(numba.get_num_threads()))
-    on_device = jnp.asarray(sources), jnp.asarray(weights), jnp.asarray(x0), jax.random.split(jax.random.key(0), steps)
+    on_device = (
+        jnp.asarray(sources),
+        jnp.asarray(weights),
+        jnp.asarray(x0),
+        jax.random.split(jax.random.key(0), steps),
+    )
     return {
         "netlaw": lambda: nl.simulate(law, A, x0.T, DT, steps, every=steps, seed=0),
         "Numba": lambda: numba_serial(*graph, x0.copy(), steps, rng),
@@ -98,7 +104,9 @@ def contenders(n, steps):
 
 def main():
     peers = "Numba", "Numba, threaded", "JAX", "NumPy"
-    header("Simulation: ns a node and step", "Nodes", "netlaw", *peers, "Fastest peer / netlaw", "NumPy / netlaw")
+    header(
+        "Simulation: ns a node and step", "Nodes", "netlaw", *peers, "Fastest peer / netlaw", "NumPy / netlaw"
+    )
     for n, steps in ((20, 50_000), (10**4, 1000), (10**5, 200), (10**6, 100)):
         ns = {name: 1e9 * t / n / steps for name, t in fastest(contenders(n, steps), rounds=3).items()}
         best = min(ns[peer] for peer in peers)

@@ -6,10 +6,9 @@ from laws import exact, fit
 
 # isort: split
 import baselines
+import netlaw as nl
 import problems
 import scores
-
-import netlaw as nl
 
 # Own, coupling and noise; the step; and the range of the starting states.
 SYSTEMS = {
@@ -17,7 +16,13 @@ SYSTEMS = {
     "epidemic": ({"x": "-1.2*x"}, {"x": "0.9*x_j - 0.9*x*x_j"}, {"x": "0.3*x*(1 - x)"}, 0.02, (0.05, 0.9)),
     "competition": ({"x": "1.5*x - x**2"}, {"x": "-0.15*x*x_j"}, {"x": "0.3*x"}, 0.02, (0.2, 2)),
     "rate neurons": ({"x": "-x"}, {"x": "0.4*tanh(x_j)"}, {"x": "1.2"}, 0.02, (-1, 1)),
-    "van der Pol": ({"x": "y", "y": "1.5*y - 1.5*x**2*y - x"}, {"y": "0.2*(x_j - x)"}, {"x": "0.2", "y": "0.5"}, 0.01, (-2, 2)),
+    "van der Pol": (
+        {"x": "y", "y": "1.5*y - 1.5*x**2*y - x"},
+        {"y": "0.2*(x_j - x)"},
+        {"x": "0.2", "y": "0.5"},
+        0.01,
+        (-2, 2),
+    ),
     "Brusselator": (
         {"x": "1 - 3.5*x + x**2*y", "y": "2.5*x - x**2*y"},
         {"x": "0.05*(x_j - x)"},
@@ -46,12 +51,16 @@ def draw(name, seed, size=20, steps=20_000):
     own, coupling, noise, dt, start = SYSTEMS[name]
     rng = np.random.default_rng(seed)
     A = (rng.random((size, size)) < 3 / size) * rng.uniform(0.5, 1.5, (size, size)) * (1 - np.eye(size))
-    x = nl.simulate(nl.Law(own, coupling, noise), A, rng.uniform(*start, (size, len(own))), dt, steps, seed=seed).runs[0]
+    x = nl.simulate(
+        nl.Law(own, coupling, noise), A, rng.uniform(*start, (size, len(own))), dt, steps, seed=seed
+    ).runs[0]
     return problems.LawProblem(x, dt, {"links": A}, own, {"links": coupling}, noise)
 
 
 def main(names=SYSTEMS):
-    header("discover on further systems: medians", "System", "sMAPE", "Oracle", "Ratio", "True terms", "Seconds")
+    header(
+        "discover on further systems: medians", "System", "sMAPE", "Oracle", "Ratio", "True terms", "Seconds"
+    )
     for name in names:
         results = []
         for seed in seeds(10):
@@ -68,6 +77,15 @@ def coverage():
     covered = []
     for seed in seeds(200):
         found = {(e.part, e.term): e for e in fit(draw("competition", seed, steps=3000))[0].estimates}
-        covered.append([key in found and abs(found[key].value - true) < 1.96 * found[key].error for key, true in truth.items()])
-    header(f"95% intervals over {len(covered)} records of the competition system", *(" ".join(key) for key in truth), "All")
+        covered.append(
+            [
+                key in found and abs(found[key].value - true) < 1.96 * found[key].error
+                for key, true in truth.items()
+            ]
+        )
+    header(
+        f"95% intervals over {len(covered)} records of the competition system",
+        *(" ".join(key) for key in truth),
+        "All",
+    )
     row(*(f"{share:.1%}" for share in (*np.mean(covered, 0), np.mean(covered))))

@@ -5,7 +5,6 @@ from common import header, problem, row, timed
 
 # isort: split
 import baselines
-
 import netlaw as nl
 
 DIMENSION, DELAY, OWN_ORDER, TIMED_NODES = 4, 10, 3, 20
@@ -25,7 +24,13 @@ def published():
     wiring, ours = timed(lambda: nl.reconstruct(nl.Series(list(p.x), p.dt), "nips", **settings))
     strengths, theirs = baseline(p)
     difference = np.abs(wiring.scores[:TIMED_NODES] - strengths).max() / strengths.max()
-    header('method="nips", 500 nodes x 15,000 samples', "netlaw, s", "baselines.nips, s", "Ratio", "Largest relative difference")
+    header(
+        'method="nips", 500 nodes x 15,000 samples',
+        "netlaw, s",
+        "baselines.nips, s",
+        "Ratio",
+        "Largest relative difference",
+    )
     row(ours, theirs, theirs / ours, difference)
 
 
@@ -33,5 +38,11 @@ def default():
     p = problem("rossler", 100, runs=20, n=400)
     wiring, ours = timed(lambda: nl.reconstruct(nl.Series(list(p.x), p.dt)))
     theirs = baseline(p)[1]
-    header("The default with its search, 400 nodes x 10,000 samples", "netlaw, s", "baselines.nips, s", "Share", "AUROC")
+    header(
+        "The default with its search, 400 nodes x 10,000 samples",
+        "netlaw, s",
+        "baselines.nips, s",
+        "Share",
+        "AUROC",
+    )
     row(ours, theirs, ours / theirs, f"{wiring.auroc(p.A):.3f}")

@@ -32,7 +32,8 @@ void delay_matrix(const double* x, Index times, Index channels,
     for (Index c = 0; c < width; ++c)
       for (Index k = 0; k < depth; ++k) {
         double* const column = out + ((first + c) * depth + k) * count;
-        for (Index row = 0; row < count; ++row) column[row] = traces[c * times + rows[row] - lags[k]];
+        for (Index row = 0; row < count; ++row)
+          column[row] = traces[c * times + rows[row] - lags[k]];
       }
   });
 }

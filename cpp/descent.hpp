@@ -48,7 +48,8 @@ class Subproblem {
     history.col(0) = beta;
     for (Index sweeps = 1;; ++sweeps) {
       sweep();
-      if (sweeps >= max_sweeps || relative_gap(beta, cross_, slope_, slope_, square_, penalty_) <= tolerance)
+      if (sweeps >= max_sweeps ||
+          relative_gap(beta, cross_, slope_, slope_, square_, penalty_) <= tolerance)
         return sweeps;
       history.col((sweeps - 1) % kMemory + 1) = beta;
       if (sweeps % kMemory == 0) {
@@ -116,7 +117,8 @@ class Descent {
   }
 
   // Adds the columns whose gradient is above `threshold`, at most doubling the working set.
-  // `products(added)` returns the Gram matrix's rows `working` (the added included), columns `added`.
+  // `products(added)` returns the Gram matrix's rows `working` (the added included), columns
+  // `added`.
   template <class Products>
   void admit(double threshold, Products products) {
     std::vector<Index> added;
@@ -152,7 +154,8 @@ class Descent {
       if (beta[k] != 0 || std::abs(gradient[working[k]]) > threshold) live.push_back(k);
     Index sweeps = 1;
     if (!live.empty()) {
-      Subproblem part(gram_(live, live), Vector(cross_(working))(live), square_, penalty, beta(live));
+      Subproblem part(gram_(live, live), Vector(cross_(working))(live), square_, penalty,
+                      beta(live));
       // Between changes of support the path is linear, so its last stretch predicts the next.
       if (penalty < penalty_) part.try_point(part.beta + fall_ * stride_(live));
       sweeps = part.solve(tolerance, max_sweeps);

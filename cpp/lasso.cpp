@@ -8,8 +8,8 @@ namespace {
 using Matrix = Eigen::MatrixXd;
 using Vector = Eigen::VectorXd;
 
-// A design gives problem k (all folds but k; the last problem has all folds) through a few products.
-// A tall design is reduced to its Gram matrices in one pass.
+// A design gives problem k (all folds but k; the last problem has all folds) through a few
+// products. A tall design is reduced to its Gram matrices in one pass.
 class TallDesign {
  public:
   TallDesign(const std::vector<Matrix>& moments, bool intercept)
@@ -20,7 +20,8 @@ class TallDesign {
         if (fold != k) total += moments[fold];
       total /= double{total(p_ + 1, p_ + 1)};
       means.push_back(total.col(p_ + 1).head(p_ + 1) * (intercept ? 1.0 : 0.0));
-      grams_.push_back(total.topLeftCorner(p_ + 1, p_ + 1) - means.back() * means.back().transpose());
+      grams_.push_back(total.topLeftCorner(p_ + 1, p_ + 1) -
+                       means.back() * means.back().transpose());
     }
   }
 
@@ -57,12 +58,18 @@ class WideDesign {
  public:
   WideDesign(const Eigen::Ref<const RowMatrix>& x, const Vector& y, const Vector& weights,
              const Vector& shift, Index folds, bool intercept)
-      : x_(x.rows(), x.cols()), directions_(x.rows(), x.cols()), norms_(x.cols()), y_(y.array() - shift[x.cols()]), all_weights_(weights), folds_(folds) {
+      : x_(x.rows(), x.cols()),
+        directions_(x.rows(), x.cols()),
+        norms_(x.cols()),
+        y_(y.array() - shift[x.cols()]),
+        all_weights_(weights),
+        folds_(folds) {
     constexpr Index kTile = 16;  // Columns transposed at once, within the cache.
     for (Index j = 0; j < x.cols(); j += kTile)
       for (Index i = 0; i < x.rows(); ++i) {
         const Index width = std::min(kTile, x.cols() - j);
-        x_.row(i).segment(j, width) = x.row(i).segment(j, width) - shift.segment(j, width).transpose();
+        x_.row(i).segment(j, width) =
+            x.row(i).segment(j, width) - shift.segment(j, width).transpose();
       }
     for (Index j = 0; j < x.cols(); ++j) {
       norms_[j] = x_.col(j).norm();
@@ -88,11 +95,13 @@ class WideDesign {
     Matrix right = x_(Eigen::placeholders::all, columns);
     right = weights_[k].asDiagonal() * (right.rowwise() - means[k](columns).transpose());
     Matrix out(rows.size(), columns.size());
-    for (Index r = 0; r < out.rows(); ++r) out.row(r).noalias() = x_.col(rows[r]).transpose() * right;
+    for (Index r = 0; r < out.rows(); ++r)
+      out.row(r).noalias() = x_.col(rows[r]).transpose() * right;
     return out;
   }
   double refresh(Index k, Descent& descent, double penalty) {
-    Vector residual = y_.array() - means[k][x_.cols()] + descent.beta.dot(means[k](descent.working));
+    Vector residual =
+        y_.array() - means[k][x_.cols()] + descent.beta.dot(means[k](descent.working));
     for (Index r = 0; r < descent.beta.size(); ++r)
       if (descent.beta[r] != 0) residual -= descent.beta[r] * x_.col(descent.working[r]);
     // Reading x is the cost here. Single precision halves it, and settles all columns but those
@@ -127,8 +136,10 @@ template <class Design>
 LassoPath follow_path(Design& design, const LassoOptions& options, Monitor& monitor) {
   const Index problems = static_cast<Index>(design.means.size()), whole = problems - 1;
   const Index p = design.means[0].size() - 1, count = options.penalties.size();
-  LassoPath path{options.penalties, Vector(count), RowMatrix::Zero(count, p), RowMatrix(whole, count), 0};
-  if (options.relative) path.penalties *= design.start(whole).gradient.template lpNorm<Eigen::Infinity>();
+  LassoPath path{options.penalties, Vector(count), RowMatrix::Zero(count, p),
+                 RowMatrix(whole, count), 0};
+  if (options.relative)
+    path.penalties *= design.start(whole).gradient.template lpNorm<Eigen::Infinity>();
   Vector gaps = Vector::Zero(problems);
   parallel_for(problems, options.threads, [&](Index task, int rank) {
     const Index k = whole - task;  // The largest problem goes first.
@@ -142,7 +153,8 @@ LassoPath follow_path(Design& design, const LassoOptions& options, Monitor& moni
         descent.admit(threshold, [&](const std::vector<Index>& added) {
           return design.products(k, descent.working, added);
         });
-        sweeps += descent.descend(penalty, threshold, options.tolerance, options.max_sweeps - sweeps);
+        sweeps +=
+            descent.descend(penalty, threshold, options.tolerance, options.max_sweeps - sweeps);
         error = design.refresh(k, descent, penalty);
         if (descent.gap(penalty) <= options.tolerance) break;
       }
@@ -151,7 +163,8 @@ LassoPath follow_path(Design& design, const LassoOptions& options, Monitor& moni
         path.errors(k, step) = error;
       } else {
         path.coefficients.row(step)(descent.working) = descent.beta.transpose();
-        path.intercepts[step] = design.means[k][p] - descent.beta.dot(design.means[k](descent.working));
+        path.intercepts[step] =
+            design.means[k][p] - descent.beta.dot(design.means[k](descent.working));
       }
       if (rank == 0) monitor.poll((task + static_cast<double>(step) / count) / problems);
     }
@@ -161,7 +174,8 @@ LassoPath follow_path(Design& design, const LassoOptions& options, Monitor& moni
 }
 
 // Each fold's Gram matrix of [x - shift, y - shift, 1], from blocks of rows that stay in cache.
-std::vector<Matrix> fold_moments(const Eigen::Ref<const RowMatrix>& x, const Eigen::Ref<const Vector>& y,
+std::vector<Matrix> fold_moments(const Eigen::Ref<const RowMatrix>& x,
+                                 const Eigen::Ref<const Vector>& y,
                                  const Eigen::Ref<const Vector>& weights, const Vector& shift,
                                  Index folds, int threads) {
   constexpr Index kRows = 256, kParts = 4;

@@ -52,7 +52,8 @@ Matrix factor_sources(const Columns& sources, int threads, Monitor& monitor) {
   factors[0].diagonal() = kRidge * unit_scales(sources).cwiseInverse();
   parallel_for(parts, threads, [&](Index part, int rank) {
     const Index end = sources.rows() * (part + 1) / parts;
-    for (Index row = sources.rows() * part / parts; row < end && !monitor.cancelled(); row += block) {
+    for (Index row = sources.rows() * part / parts; row < end && !monitor.cancelled();
+         row += block) {
       absorb(factors[part], sources.middleRows(row, std::min(block, end - row)));
       if (rank == 0) monitor.poll(0);
     }
@@ -83,8 +84,8 @@ void solve_target(const NodeProblems& problems, const Columns& sources, const Ma
   const Matrix columns = own_columns(problems, target);
   const Vector scales = unit_scales(columns);
   const Matrix to_basis =
-      scales.asDiagonal() *
-      whitener(scales.asDiagonal() * gram(columns) * scales.asDiagonal(), kResolved * columns.cols());
+      scales.asDiagonal() * whitener(scales.asDiagonal() * gram(columns) * scales.asDiagonal(),
+                                     kResolved * columns.cols());
   const Index m = to_basis.cols();
   Matrix basis(problems.samples, m + 1);
   basis.leftCols(m).noalias() = columns * to_basis;

@@ -7,8 +7,8 @@
 
 namespace netlaw {
 
-// For each target i, minimises |y_i - P(z_i) a_i - sum over j != node(i) of S_j b_ij|, where P holds
-// monomials of the target's delays. Arrays are contiguous, with samples last.
+// For each target i, minimises |y_i - P(z_i) a_i - sum over j != node(i) of S_j b_ij|, where P
+// holds monomials of the target's delays. Arrays are contiguous, with samples last.
 struct NodeProblems {
   Index samples, nodes, width, targets, delays, monomials;
   const double* sources;  // (node, width, sample)

@@ -105,7 +105,8 @@ class Evaluator {
       combine_.set_input(program_.fields() + k, sums_.data() + k * kBlock);
     for (const auto& [layer, tape] : program_.link_sums) {
       Machine& machine = links_.emplace_back(tape, system.constants);
-      double* lanes = link_lanes_.emplace_back(Buffer::Zero((tape.inputs + tape.outputs) * kBlock)).data();
+      double* lanes =
+          link_lanes_.emplace_back(Buffer::Zero((tape.inputs + tape.outputs) * kBlock)).data();
       for (Index k = 0; k < tape.inputs; ++k) machine.set_input(k, lanes + k * kBlock);
       for (Index k = 0; k < tape.outputs; ++k)
         machine.set_output(k, lanes + (tape.inputs + k) * kBlock);
@@ -131,8 +132,8 @@ class Evaluator {
     double* sum = sums_.data();
     for (const auto& [layer, field] : program_.field_sums) {
       const Graph& graph = *system_.layers[layer];
-      const bool far = graph.nodes * W > kCached &&
-                       graph.starts[last] + kAhead < graph.starts[graph.targets];
+      const bool far =
+          graph.nodes * W > kCached && graph.starts[last] + kAhead < graph.starts[graph.targets];
       const auto sum_sparse = graph.uniform
                                   ? (far ? sum_field<true, true> : sum_field<true, false>)
                                   : (far ? sum_field<false, true> : sum_field<false, false>);
@@ -159,7 +160,9 @@ class Evaluator {
   static Eigen::Map<const Lanes> read(const double* lanes, Index k) {
     return Eigen::Map<const Lanes>(lanes + k * W);
   }
-  static Eigen::Map<Lanes> write(double* lanes, Index k) { return Eigen::Map<Lanes>(lanes + k * W); }
+  static Eigen::Map<Lanes> write(double* lanes, Index k) {
+    return Eigen::Map<Lanes>(lanes + k * W);
+  }
 
   // Every way of summing adds a row's links in the same order, so that a run's bits do not depend
   // on how many runs go with it.

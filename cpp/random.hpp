@@ -10,7 +10,7 @@
 
 namespace netlaw {
 
-constexpr Index kCounters = 16;           // Counters enciphered at once.
+constexpr Index kCounters = 16;          // Counters enciphered at once.
 constexpr Index kDraws = 4 * kCounters;  // Each gives four normals.
 
 // A 32-bit word sits in the low half of a 64-bit lane, where one instruction gives its full
@@ -91,8 +91,15 @@ EIGEN_ALWAYS_INLINE void box_muller(const std::uint32_t* words, double* out, Ind
     const Floats h =
         Integers(integers + (2 + pair) * kCounters).cast<float>() * float(EIGEN_PI * 0x1p-32);
     const Floats q = h * h;
-    const Floats sine = h + h * q * (-1.f / 6 + q * (1.f / 120 + q * (-1.f / 5040 + q * (1.f / 362880 - q * (1.f / 39916800)))));
-    const Floats cosine = 1.f + q * (-1.f / 2 + q * (1.f / 24 + q * (-1.f / 720 + q * (1.f / 40320 + q * (-1.f / 3628800 + q * (1.f / 479001600))))));
+    const Floats sine =
+        h + h * q *
+                (-1.f / 6 +
+                 q * (1.f / 120 + q * (-1.f / 5040 + q * (1.f / 362880 - q * (1.f / 39916800)))));
+    const Floats cosine =
+        1.f +
+        q * (-1.f / 2 +
+             q * (1.f / 24 + q * (-1.f / 720 + q * (1.f / 40320 + q * (-1.f / 3628800 +
+                                                                       q * (1.f / 479001600))))));
     const Floats along = radius * (cosine * cosine - sine * sine);
     const Floats across = 2.f * radius * sine * cosine;
     Doubles(out + pair * stride) = along.cast<double>();

@@ -82,7 +82,8 @@ class Stepper {
   // `row` is where the new state is recorded, or 0 where it is not.
   void advance(const Fields<W>& now, const Fields<W>& next, Index first, Index last, Index step,
                Index row) {
-    draw(first, last, step, [&](Index part, Index parts) { fetch(now, next, first, last, part, parts); });
+    draw(first, last, step,
+         [&](Index part, Index parts) { fetch(now, next, first, last, part, parts); });
     for (Index v = 0; v < variables_; ++v) evaluator_.set_output(v, next[v] + first * W);
     evaluator_.combine(now, first, last, time(step));
     check(next, first, last, step + 1);
@@ -123,7 +124,8 @@ class Stepper {
         evaluator_.set_noise(k, noise_.data() + (step % kSteps * count + k * nodes_ + first) * W);
       return;
     }
-    // Drawing needs no memory, so the block's links and states are fetched meanwhile, a part at a time.
+    // Drawing needs no memory, so the block's links and states are fetched meanwhile, a part at a
+    // time.
     const Index parts = (last - first + kDraws - 1) / kDraws;
     for (Index k = 0; k < noises_; ++k) {
       for (Index part = 0; part < parts; ++part) {
@@ -143,7 +145,8 @@ class Stepper {
       if (!layer || layer->targets != nodes_) continue;
       const Index begin = layer->starts[first];
       const Index count = std::min<Index>(layer->starts[last] - begin, 32 * kBlock);
-      for (Index k = begin + count * part / parts; k < begin + count * (part + 1) / parts; k += 16) {
+      for (Index k = begin + count * part / parts; k < begin + count * (part + 1) / parts;
+           k += 16) {
         prefetch(layer->sources + k);
         if (!layer->uniform) prefetch(layer->weights + k), prefetch(layer->weights + k + 8);
       }
@@ -162,7 +165,8 @@ class Stepper {
     for (Index w = 0; w < width_; ++w)
       for (Index i = first; i < last; ++i)
         for (Index v = 0; v < variables_; ++v)
-          if (!std::isfinite(fields[v][i * W + w])) return job_.report({step, first_run_ + w, i, v});
+          if (!std::isfinite(fields[v][i * W + w]))
+            return job_.report({step, first_run_ + w, i, v});
   }
 
   Job& job_;
@@ -221,7 +225,8 @@ std::optional<Overflow> simulate(const System& system, const Schedule& schedule,
                                  int threads, Monitor& monitor) {
   Job job{system, schedule, inputs, runs, out, monitor, schedule.steps};
   if (schedule.steps == 0) return std::nullopt;
-  const Index shares = std::min(job.work_before(system.nodes) / kWorkPerThread, system.nodes / kBlock);
+  const Index shares =
+      std::min(job.work_before(system.nodes) / kWorkPerThread, system.nodes / kBlock);
   const int team = static_cast<int>(std::clamp<Index>(shares, 1, threads));
   const auto each = [&](Index groups, int workers, auto body) {
     parallel_for(groups, workers, [&](Index group, int rank) {

@@ -4,33 +4,33 @@ namespace netlaw {
 namespace {
 
 // One table gives the codes, the names that Python lowers to, and the arithmetic.
-#define NETLAW_OPERATIONS(X)                                          \
-  X(copy, a)                                                          \
-  X(add, a + b)                                                       \
-  X(subtract, a - b)                                                  \
-  X(multiply, (a * b))                                                \
-  X(divide, a / b)                                                    \
-  X(multiply_add, (a * b) + c)                                        \
-  X(multiply_subtract, c - a * b)                                     \
-  X(abs, a.abs())                                                     \
-  X(sqrt, a.sqrt())                                                   \
-  X(exp, a.exp())                                                     \
-  X(log, a.log())                                                     \
-  X(pow, a.pow(b))                                                    \
-  X(sin, a.sin())                                                     \
-  X(cos, a.cos())                                                     \
-  X(tan, a.sin() / a.cos())                                           \
-  X(sinh, a.sinh())                                                   \
-  X(cosh, a.cosh())                                                   \
-  X(tanh, a.tanh())                                                   \
-  X(asin, a.asin())                                                   \
-  X(acos, a.acos())                                                   \
-  X(atan, a.atan())                                                   \
-  X(atan2, a.atan2(b))                                                \
-  X(floor, a.floor())                                                 \
-  X(sign, a.sign())                                                   \
-  X(min, a.template min<Eigen::PropagateNaN>(b))                      \
-  X(max, a.template max<Eigen::PropagateNaN>(b))                      \
+#define NETLAW_OPERATIONS(X)                     \
+  X(copy, a)                                     \
+  X(add, a + b)                                  \
+  X(subtract, a - b)                             \
+  X(multiply, (a * b))                           \
+  X(divide, a / b)                               \
+  X(multiply_add, (a * b) + c)                   \
+  X(multiply_subtract, c - a * b)                \
+  X(abs, a.abs())                                \
+  X(sqrt, a.sqrt())                              \
+  X(exp, a.exp())                                \
+  X(log, a.log())                                \
+  X(pow, a.pow(b))                               \
+  X(sin, a.sin())                                \
+  X(cos, a.cos())                                \
+  X(tan, a.sin() / a.cos())                      \
+  X(sinh, a.sinh())                              \
+  X(cosh, a.cosh())                              \
+  X(tanh, a.tanh())                              \
+  X(asin, a.asin())                              \
+  X(acos, a.acos())                              \
+  X(atan, a.atan())                              \
+  X(atan2, a.atan2(b))                           \
+  X(floor, a.floor())                            \
+  X(sign, a.sign())                              \
+  X(min, a.template min<Eigen::PropagateNaN>(b)) \
+  X(max, a.template max<Eigen::PropagateNaN>(b)) \
   X(if_positive, (a > 0).select(b, c))
 
 enum class Operation {

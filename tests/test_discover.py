@@ -1,9 +1,8 @@
+import netlaw as nl
 import numpy as np
 import pytest
 import sympy
 from conftest import assert_terms, random_network
-
-import netlaw as nl
 
 WELL = nl.Law({"x": "x - x**3"}, {"x": "0.4*(x_j - x)"}, {"x": 0.7})
 WELL_OWN, WELL_COUPLING = {"x": 1, "x**3": -1}, {"x_j": 0.4, "x": -0.4}
@@ -67,7 +66,9 @@ def test_many_short_runs_with_gaps(rng):
 
 def test_runs_of_unequal_length_and_step(rng):
     A = random_network(rng, 20, 0, 4)
-    runs = [nl.simulate(WELL, A, 0.5, dt, steps, seed=steps).runs[0] for dt, steps in ((0.01, 9000), (0.04, 4000))]
+    runs = [
+        nl.simulate(WELL, A, 0.5, dt, steps, seed=steps).runs[0] for dt, steps in ((0.01, 9000), (0.04, 4000))
+    ]
     assert_well(nl.discover(nl.Series(runs, [0.01, 0.04]), A))
 
 
@@ -94,7 +95,13 @@ def test_a_record_without_noise():
 
 
 def test_a_map():
-    found = nl.discover(*record(nl.Law({"x": "3.7*x*(1 - x)"}, {"x": "0.01*(x_j - x)"}, {"x": 0.002}, discrete=True), steps=500, start=(0.3, 0.7)))
+    found = nl.discover(
+        *record(
+            nl.Law({"x": "3.7*x*(1 - x)"}, {"x": "0.01*(x_j - x)"}, {"x": 0.002}, discrete=True),
+            steps=500,
+            start=(0.3, 0.7),
+        )
+    )
     assert_terms(found.law.own["x"], {"x": 3.7, "x**2": -3.7}, 0.002)
     assert_terms(found.law.coupling["links"]["x"], {"x_j": 0.01, "x": -0.01}, 0.02)
     assert found.law.discrete
@@ -129,7 +136,11 @@ def test_constants_inside_terms(coupling, constants):
 
 def test_layers_couple_any_variables_under_correlated_noise(rng):
     layers = {"p": random_network(rng, 20, 0, 3), "q": random_network(rng, 20, 0, 3)}
-    law = nl.Law({"u": "-2*u + v", "v": "-2*v"}, {"p": {"u": "0.5*v_j"}, "q": {"v": "-0.4*u_j"}}, {"u": [1, 0], "v": [0.6, 0.5]})
+    law = nl.Law(
+        {"u": "-2*u + v", "v": "-2*v"},
+        {"p": {"u": "0.5*v_j"}, "q": {"v": "-0.4*u_j"}},
+        {"u": [1, 0], "v": [0.6, 0.5]},
+    )
     found = nl.discover(nl.simulate(law, layers, 0, 0.02, 10_000, seed=1), layers).law
     assert_terms(found.coupling["p"]["u"], {"v_j": 0.5}, 0.1)
     assert_terms(found.coupling["q"]["v"], {"u_j": -0.4}, 0.1)

@@ -3,11 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import netlaw as nl
 import numpy as np
 import pandas
 import pytest
-
-import netlaw as nl
 
 CLEAN = "time,a,b\n0,1.5,2\n0.5,-3,\n1,4,5e-1\n"
 LAW = '[own]\nx = "-k*x"\n[coupling]\nx = "0.8*x_j"\n[noise]\nx = 1\n[parameters]\nk = 2\n'
@@ -55,7 +54,9 @@ def test_broken_tables_name_the_line(text, message, tmp_path):
         nl.read_series(tmp_path / "s.csv")
 
 
-@pytest.mark.parametrize("text", ["Source,Target\nb,c\na,b\n", ",c,b,a\na,0,0,0\nb,0,0,1\nc,0,1,0\n", "0,0,0\n1,0,0\n0,1,0\n"])
+@pytest.mark.parametrize(
+    "text", ["Source,Target\nb,c\na,b\n", ",c,b,a\na,0,0,0\nb,0,0,1\nc,0,1,0\n", "0,0,0\n1,0,0\n0,1,0\n"]
+)
 def test_a_chain_has_one_direction_in_every_file(text, tmp_path):
     (tmp_path / "n.csv").write_text(text)
     matrix = nl.read_network(tmp_path / "n.csv", ["a", "b", "c"]).layers["links"]
@@ -65,9 +66,26 @@ def test_a_chain_has_one_direction_in_every_file(text, tmp_path):
 def test_the_three_commands_in_a_row(tmp_path):
     (tmp_path / "law.toml").write_text(LAW)
     (tmp_path / "net.csv").write_text("source,target\na,b\nb,c\n")
-    made = netlaw(tmp_path, "simulate", "law.toml", "--network", "net.csv", "--dt", "0.1", "--steps", "20000", "--seed", "1", "--out", "s.csv")
+    made = netlaw(
+        tmp_path,
+        "simulate",
+        "law.toml",
+        "--network",
+        "net.csv",
+        "--dt",
+        "0.1",
+        "--steps",
+        "20000",
+        "--seed",
+        "1",
+        "--out",
+        "s.csv",
+    )
     assert made.returncode == 0, made.stderr
-    assert "explains the record" in netlaw(tmp_path, "discover", "s.csv", "--network", "net.csv", "--out", "e.csv").stdout
+    assert (
+        "explains the record"
+        in netlaw(tmp_path, "discover", "s.csv", "--network", "net.csv", "--out", "e.csv").stdout
+    )
     np.testing.assert_allclose(pandas.read_csv(tmp_path / "e.csv")["value"], [-2, 0.8, 1], rtol=0.1)
 
     (tmp_path / "s.csv").write_text((tmp_path / "s.csv").read_text().replace(",a,", ",=1+1,"))
@@ -78,7 +96,8 @@ def test_the_three_commands_in_a_row(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"), [(["absent.csv"], "absent.csv"), (["s.csv", "--out", "s.csv"], "overwritten"), (["s.csv"], "16 steps")]
+    ("arguments", "message"),
+    [(["absent.csv"], "absent.csv"), (["s.csv", "--out", "s.csv"], "overwritten"), (["s.csv"], "16 steps")],
 )
 def test_errors_have_no_traceback_and_lose_nothing(arguments, message, tmp_path):
     (tmp_path / "s.csv").write_text(CLEAN)

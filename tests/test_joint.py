@@ -1,8 +1,7 @@
+import netlaw as nl
 import numpy as np
 import pytest
 from conftest import assert_terms, random_network
-
-import netlaw as nl
 
 LAW = nl.Law({"x": "-2*x - x**3"}, {"x": "0.8*x_j"}, {"x": 1})
 
@@ -24,7 +23,9 @@ def test_kinds_of_link_are_told_apart(rng):
     A, first = random_network(rng, 10, 2, 4), rng.random((10, 10)) < 0.6
     law = nl.Law({"x": "-2*x - x**3"}, {"p": {"x": "x_j"}, "q": {"x": "x*x_j"}}, {"x": 1})
     wiring = nl.discover(nl.simulate(law, {"p": A * first, "q": A * ~first}, 0, 0.05, 40_000, seed=0)).wiring
-    assert {matrix.toarray().astype(bool).tobytes() for matrix in wiring.layers.values()} == {(A * kind != 0).tobytes() for kind in (first, ~first)}
+    assert {matrix.toarray().astype(bool).tobytes() for matrix in wiring.layers.values()} == {
+        (A * kind != 0).tobytes() for kind in (first, ~first)
+    }
 
 
 def test_a_partly_wrong_network_is_repaired(rng):

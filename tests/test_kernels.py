@@ -4,20 +4,24 @@ import importlib
 import numpy as np
 import pytest
 import torch
+from netlaw import kernels
 from scipy import sparse
 from sklearn.linear_model import Lasso, LassoCV
 
-from netlaw import kernels
 
-
-@pytest.mark.parametrize("module", ["kernels", "laws", "_law", "_resample", "_simulate.run", "_regression.lasso"])
+@pytest.mark.parametrize(
+    "module", ["kernels", "laws", "_law", "_resample", "_simulate.run", "_regression.lasso"]
+)
 def test_docstring_examples(module):
     results = doctest.testmod(importlib.import_module(f"netlaw.{module}"))
     assert results.attempted and not results.failed
 
 
 def test_aggregation_is_the_matrix_product(rng):
-    A, values = sparse.random_array((3000, 2000), density=0.02, rng=rng, format="csr"), rng.normal(size=(2000, 3))
+    A, values = (
+        sparse.random_array((3000, 2000), density=0.02, rng=rng, format="csr"),
+        rng.normal(size=(2000, 3)),
+    )
     np.testing.assert_allclose(kernels.aggregate(A, values), A.toarray() @ values, atol=1e-12)
     messages = rng.normal(size=A.nnz).astype(np.float32)
     expected = np.bincount(A.tocoo().row, A.data * messages, 3000)
@@ -42,7 +46,11 @@ def test_delay_windows_span_no_gap_and_no_two_runs(rng):
     runs, lags = [rng.normal(size=(length, 11, 2)) for length in (30, 4, 17)], [-1, 0, 5]
     runs[0][12, 3, 1] = np.nan
     expected = [
-        np.where(np.isnan(run[t - 5 : t + 2]).any((0, 2))[:, None, None], np.nan, run[[t - lag for lag in lags]].transpose(1, 2, 0))
+        np.where(
+            np.isnan(run[t - 5 : t + 2]).any((0, 2))[:, None, None],
+            np.nan,
+            run[[t - lag for lag in lags]].transpose(1, 2, 0),
+        )
         for run in runs
         for t in range(5, len(run) - 1)
     ]
@@ -88,8 +96,12 @@ def regression(rng, rows, columns):
 @pytest.mark.parametrize("intercept", [True, False])
 def test_the_lasso_agrees_with_scikit_learn(shape, intercept, rng):
     (x, y), weights = regression(rng, *shape), rng.uniform(0.2, 2, shape[0])
-    path = kernels.lasso(x, y, 12, weights=weights, intercept=intercept, smallest=0.01, tolerance=1e-11, max_sweeps=10**5)
-    peer = LassoCV(alphas=12, eps=0.01, cv=5, fit_intercept=intercept, tol=1e-12, max_iter=10**6).fit(x, y, weights)
+    path = kernels.lasso(
+        x, y, 12, weights=weights, intercept=intercept, smallest=0.01, tolerance=1e-11, max_sweeps=10**5
+    )
+    peer = LassoCV(alphas=12, eps=0.01, cv=5, fit_intercept=intercept, tol=1e-12, max_iter=10**6).fit(
+        x, y, weights
+    )
     np.testing.assert_allclose(path.penalties, peer.alphas_)
     np.testing.assert_allclose(path.errors.T, peer.mse_path_, rtol=1e-4)
     np.testing.assert_allclose(path.coefficients[path.best], peer.coef_, atol=1e-5)
@@ -104,7 +116,9 @@ def test_the_lasso_stops_at_its_duality_gap(shape, rng):
     for penalty, beta in zip(path.penalties, path.coefficients, strict=True):
         left = y - x @ beta
         dual = left * min(1, len(y) * penalty / np.abs(x.T @ left).max())
-        assert left @ left / 2 + len(y) * penalty * np.abs(beta).sum() - dual @ (y - dual / 2) <= 1e-3 * (y @ y)
+        assert left @ left / 2 + len(y) * penalty * np.abs(beta).sum() - dual @ (y - dual / 2) <= 1e-3 * (
+            y @ y
+        )
 
 
 def test_lasso_weights_are_repeated_rows_and_an_offset_changes_nothing(rng):

@@ -1,10 +1,9 @@
 """The ready-made laws against closed forms, and against the yardstick's own simulations."""
 
+import netlaw as nl
 import numpy as np
 import pytest
 import sympy
-
-import netlaw as nl
 
 RING = np.roll(np.eye(6), 1, 1) + np.roll(np.eye(6), 2, 1)
 
@@ -27,19 +26,31 @@ def test_two_phase_oscillators_lock():
     assert second - first == pytest.approx(np.arcsin(0.5))
 
 
-@pytest.mark.parametrize(("name", "problem"), [("lorenz",) * 2, ("rossler", "rossler_weighted"), ("hindmarsh_rose",) * 2])
+@pytest.mark.parametrize(
+    ("name", "problem"), [("lorenz",) * 2, ("rossler", "rossler_weighted"), ("hindmarsh_rose",) * 2]
+)
 def test_formulas_are_the_yardsticks(name, problem, yardstick, rng):
     law, truth = getattr(nl.laws, name)(), getattr(yardstick[0], problem)(0, steps=3)
     point = dict(zip(["x", "y", "z", "x_j"], rng.normal(size=4), strict=True)) | law.parameters
-    pairs = [(law.own, truth.own), (law.noise, truth.noise), *((law.coupling[k], g) for k, g in truth.coupling.items())]
+    pairs = [
+        (law.own, truth.own),
+        (law.noise, truth.noise),
+        *((law.coupling[k], g) for k, g in truth.coupling.items()),
+    ]
     for ours, theirs in pairs:
         for variable, formula in theirs.items():
-            assert float(ours[variable].subs(point)) == pytest.approx(float(sympy.sympify(formula).subs(point)))
+            assert float(ours[variable].subs(point)) == pytest.approx(
+                float(sympy.sympify(formula).subs(point))
+            )
 
 
 @pytest.mark.parametrize(
     ("law", "start", "period"),
-    [(nl.laws.nickel(), [-3, 0.8], 13.85), (nl.laws.fitzhugh_nagumo(), [1, 0], 39.47), (nl.laws.clock_cells(), [2, 1, 1], 22.5)],
+    [
+        (nl.laws.nickel(), [-3, 0.8], 13.85),
+        (nl.laws.fitzhugh_nagumo(), [1, 0], 39.47),
+        (nl.laws.clock_cells(), [2, 1, 1], 22.5),
+    ],
 )
 def test_oscillators_have_their_periods(law, start, period):
     x = nl.simulate(law, np.zeros((1, 1)), start, period / 20_000, 400_000, 10).runs[0][20_000:, 0, 0]

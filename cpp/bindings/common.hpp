@@ -40,7 +40,8 @@ inline void require_threads(int threads) {
   require(threads >= 1 && threads <= 4096, "threads must be between 1 and 4096");
 }
 
-// Runs kernel(monitor) without the GIL. Ctrl-C, or an error in `progress`, cancels it and is raised.
+// Runs kernel(monitor) without the GIL. Ctrl-C, or an error in `progress`, cancels it and is
+// raised.
 template <class Kernel>
 void monitored(const py::object& progress, Kernel kernel) {
   std::optional<py::error_already_set> error;

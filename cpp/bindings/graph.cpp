@@ -24,7 +24,8 @@ Dense<Scalar> apply(const OwnedGraph& owned, const Dense<Scalar>& values, bool t
   Scalar* const sums = out.mutable_data();
   {
     const py::gil_scoped_release released;
-    (transpose ? distribute<Scalar> : aggregate<Scalar>)(graph, values.data(), width, sums, threads);
+    (transpose ? distribute<Scalar> : aggregate<Scalar>)(graph, values.data(), width, sums,
+                                                         threads);
   }
   return out;
 }

@@ -24,7 +24,8 @@ py::tuple from_rows(const Eigen::Ref<const RowMatrix>& x, const Vector& y, const
   require(x.size() > 0 && y.size() == x.rows() && weights.size() == x.rows(),
           "y and the weights need one value for each row of x");
   require(folds >= 1 && folds <= x.rows(), "folds must be between 1 and the number of rows");
-  return solved(options, [&](Monitor& monitor) { return lasso(x, y, weights, folds, options, monitor); });
+  return solved(options,
+                [&](Monitor& monitor) { return lasso(x, y, weights, folds, options, monitor); });
 }
 
 py::tuple from_moments(const std::vector<Eigen::MatrixXd>& moments, const LassoOptions& options) {

@@ -22,9 +22,9 @@ py::tuple bound_solve_nodes(const Dense<double>& sources, const Dense<double>& z
   require(sources.size() > 0 && exponents.shape(0) > 0, "the problem is empty");
   require(all_below(node, sources.shape(0)), "a target is not among the nodes");
   require(all_below(exponents, 64), "exponents must be between 0 and 63");
-  const NodeProblems problems{z.shape(2), sources.shape(0), sources.shape(1), z.shape(0),
-                              z.shape(1), exponents.shape(0), sources.data(), z.data(),
-                              y.data(),   node.data(),      exponents.data()};
+  const NodeProblems problems{z.shape(2), sources.shape(0),   sources.shape(1), z.shape(0),
+                              z.shape(1), exponents.shape(0), sources.data(),   z.data(),
+                              y.data(),   node.data(),        exponents.data()};
   Dense<double> own({problems.targets, problems.monomials});
   Dense<double> coupling({problems.targets, problems.nodes, problems.width});
   double *const a = own.mutable_data(), *const b = coupling.mutable_data();

@@ -31,7 +31,8 @@ Dense<double> bound_evaluate(const Program& program, const Layers& layers,
                              const Strided& states, int threads) {
   const System system = make_system(program, layers, std::move(constants), fixed);
   require_threads(threads);
-  require_shape(states, {program.varying, system.nodes, kAny}, "states must be (field, node, time)");
+  require_shape(states, {program.varying, system.nodes, kAny},
+                "states must be (field, node, time)");
   const Cube<const double> cube = view(states);
   Dense<double> out({program.combine.outputs, system.nodes, cube.shape[2]});
   double* const values = out.mutable_data();

@@ -8,11 +8,19 @@ import typer
 
 import netlaw
 
-app = typer.Typer(help=netlaw.__doc__, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = typer.Typer(
+    help=netlaw.__doc__,
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
 
 Files = Annotated[list[Path], typer.Argument(help="Tables or .npy files, one a run.", metavar="SERIES...")]
 Step = Annotated[float | None, typer.Option(help="The time between samples, if there is no time column.")]
-Variables = Annotated[str | None, typer.Option(help="Names such as x,y,z, if each node has several columns in a row.")]
+Variables = Annotated[
+    str | None, typer.Option(help="Names such as x,y,z, if each node has several columns in a row.")
+]
 Discrete = Annotated[bool, typer.Option("--discrete", help="The record comes from a map.")]
 Threads = Annotated[int | None, typer.Option(help="By default, all that the process may use.")]
 
@@ -25,7 +33,10 @@ def _series(files: list[Path], dt: float | None, variables: str | None, discrete
 def _check_output(out: Path | None, *inputs: Path | None) -> None:
     """Before the work, so that neither it nor an input is lost."""
     if out is not None and (out.is_dir() or not out.parent.is_dir()):
-        raise ValueError(f"cannot write {out}: " + ("it is a folder" if out.is_dir() else f"there is no folder {out.parent}"))
+        raise ValueError(
+            f"cannot write {out}: "
+            + ("it is a folder" if out.is_dir() else f"there is no folder {out.parent}")
+        )
     if out is not None and out.resolve() in [path.resolve() for path in inputs if path]:
         raise ValueError(f"{out} is an input, and would be overwritten")
 
@@ -43,14 +54,18 @@ def demo(seed: int = 0, threads: Threads = None) -> None:
 
 @app.command()
 def simulate(
-    law: Annotated[Path, typer.Argument(help="A TOML file with the tables own, coupling, noise and parameters.")],
+    law: Annotated[
+        Path, typer.Argument(help="A TOML file with the tables own, coupling, noise and parameters.")
+    ],
     network: Annotated[Path, typer.Option(help="A matrix (row = target) or an edge list.")],
     out: Annotated[Path, typer.Option(help="A .csv or .npy file.")],
     dt: Annotated[float | None, typer.Option(help="The step. A map needs none.")] = None,
     steps: int = 1000,
     every: Annotated[int, typer.Option(help="Keep every so many steps.")] = 1,
     runs: int = 1,
-    x0: Annotated[Path | None, typer.Option(help="A table with a row a node; by default, random in [0, 1).")] = None,
+    x0: Annotated[
+        Path | None, typer.Option(help="A table with a row a node; by default, random in [0, 1).")
+    ] = None,
     seed: int | None = None,
     threads: Threads = None,
 ) -> None:
@@ -78,7 +93,9 @@ def simulate(
 @app.command()
 def discover(
     files: Files,
-    network: Annotated[Path | None, typer.Option(help="A matrix (row = target) or an edge list; else it is found.")] = None,
+    network: Annotated[
+        Path | None, typer.Option(help="A matrix (row = target) or an edge list; else it is found.")
+    ] = None,
     method: Annotated[str, typer.Option(help="direct or neural.")] = "direct",
     out: Annotated[Path | None, typer.Option(help="A CSV file for the estimates.")] = None,
     dt: Step = None,
@@ -107,10 +124,16 @@ def discover(
 @app.command()
 def reconstruct(
     files: Files,
-    out: Annotated[Path | None, typer.Option(help="A CSV file for the links: source, target, weight, score.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A CSV file for the links: source, target, weight, score.")
+    ] = None,
     method: Annotated[str, typer.Option(help="auto, or nips for the published estimator.")] = "auto",
-    rate: Annotated[float | None, typer.Option(help="The false-discovery rate of the cut; 0.05 by default.")] = None,
-    density: Annotated[float | None, typer.Option(help="Keep this share of all pairs instead; 1 gives every score.")] = None,
+    rate: Annotated[
+        float | None, typer.Option(help="The false-discovery rate of the cut; 0.05 by default.")
+    ] = None,
+    density: Annotated[
+        float | None, typer.Option(help="Keep this share of all pairs instead; 1 gives every score.")
+    ] = None,
     undirected: Annotated[bool, typer.Option("--undirected", help="Every link goes both ways.")] = False,
     dt: Step = None,
     variables: Variables = None,
@@ -124,7 +147,9 @@ def reconstruct(
     from netlaw._files.write import write_table
 
     _check_output(out, *files)
-    wiring = netlaw.reconstruct(_series(files, dt, variables, discrete), method, undirected=undirected, threads=threads)
+    wiring = netlaw.reconstruct(
+        _series(files, dt, variables, discrete), method, undirected=undirected, threads=threads
+    )
     links = wiring.table(rate=rate, density=density)
     typer.echo(wiring)
     if out:

@@ -12,7 +12,9 @@ from netlaw._series import Series
 _MOST_VALUES = 10**9
 
 
-def resample(channels: Mapping[Any, Any] | Sequence[Any], dt: float | None = None, *, longest_gap: float = 4.0) -> Series:
+def resample(
+    channels: Mapping[Any, Any] | Sequence[Any], dt: float | None = None, *, longest_gap: float = 4.0
+) -> Series:
     """A Series on an even grid over the span that all channels cover, by cubic splines.
 
     Args:
@@ -32,7 +34,9 @@ def resample(channels: Mapping[Any, Any] | Sequence[Any], dt: float | None = Non
     dt = positive_number("dt", max(steps) if dt is None else dt)
     start, end = max(times[0] for times, _ in traces), min(times[-1] for times, _ in traces)
     if end - start < dt:
-        raise ValueError(f"the channels share less than one step: one starts at {start:g} and one ends at {end:g}")
+        raise ValueError(
+            f"the channels share less than one step: one starts at {start:g} and one ends at {end:g}"
+        )
     if (end - start) / dt * len(traces) > _MOST_VALUES:
         raise ValueError(f"dt={dt:g} would give more than {_MOST_VALUES:,} values")
     grid = start + dt * np.arange(int((end - start) / dt + 1e-9) + 1)

@@ -17,7 +17,10 @@ from netlaw._law import Law
 
 
 def assemble(
-    record: Record, finals: Sequence[Final], noises: Sequence[Noise], covariances: Mapping[tuple[int, int], Noise]
+    record: Record,
+    finals: Sequence[Final],
+    noises: Sequence[Noise],
+    covariances: Mapping[tuple[int, int], Noise],
 ) -> tuple[Law, list[Estimate]]:
     layers = list(record.network.layers)
     own: dict[str, sympy.Expr] = dict.fromkeys(record.variables, sympy.S.Zero)
@@ -32,7 +35,9 @@ def assemble(
             own[name], parameters[symbol] = sympy.Symbol(symbol), equation.constants
             totals = np.maximum(equation.weights.sum(1), 1e-300)
             errors = np.sqrt(np.sum(equation.weights * equation.residuals**2) / equation.samples / totals)
-            for node, value, error in zip(record.network.nodes or range(record.size), equation.constants, errors, strict=True):
+            for node, value, error in zip(
+                record.network.nodes or range(record.size), equation.constants, errors, strict=True
+            ):
                 estimates.append(Estimate(name, "own", f"{symbol}[{node}]", float(value), float(error)))
         for layer, formula, label, value, error in _parts(final):
             if formula is not None:
@@ -42,9 +47,13 @@ def assemble(
         estimates += _noise_estimates(name, "noise" if noise.squared else "variance", noise)
     for (a, b), noise in covariances.items():
         estimates += _noise_estimates(f"{record.variables[a]}, {record.variables[b]}", "covariance", noise)
-    amplitudes: list[Any] = _root(noises, covariances) if covariances else [noise.amplitude for noise in noises]
+    amplitudes: list[Any] = (
+        _root(noises, covariances) if covariances else [noise.amplitude for noise in noises]
+    )
     by_variable = dict(zip(record.variables, amplitudes, strict=True))
-    return Law(own, coupling, by_variable, parameters, discrete=record.discrete, inputs=record.inputs), estimates
+    return Law(
+        own, coupling, by_variable, parameters, discrete=record.discrete, inputs=record.inputs
+    ), estimates
 
 
 def _parts(final: Final) -> Iterator[tuple[int | None, sympy.Expr | None, str, float, float]]:
@@ -52,8 +61,14 @@ def _parts(final: Final) -> Iterator[tuple[int | None, sympy.Expr | None, str, f
     equation, covariance = final.equation, final.covariance
     errors = np.sqrt(np.abs(np.diagonal(covariance))).tolist()
     # SymPy writes sin(x_j - x) as -sin(x - x_j).
-    signs, plain = zip(*(term.formula.as_coeff_Mul() for term in equation.terms), strict=True) if equation.terms else ((), ())
-    position = {(term.layer, formula): k for k, (term, formula) in enumerate(zip(equation.terms, plain, strict=True))}
+    signs, plain = (
+        zip(*(term.formula.as_coeff_Mul() for term in equation.terms), strict=True)
+        if equation.terms
+        else ((), ())
+    )
+    position = {
+        (term.layer, formula): k for k, (term, formula) in enumerate(zip(equation.terms, plain, strict=True))
+    }
     for k, term in enumerate(equation.terms):
         waves: list[Any] = [None]
         if plain[k].func in (sympy.sin, sympy.cos):
@@ -63,12 +78,21 @@ def _parts(final: Final) -> Iterator[tuple[int | None, sympy.Expr | None, str, f
         elif k == waves[0]:
             # A sine and a cosine of one angle are one sine with a phase.
             factors = np.array([float(signs[place]) for place in waves])
-            (a, b), block = equation.coefficients[waves] * factors, covariance[np.ix_(waves, waves)] * np.outer(factors, factors)
+            (a, b), block = (
+                equation.coefficients[waves] * factors,
+                covariance[np.ix_(waves, waves)] * np.outer(factors, factors),
+            )
             size, phase = float(np.copysign(np.hypot(a, b), a)), float(np.arctan(b / a))
             along, across = np.array([a, b]) / size, np.array([-b, a]) / size**2
             formula = sympy.sin(plain[k].args[0] + phase)
             yield term.layer, formula, rounded(formula), size, float(np.sqrt(along @ block @ along))
-            yield term.layer, None, f"phase in {rounded(formula)}", phase, float(np.sqrt(across @ block @ across))
+            yield (
+                term.layer,
+                None,
+                f"phase in {rounded(formula)}",
+                phase,
+                float(np.sqrt(across @ block @ across)),
+            )
     for (shape, which), error in zip(free_constants(equation), errors[len(equation.terms) :], strict=True):
         layer = next(term.layer for term in equation.terms if term.shape == shape)
         label = f"{shape.family.constants[which]} of {shape.family.name}({rounded(shape.argument)})"
@@ -86,9 +110,13 @@ def _root(variances: Sequence[Noise], covariances: Mapping[tuple[int, int], Nois
     for b, variance in enumerate(variances):
         row = [sympy.S.Zero] * len(variances)
         for a in range(b):
-            left = (covariances[a, b].total if (a, b) in covariances else 0) - sum(rows[a][k] * row[k] for k in range(a))
+            left = (covariances[a, b].total if (a, b) in covariances else 0) - sum(
+                rows[a][k] * row[k] for k in range(a)
+            )
             if left != 0:
-                row[a] = left / (rows[a][a] if rows[a][a].is_number and rows[a][a] else sympy.Max(rows[a][a], 1e-150))
+                row[a] = left / (
+                    rows[a][a] if rows[a][a].is_number and rows[a][a] else sympy.Max(rows[a][a], 1e-150)
+                )
         rest = sum(entry**2 for entry in row)
         row[b] = sympy.sqrt(sympy.Max(variance.variance - rest, 0)) if rest != 0 else variance.amplitude
         rows.append(row)

@@ -29,7 +29,11 @@ class Choice:
 
 
 def selection_of(
-    design: Design, equation: Equation, candidates: Sequence[Term], moments: Moments, gram: np.ndarray | None = None
+    design: Design,
+    equation: Equation,
+    candidates: Sequence[Term],
+    moments: Moments,
+    gram: np.ndarray | None = None,
 ) -> Selection:
     """The search over the candidates, whose columns come first in the moments.
 
@@ -39,7 +43,9 @@ def selection_of(
     step, summed = equation.long_run_variance(design.batch)
     costs = term_costs(np.array([term.complexity for term in candidates]), moments.samples)
     if any(term.layer is not None for term in equation.terms):
-        costs += design.tolerance * min(1.0, moments.samples / equation.samples)
+        # An own term that is too many does little harm, and one too few distorts the rest.
+        shares = np.array([0.02 if term.layer is None else 1.0 for term in candidates])
+        costs += shares * design.tolerance * min(1.0, moments.samples / equation.samples)
     shapes = {shape: k for k, shape in enumerate(shapes_of(candidates), 1)}
     groups = np.array([shapes.get(term.shape, 0) for term in candidates])  # type: ignore[arg-type]
     group_costs = np.array([0, *(CONSTANT_COST * len(shape.free) for shape in shapes)])
@@ -53,10 +59,14 @@ def selection_of(
     if samples is None and design.defect is not None:
         costs = costs + _UNRESOLVED * gram[-2, -2]
     kept = [*range(p), -1]
-    return Selection(gram[np.ix_(kept, kept)], costs, samples, groups, group_costs, min(24, moments.samples // 5))
+    return Selection(
+        gram[np.ix_(kept, kept)], costs, samples, groups, group_costs, min(24, moments.samples // 5)
+    )
 
 
-def request_for(design: Design, equation: Equation, candidates: Iterable[Term], *arrays: np.ndarray) -> Request:
+def request_for(
+    design: Design, equation: Equation, candidates: Iterable[Term], *arrays: np.ndarray
+) -> Request:
     defect = [] if design.defect is None else [design.defect[equation.index]]
     return Request(equation, [term.column for term in candidates], [*arrays, *defect])
 
@@ -78,7 +88,9 @@ def choose(
     pools = [list(dict.fromkeys([*e.terms, *terms])) for e, terms in zip(equations, libraries, strict=True)]
     requests = [request_for(design, e, pool) for e, pool in zip(equations, pools, strict=True)]
     choices = []
-    for equation, pool, moments in zip(equations, pools, gather(design, requests, scores=not design.plain), strict=True):
+    for equation, pool, moments in zip(
+        equations, pools, gather(design, requests, scores=not design.plain), strict=True
+    ):
         starts = starts_for(equation, pool)
         by_node = None
         if CONSTANT in pool and design.record.size > 1 and moments.samples >= 20 * design.record.size:
@@ -99,7 +111,9 @@ def choose(
     return [replace(choice, equation=equation) for choice, equation in zip(choices, updated, strict=True)]
 
 
-def solved(equation: Equation, terms: Sequence[Term], moments: Moments, support: Sequence[int], by_node: bool) -> Equation:
+def solved(
+    equation: Equation, terms: Sequence[Term], moments: Moments, support: Sequence[int], by_node: bool
+) -> Equation:
     """The equation with these terms, each with its own instrument. Its residuals are not yet new."""
     products = (moments.within_nodes() if by_node else moments).products
     s = list(support)
@@ -118,7 +132,9 @@ def refitted(design: Design, equations: Sequence[Equation]) -> list[Equation]:
     return with_residuals(design, fits)
 
 
-def _nodes_differ(design: Design, equation: Equation, pool: Sequence[Term], moments: Moments, support: list[int]) -> bool:
+def _nodes_differ(
+    design: Design, equation: Equation, pool: Sequence[Term], moments: Moments, support: list[int]
+) -> bool:
     """Whether the nodes' constants differ by more than their errors, and than in-strength explains."""
     own = solved(equation, [], moments, support, True)
     assert own.constants is not None
@@ -137,7 +153,9 @@ def _nodes_differ(design: Design, equation: Equation, pool: Sequence[Term], mome
     if design.plain:
         step, summed = equation.long_run_variance(design.batch)
         left = within.products[-1, -1] - own.coefficients @ within.products[support, -1]
-        variance = (max(left, 0) + 1e-12 * moments.products[-1, -1]) / moments.samples * max(1.0, summed / step)
+        variance = (
+            (max(left, 0) + 1e-12 * moments.products[-1, -1]) / moments.samples * max(1.0, summed / step)
+        )
     else:
         variance = _variance_within_nodes(design, equation)
     return bool(spread > 1.3 * variance * chi2.isf(1e-5, seen.sum() - 1))

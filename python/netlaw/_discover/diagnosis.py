@@ -24,7 +24,9 @@ def is_exact(design: Design, equation: Equation) -> bool:
     size = np.linalg.norm(equation.residuals[fitted])
     if design.blend and design.defect is not None:
         persistent = np.sum(equation.residuals[:, 1:] * equation.residuals[:, :-1]) > 0.5 * size**2
-        if persistent and size < 3 * defect_share(design.blend) * np.linalg.norm(design.defect[equation.index][fitted]):
+        if persistent and size < 3 * defect_share(design.blend) * np.linalg.norm(
+            design.defect[equation.index][fitted]
+        ):
             return True
     return bool(size < 1e-5 * np.linalg.norm(design.targets[equation.index][fitted]))
 
@@ -49,14 +51,20 @@ def findings(design: Design, equations: Sequence[Equation]) -> list[str]:
         if tests[worst] < level:
             found.append(f"the residuals of {name} still depend on {worst}")
         elif _persistence(z, design, level):
-            found.append(f"the residuals of {name} persist in time, as under a hidden variable, input or link")
+            found.append(
+                f"the residuals of {name} persist in time, as under a hidden variable, input or link"
+            )
         elif _shared(z, level):
             found.append(f"the residuals of {name} are shared among nodes, as under a common drive or noise")
         for (argument, _), terms in crowded_slots(equation):
             curves = {term.formula / dict(term.curves)[argument] for term in terms}
             exotic = sum(not curve.is_polynomial() for curve in curves)
-            if exotic > 2 + any(curve.has(sympy.sin, sympy.cos) for curve in curves) * 2 or any(t.shape and not t.shape.fitted for t in terms):
-                found.append(f"the terms in {rounded(argument)} that drive {name} imitate a shape that the library lacks")
+            if exotic > 2 + any(curve.has(sympy.sin, sympy.cos) for curve in curves) * 2 or any(
+                t.shape and not t.shape.fitted for t in terms
+            ):
+                found.append(
+                    f"the terms in {rounded(argument)} that drive {name} imitate a shape that the library lacks"
+                )
     return found
 
 
@@ -69,7 +77,10 @@ def _probes(design: Design, span: slice) -> Iterator[tuple[str, np.ndarray]]:
             quantities[f"the sources' {name} ({layer})"] = LinkSum(k, sympy.Symbol(f"{name}_j"))
     values = np.nan_to_num(design.evaluate(list(quantities.values()), design.anchors[..., span]), copy=False)
     few = values.reshape(len(values), -1)[:, :: max(1, values[0].size // 5000)]
-    bins = [np.searchsorted(np.quantile(sample, np.arange(1, 48) / 48), row) for sample, row in zip(few, values, strict=True)]
+    bins = [
+        np.searchsorted(np.quantile(sample, np.arange(1, 48) / 48), row)
+        for sample, row in zip(few, values, strict=True)
+    ]
     yield from zip(quantities, bins, strict=True)
     names = record.variables[:5]
     for a, first in enumerate(names):
@@ -98,7 +109,9 @@ def _persistence(z: np.ndarray, design: Design, level: float) -> bool:
     near = batch_sums(z[:, first:] * z[:, :-first], 8) if z.shape[1] > first else np.zeros(1)
     # Sums over stretches show slow leftovers that single steps hide. A step is skipped between them.
     sums = batch_sums(z * (np.arange(z.shape[1]) % 32 > 0), 32)
-    return _significant(near, square, level / 2) or _significant(sums[:, 1:] * sums[:, :-1], np.sum(sums**2), level / 2)
+    return _significant(near, square, level / 2) or _significant(
+        sums[:, 1:] * sums[:, :-1], np.sum(sums**2), level / 2
+    )
 
 
 def _shared(z: np.ndarray, level: float) -> bool:

@@ -48,10 +48,12 @@ class Fit:
         design = replace(self.design, record=record, predicted=None, defect=None)
         if self.design.predicted is not None:
             design = observed(design, self.equations)
-        if design.blend:
-            design = replace(design, defect=along_step(design, self.equations)[1])
         equations = [replace(e, weights=even_weights(design, e.index)) for e in self.equations]
-        return replace(self, design=design, equations=reweighted(design, with_residuals(design, equations), self.noises))
+        equations = reweighted(design, with_residuals(design, equations), self.noises)
+        if design.blend:
+            design = replace(design, defect=along_step(design, equations)[1])
+            equations = with_residuals(design, equations)
+        return replace(self, design=design, equations=equations)
 
     def pairs(self) -> Pairs:
         return Pairs(self.design, self.equations)
@@ -75,11 +77,15 @@ class Fit:
                 break
             if not was_noisy and not attempt:
                 # Weights that were fitted as if the record were clean follow the sensors' noise.
-                self.equations = [replace(e, weights=even_weights(self.design, e.index)) for e in self.equations]
+                self.equations = [
+                    replace(e, weights=even_weights(self.design, e.index)) for e in self.equations
+                ]
             self.refit()
         if self.design.tolerance:
             return
-        self.design, self.equations, self.blend_decided = with_blend(self.design, self.library, self.equations)
+        self.design, self.equations, self.blend_decided = with_blend(
+            self.design, self.library, self.equations
+        )
         self.equations = with_residuals(self.design, self.equations)
 
     def select(self, complexity: float = np.inf, ranked: bool = False) -> None:

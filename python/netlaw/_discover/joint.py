@@ -1,6 +1,6 @@
 """Alternates between the links given the law and the law given the links."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -37,19 +37,19 @@ class Rewired:
 
 def find_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
     """From a fit without coupling, on an excerpt of the whole record."""
-    empty = sparse.csr_array((whole.size, whole.size))
-    probe = _best_probe(fit.on(whole), barred) if (~barred).sum() > 1 else None
-    if probe is None:
+    probed = _with_new_layer(fit, whole, barred, _probes(fit), 4, 0.0) if (~barred).sum() > 1 else None
+    if probed is None:
         return Rewired(fit, None)
-    index, term = probe
-    equation = fit.equations[index]
-    fit.equations[index] = replace(equation, terms=(*equation.terms, term), coefficients=np.append(equation.coefficients, 1))
-    fit = _on_layers(fit, {DEFAULT_LAYER: empty}, fit.equations)
-    found = _alternate(fit, whole, None, barred, report, _ROUGH)
+    found = _alternate(probed, whole, None, barred, report, _ROUGH)
+    # A kind of link that looks nothing like the first is not among the links found so far.
+    if found.links is not None:
+        least = max(link_cost(whole.size, 2), 0.02 * found.links.gain / whole.size)
+        if probed := _with_new_layer(found.fit, whole, barred, _unlike(found.fit), 2, least):
+            found = _alternate(probed, whole, None, barred, report, _ROUGH)
     for attempt in range(2):
         one_kind = found.links is not None and len(found.fit.design.record.network.layers) == 1
         if one_kind and (kinds := split_kinds(found.fit)):
-            fit = _on_layers(found.fit, {f"kind{k}": matrix for k, matrix in enumerate(kinds[0], 1)}, kinds[1])
+            fit = _on_layers(found.fit, _named(kinds[0]), kinds[1])
             _law_round(fit, _FINE[1] * found.links.gain)  # type: ignore[union-attr]
             found = _alternate(fit, whole, None, barred, report, _FINE[2:])
         elif attempt == 0 and found.links is not None:
@@ -77,7 +77,12 @@ def audit_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[
 
 
 def _alternate(
-    fit: Fit, whole: Record, given: Sequence[sparse.csr_array] | None, barred: np.ndarray, report: Callable[[float], None], tolerances: Sequence[float]
+    fit: Fit,
+    whole: Record,
+    given: Sequence[sparse.csr_array] | None,
+    barred: np.ndarray,
+    report: Callable[[float], None],
+    tolerances: Sequence[float],
 ) -> Rewired:
     """Ends when the tolerances run out, or, if the last is 0, when neither links nor terms change."""
     links, pending = None, list(tolerances)
@@ -89,8 +94,12 @@ def _alternate(
         base = given or [sparse.csr_array(matrix.shape) for matrix in network.layers.values()]
         present = [matrix - start for matrix, start in zip(network.layers.values(), base, strict=True)]
         doubt = 2 * fit.design.tolerance / max(1, sum(matrix.nnz for matrix in present))
-        search = LinkSearch(fit.on(whole.on(network)).pairs(), couplings, present, barred, fit.design.threads, doubt)
-        links = search.links([equation.constants is not None for equation in fit.equations], _movable(fit, given is None))
+        search = LinkSearch(
+            fit.on(whole.on(network)).pairs(), couplings, present, barred, fit.design.threads, doubt
+        )
+        links = search.links(
+            [equation.constants is not None for equation in fit.equations], _movable(fit, given is None)
+        )
         del search
         if given:
             layers = [_repaired(*parts) for parts in zip(given, links.changes, links.errors, strict=True)]
@@ -100,7 +109,9 @@ def _alternate(
         fit.refit()
         # Among many links, some are always at the edge of detection, and come and go.
         now = fit.design.record.network.layers.values()
-        moved = sum(((old != 0) != (new != 0)).nnz for old, new in zip(network.layers.values(), now, strict=True))
+        moved = sum(
+            ((old != 0) != (new != 0)).nnz for old, new in zip(network.layers.values(), now, strict=False)
+        )
         count = sum(matrix.nnz for matrix in now)
         steady = moved <= 0.05 * max(count - 200, 0) and (count > 200 or not doubt or not moved)
         before = fit.outline
@@ -125,31 +136,45 @@ def _movable(fit: Fit, free_scale: bool) -> list[int]:
     """The law's terms, numbered through all equations. Free weights take over the scale of each layer's largest."""
     terms = [(c, term) for e in fit.equations for c, term in zip(e.coefficients, e.terms, strict=True)]
     largest = {}
-    for k in sorted(range(len(terms)), key=lambda k: abs(terms[k][0]) * fit.library.values(terms[k][1].formula).std()):
+    for k in sorted(
+        range(len(terms)), key=lambda k: abs(terms[k][0]) * fit.library.values(terms[k][1].formula).std()
+    ):
         largest[terms[k][1].layer] = k
-    return [k for k, (_, term) in enumerate(terms) if not (free_scale and term.layer is not None and largest[term.layer] == k)]
+    return [
+        k
+        for k, (_, term) in enumerate(terms)
+        if not (free_scale and term.layer is not None and largest[term.layer] == k)
+    ]
 
 
 def _normalised(fit: Fit, links: Links) -> Fit:
     """Weights and coupling share a scale: each layer's mean absolute weight is made 1, and its mean positive."""
-    layers, scales = {}, []
-    for name, weights, errors in zip(fit.design.record.network.layers, links.changes, links.errors, strict=True):
+    layers, scales = [], []
+    for weights, errors in zip(links.changes, links.errors, strict=True):
         scale = np.abs(weights.data).mean() * np.copysign(1, weights.sum()) if weights.nnz else 1.0
-        layers[name] = weights / scale
+        layers.append(weights / scale)
         if weights.nnz > 3:
             sizes, precisions = np.abs(weights.data), errors.data**-2
             common = sizes @ precisions / precisions.sum()
             if (sizes - common) ** 2 @ precisions < chi2.isf(1e-4, weights.nnz - 1):
-                layers[name], scale = layers[name].sign(), np.copysign(common, scale)
+                layers[-1], scale = layers[-1].sign(), np.copysign(common, scale)
         scales.append(scale)
-    equations = [
-        replace(e, coefficients=e.coefficients * [1 if t.layer is None else scales[t.layer] for t in e.terms])
-        for e in fit.equations
-    ]
-    return _on_layers(fit, layers, equations)
+    # A layer that has lost its links or its coupling is dropped, unless it is the last.
+    driving = {term.layer for e in fit.equations for term in e.terms}
+    kept = [k for k, matrix in enumerate(layers) if matrix.nnz and k in driving] or [0]
+    equations = []
+    for e in fit.equations:
+        terms = {t: c for t, c in zip(e.terms, e.coefficients, strict=True) if t.layer is None}
+        for t, c in zip(e.terms, e.coefficients, strict=True):
+            if t.layer in kept:
+                terms[replace(t, layer=kept.index(t.layer))] = c * scales[t.layer]
+        equations.append(replace(e, terms=tuple(terms), coefficients=np.array(list(terms.values()))))
+    return _on_layers(fit, _named([layers[k] for k in kept]), equations)
 
 
-def _repaired(given: sparse.csr_array, changes: sparse.csr_array, errors: sparse.csr_array) -> sparse.csr_array:
+def _repaired(
+    given: sparse.csr_array, changes: sparse.csr_array, errors: sparse.csr_array
+) -> sparse.csr_array:
     """A changed weight that agrees with zero, or with the one weight that all given links have, becomes that."""
     if not changes.nnz:
         return given
@@ -166,24 +191,63 @@ def _on_layers(fit: Fit, layers: dict[str, sparse.csr_array], equations: Sequenc
     record = fit.design.record
     record = record.on(Network(layers, record.size, record.network.nodes))
     design = fit.design.on(record)
-    return replace(fit, design=design, library=fit.library.on(record), equations=with_residuals(design, equations), tried=set())
+    return replace(
+        fit,
+        design=design,
+        library=fit.library.on(record),
+        equations=with_residuals(design, equations),
+        tried=set(),
+    )
 
 
-def _best_probe(fit: Fit, barred: np.ndarray) -> tuple[int, Term] | None:
-    """The simple coupling with which a few nodes' links explain the most."""
-    pairs, size = fit.pairs(), fit.design.record.size
+def _with_new_layer(
+    fit: Fit, whole: Record, barred: np.ndarray, probes: Iterable[tuple[int, Term]], groups: int, least: float
+) -> Fit | None:
+    """With an empty layer for the probe with which some nodes' new links gain most, if that is over `least`."""
+    network = fit.design.record.network
+    pairs, empty = fit.on(whole.on(network)).pairs(), sparse.csr_array((network.size, network.size))
+    taken = sum((abs(matrix) for matrix in network.layers.values()), empty)
     nodes = np.flatnonzero(~barred)
     nodes = nodes[np.unique(np.linspace(0, len(nodes) - 1, _PROBED_NODES).astype(int))]
-    empty = [sparse.csr_array((size, size))]
-    gains = dict.fromkeys(_probes(fit), 0.0)
-    for group in (nodes[k::4] for k in range(min(4, len(nodes)))):
+    gains, best = dict.fromkeys(probes, 0.0), 0.0
+    for group in (nodes[k::4] for k in range(min(groups, len(nodes)))):
         for index, term in gains:
-            gains[index, term] += LinkSearch(pairs, [{index: term.formula}], empty, barred, fit.design.threads).gain(group)
+            gains[index, term] += LinkSearch(
+                pairs, [{index: term.formula}], [empty], barred, fit.design.threads
+            ).gain(group, taken)
         best = max(gains.values(), default=0)
         gains = {probe: gain for probe, gain in gains.items() if best < 100 or gain > 0.6 * best}
-        if len(gains) == 1 and best > 0:
+        if len(gains) == 1 and best > least:
             break
-    return max(gains, key=gains.__getitem__) if best > 0 else None
+    if best <= least:
+        return None
+    index, term = max(gains, key=gains.__getitem__)
+    equations, e = list(fit.equations), fit.equations[index]
+    equations[index] = replace(
+        e,
+        terms=(*e.terms, replace(term, layer=len(network.layers))),
+        coefficients=np.append(e.coefficients, 1),
+    )
+    return _on_layers(fit, _named([*network.layers.values(), empty]), equations)
+
+
+def _named(layers: Sequence[sparse.csr_array]) -> dict[str, sparse.csr_array]:
+    return {f"kind{k}" if len(layers) > 1 else DEFAULT_LAYER: matrix for k, matrix in enumerate(layers, 1)}
+
+
+def _unlike(fit: Fit) -> list[tuple[int, Term]]:
+    """The simplest probes that do not resemble the present coupling."""
+    (coupling,), values = couplings_of(fit.equations, 1), fit.library.values
+
+    def resembles(index: int, term: Term) -> bool:
+        if index not in coupling:
+            return False
+        a, b = (v - v.mean() for v in (values(term.formula), values(coupling[index])))
+        return bool(abs(a @ b) >= 0.6 * np.linalg.norm(a) * np.linalg.norm(b))
+
+    return sorted(
+        (probe for probe in _probes(fit) if not resembles(*probe)), key=lambda probe: probe[1].complexity
+    )[:16]
 
 
 def _probes(fit: Fit) -> Iterator[tuple[int, Term]]:
@@ -191,6 +255,14 @@ def _probes(fit: Fit) -> Iterator[tuple[int, Term]]:
     for index, name in enumerate(variables):
         for term in fit.library.couplings:
             through_itself = term.formula.free_symbols <= set(sympy.symbols([name, f"{name}_j"]))
-            of_source = term.shape is not None and term.factor == 1 and term.shape.argument.free_symbols == {sympy.Symbol(f"{name}_j")}
-            if not fit.library.open or term.complexity <= 1 or (through_itself and (term.complexity <= 4.25 and not term.shape or of_source)):
+            of_source = (
+                term.shape is not None
+                and term.factor == 1
+                and term.shape.argument.free_symbols == {sympy.Symbol(f"{name}_j")}
+            )
+            if (
+                not fit.library.open
+                or term.complexity <= 1
+                or (through_itself and ((term.complexity <= 4.25 and not term.shape) or of_source))
+            ):
                 yield index, replace(term, layer=0)

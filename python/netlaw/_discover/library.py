@@ -62,7 +62,10 @@ class Library:
                 terms += [replace(term, layer=layer) for term in self.couplings]
                 if self.open and not self.is_regular(layer):
                     # Terms of the target alone act through its in-strength.
-                    terms += [Term(u, layer, complexity=2.5) for u in (_ONE, *(self.bases[v] for v in self._unwrapped()))]
+                    terms += [
+                        Term(u, layer, complexity=2.5)
+                        for u in (_ONE, *(self.bases[v] for v in self._unwrapped()))
+                    ]
         return list(dict.fromkeys(terms))
 
     def terms_for(self, variable: str, complexity: float = np.inf) -> list[Term]:
@@ -74,11 +77,15 @@ class Library:
 
     def function(self, formulas: Sequence[sympy.Expr]) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         """From the states (..., field) of targets and sources to the formulas' values (..., formula)."""
-        program = compiled(tuple(formulas), (*self.record.fields, *(f"{name}_j" for name in self.record.fields)))
+        program = compiled(
+            tuple(formulas), (*self.record.fields, *(f"{name}_j" for name in self.record.fields))
+        )
 
         def evaluate(x: np.ndarray, source: np.ndarray) -> np.ndarray:
             states = np.concatenate([x, source], -1).reshape(-1, 2 * x.shape[-1])
-            return program.evaluate(Network({}, 1), states.T[:, None])[:, 0].T.reshape(*x.shape[:-1], len(formulas))
+            return program.evaluate(Network({}, 1), states.T[:, None])[:, 0].T.reshape(
+                *x.shape[:-1], len(formulas)
+            )
 
         return evaluate
 
@@ -157,7 +164,9 @@ class Library:
             curves.append((Shape(SIGMOID, u, (float(4 / spread), float(threshold)), (0, 1)), 4))
         return curves
 
-    def _terms(self, curves: Sequence[tuple[Any, float]], u: sympy.Expr, factor: sympy.Expr = _ONE) -> list[Term]:
+    def _terms(
+        self, curves: Sequence[tuple[Any, float]], u: sympy.Expr, factor: sympy.Expr = _ONE
+    ) -> list[Term]:
         return [
             shaped(curve, factor, None)
             if isinstance(curve, Shape)
@@ -210,7 +219,9 @@ class Library:
         yield Term(source)
         yield Term(difference, complexity=1.25)
         yield Term(source**2 - u**2, complexity=2.75)
-        yield from self._terms([(difference**2, 3), (difference**3, 3), *self._curves(difference, few=True)], difference)
+        yield from self._terms(
+            [(difference**2, 3), (difference**3, 3), *self._curves(difference, few=True)], difference
+        )
         yield from self._terms(self._curves(source * u, few=True)[:3], source * u)
         curves = [(source**2, 2), (source**3, 3), *self._curves(source)]
         yield from self._terms(curves, source)
@@ -228,7 +239,9 @@ class Library:
             terms = [terms]
         parts = terms if isinstance(terms, Mapping) else {"any": [] if terms is None else terms}
         if isinstance(terms, Mapping) and (unknown := parts.keys() - {"own", "coupling"}):
-            raise ValueError(f"terms are a list, or a dict with 'own' and 'coupling', not with {sorted(unknown)}")
+            raise ValueError(
+                f"terms are a list, or a dict with 'own' and 'coupling', not with {sorted(unknown)}"
+            )
         here = set(self.record.fields)
         for part, formulas in parts.items():
             formulas = [formulas] if isinstance(formulas, str) else list(formulas)
@@ -239,7 +252,9 @@ class Library:
                 names = {symbol.name for symbol in formula.free_symbols}
                 allowed = here if part == "own" else here | {f"{name}_j" for name in here}
                 if names - allowed:
-                    raise ValueError(f"the term {given!r} uses {sorted(names - allowed)}; it may use {sorted(allowed)}")
+                    raise ValueError(
+                        f"the term {given!r} uses {sorted(names - allowed)}; it may use {sorted(allowed)}"
+                    )
                 if np.isfinite(self.values(formula)).mean() < 0.99:
                     raise ValueError(f"the term {given!r} is infinite or undefined on much of the record")
                 yield Term(formula, 0 if part == "coupling" or names - here else None)

@@ -57,7 +57,13 @@ class LinkSearch:
     """
 
     def __init__(
-        self, pairs: Pairs, couplings: Sequence[Coupling], present: Sequence[sparse.csr_array], barred: np.ndarray, threads: int, tolerance: float = 0.0
+        self,
+        pairs: Pairs,
+        couplings: Sequence[Coupling],
+        present: Sequence[sparse.csr_array],
+        barred: np.ndarray,
+        threads: int,
+        tolerance: float = 0.0,
     ) -> None:
         self._pairs, self._couplings, self._present = pairs, couplings, present
         self._barred, self._threads = barred, threads
@@ -68,11 +74,12 @@ class LinkSearch:
         loops = np.count_nonzero(linked.diagonal())
         mutual = linked.multiply(linked.T).nnz - loops > max(10, 0.9 * (linked.nnz - loops))
         sizes = sparse.csr_array(sum(abs(matrix) for matrix in present))
-        self._expected = sparse.csr_array(sizes.T > 0.6 * sizes.sum() / max(sizes.nnz, 1))
+        self._expected = sparse.csr_array(0.6 * sizes.sum() / max(sizes.nnz, 1) < sizes.T)
         self._rebate = (link_cost(self._size, len(couplings)) - _EXPECTED_COST) * mutual
 
-    def gain(self, targets: np.ndarray) -> float:
-        return sum(node.gain for node in self._nodes(targets))
+    def gain(self, targets: np.ndarray, taken: sparse.csr_array) -> float:
+        """What these targets gain from links on pairs that are not taken."""
+        return sum(node.gain for node in self._nodes(targets, taken))
 
     def links(self, by_node: Sequence[bool], law: list[int]) -> Links:
         """`by_node` says which variables have a constant of each node's own, and `law` which terms may move."""
@@ -83,7 +90,10 @@ class LinkSearch:
         supports = self._with_self_links(nodes, private, law)
 
         # The law's columns are common to all nodes: solve for them first, then for each node's weights.
-        reduced = [eliminated(n.system.gram, [*private, *s], [*law, -1]) for n, s in zip(nodes, supports, strict=True)]
+        reduced = [
+            eliminated(n.system.gram, [*private, *s], [*law, -1])
+            for n, s in zip(nodes, supports, strict=True)
+        ]
         total = np.sum(reduced, 0)
         step = solve_scaled(total[:-1, :-1], total[:-1, -1])
         entries = []
@@ -93,10 +103,14 @@ class LinkSearch:
             weights = inverse @ (gram[free, -1] - gram[np.ix_(free, law)] @ step)
             for k, column in enumerate(support):
                 layer, place = divmod(column - node.system.pairs[0, 0], len(node.system.sources))
-                entries.append((layer, node.target, node.system.sources[place], weights[k], abs(inverse[k, k]) ** 0.5))
+                entries.append(
+                    (layer, node.target, node.system.sources[place], weights[k], abs(inverse[k, k]) ** 0.5)
+                )
         table = np.array(entries).reshape(-1, 5)
         layers = [table[table[:, 0] == k] for k in range(len(self._couplings))]
-        evidence = np.concatenate([[np.full(len(n.evidence), n.target), n.system.sources, n.evidence] for n in nodes], 1)
+        evidence = np.concatenate(
+            [[np.full(len(n.evidence), n.target), n.system.sources, n.evidence] for n in nodes], 1
+        )
         return Links(
             [self._matrix(rows[:, 1], rows[:, 2], rows[:, 3]) for rows in layers],
             [self._matrix(rows[:, 1], rows[:, 2], rows[:, 4]) for rows in layers],
@@ -106,22 +120,35 @@ class LinkSearch:
         )
 
     def _matrix(self, targets: np.ndarray, sources: np.ndarray, values: np.ndarray) -> sparse.csr_array:
-        return sparse.csr_array((values, (targets.astype(int), sources.astype(int))), shape=(self._size, self._size))
+        return sparse.csr_array(
+            (values, (targets.astype(int), sources.astype(int))), shape=(self._size, self._size)
+        )
 
-    def _nodes(self, targets: np.ndarray) -> list[_Node]:
+    def _nodes(self, targets: np.ndarray, taken: sparse.csr_array | None = None) -> list[_Node]:
         promise = np.zeros((len(targets), self._size))
         if self._size > 2 * _CANDIDATES:
             parts = np.array_split(targets, min(len(targets) // 32 + 1, 4))
             for coupling in self._couplings:
-                scores = parallel_map(lambda part, g=coupling: self._pairs.screen(g, part), parts, self._threads)  # type: ignore[misc]
+                scores = parallel_map(
+                    lambda part, g=coupling: self._pairs.screen(g, part), parts, self._threads
+                )  # type: ignore[misc]
                 promise = np.maximum(promise, np.abs(np.concatenate(list(scores))))
         promise[:, self._barred] = -1
-        return list(parallel_map(lambda k: self._node(targets[k], promise[k]), range(len(targets)), self._threads))
+        if taken is not None:
+            promise[taken[targets].nonzero()] = -1
+        return list(
+            parallel_map(lambda k: self._node(targets[k], promise[k]), range(len(targets)), self._threads)
+        )
 
     def _node(self, target: int, promise: np.ndarray) -> _Node:
         rows = np.array([matrix[[target]].toarray()[0] for matrix in self._present])
         best = np.argsort(-promise, kind="stable")[: _CANDIDATES if self._size > 2 * _CANDIDATES else None]
-        sources = np.union1d(np.append(best[promise[best] >= 0], target), np.append(rows.nonzero()[1], self._expected[[target]].indices if self._rebate else []).astype(int))
+        sources = np.union1d(
+            np.append(best[promise[best] >= 0], target),
+            np.append(rows.nonzero()[1], self._expected[[target]].indices if self._rebate else []).astype(
+                int
+            ),
+        )
         system = self._pairs.system(self._couplings, target, sources)
         # The target becomes the residual on the base network.
         restore = np.eye(len(system.gram))
@@ -132,7 +159,9 @@ class LinkSearch:
         others = sources != target
         columns = system.pairs[:, others].ravel()
         gram = eliminated(system.gram, [*system.own, *system.pairs[:, ~others].ravel()], [*columns, -1])
-        costs = np.where(self._expected[[target]].toarray()[0, sources[others]], self._cost - self._rebate, self._cost)
+        costs = np.where(
+            self._expected[[target]].toarray()[0, sources[others]], self._cost - self._rebate, self._cost
+        )
         selection = Selection(gram, np.tile(costs, len(rows)), most=len(columns))
         start = np.flatnonzero(rows[:, sources[others]].ravel())
         support = selection.search([start, [], range(len(columns))], thorough=False)
@@ -143,14 +172,24 @@ class LinkSearch:
         evidence = np.zeros(len(sources))
         evidence[others] = np.sqrt(np.abs(strength)).reshape(len(rows), -1).max(0, initial=0)
         gain = selection.criterion([]) - selection.criterion(support)
-        return _Node(target, system, columns[support].tolist(), evidence, gain, int((swaps.min(1, initial=np.inf) < 6).sum()))
+        return _Node(
+            target,
+            system,
+            columns[support].tolist(),
+            evidence,
+            gain,
+            int((swaps.min(1, initial=np.inf) < 6).sum()),
+        )
 
     def _with_self_links(self, nodes: Sequence[_Node], private: list[int], law: list[int]) -> list[list[int]]:
         """A self-link looks like an own term, so the fewest that explain how nodes differ are taken."""
         p, layers = len(law), len(self._couplings)
         loops = [node.system.pairs[:, node.system.sources == node.target].ravel() for node in nodes]
         blocks = np.array(
-            [eliminated(n.system.gram, [*private, *n.chosen], [*law, -1, *own]) for n, own in zip(nodes, loops, strict=True)]
+            [
+                eliminated(n.system.gram, [*private, *n.chosen], [*law, -1, *own])
+                for n, own in zip(nodes, loops, strict=True)
+            ]
         )
         common = blocks[:, : p + 1, : p + 1].sum(0)
         step = solve_scaled(common[:-1, :-1], common[:-1, -1])
@@ -165,7 +204,9 @@ class LinkSearch:
             gram[: p + 1, place] = block[: p + 1, p + 1 :]
         count = layers * len(tried)
         # Self-links in proportion to in-strength are a coupling of differences, which is for the law to say.
-        strengths = np.array([matrix.sum(1) - matrix.diagonal() for matrix in self._present])[:, [nodes[k].target for k in tried]]
+        strengths = np.array([matrix.sum(1) - matrix.diagonal() for matrix in self._present])[
+            :, [nodes[k].target for k in tried]
+        ]
         mixes = np.hstack([np.eye(count), (strengths.T[:, :, None] * np.eye(layers)).reshape(count, layers)])
         mixes = block_diag(mixes, 1)
         gram = mixes.T @ eliminated(gram, range(p), [*range(p + 1, len(gram)), p]) @ mixes

@@ -33,7 +33,9 @@ class Perceptron(nn.Module):
 class Modules(nn.Module):
     """The networks, on standardised inputs and targets. Phases enter by their sine and cosine."""
 
-    def __init__(self, centres: np.ndarray, scales: np.ndarray, phases: np.ndarray, variables: int, layers: int) -> None:
+    def __init__(
+        self, centres: np.ndarray, scales: np.ndarray, phases: np.ndarray, variables: int, layers: int
+    ) -> None:
         super().__init__()
         self.centres, self.scales, self.phases, self.variables = centres, scales, phases, variables
         inputs = len(centres) + int(phases.sum())
@@ -81,7 +83,9 @@ class TrainedNetworks:
         """f(x_i)"""
         x = self._states(x)
         drift = self._run(self.modules.f, x) * self.drift_scales + self.drift_centres
-        return drift + sum(strength * self._of_target(layer, x) for layer, (strength, _) in self.conventions.items())
+        return drift + sum(
+            strength * self._of_target(layer, x) for layer, (strength, _) in self.conventions.items()
+        )
 
     def coupling(self, x: Any, source: Any, layer: str | None = None) -> np.ndarray:
         """g(x_i, x_j), in the first layer unless one is named."""
@@ -89,7 +93,9 @@ class TrainedNetworks:
         if layer not in self.layers:
             raise ValueError(f"there is no layer {layer!r}; the layers are {list(self.layers)}")
         x, source = np.broadcast_arrays(self._states(x), self._states(source))
-        return self._message(layer, x, source) - (self._of_target(layer, x) if layer in self.conventions else 0)
+        return self._message(layer, x, source) - (
+            self._of_target(layer, x) if layer in self.conventions else 0
+        )
 
     def noise(self, x: Any) -> np.ndarray:
         """Each variable's amplitude: the root of the diagonal of phi phi^T."""
@@ -103,7 +109,9 @@ class TrainedNetworks:
         """With the formulas' convention for regular layers, and compared with the formulas."""
         record = library.record
         numbers = {sympy.Symbol(name): float(np.mean(value)) for name, value in law.parameters.items()}
-        couplings = {layer: [law.coupling[layer].get(v, sympy.S.Zero) for v in law.variables] for layer in self.layers}
+        couplings = {
+            layer: [law.coupling[layer].get(v, sympy.S.Zero) for v in law.variables] for layer in self.layers
+        }
         conventions = {
             layer: (float(record.network.in_strength(k)[0]), library.function(couplings[layer]))
             for k, layer in enumerate(self.layers)
@@ -112,21 +120,36 @@ class TrainedNetworks:
         settled = replace(self, conventions=conventions)
         x, source = library.ends()
         variances = [sympy.Add(*(entry**2 for entry in row)) for row in law.noise_matrix]
-        pairs = {"own": (settled.own(x), library.function([f.xreplace(numbers) for f in law.own.values()])(x, source))}
-        pairs |= {name: (settled.coupling(x, source, name), library.function(g)(x, source)) for name, g in couplings.items()}
+        pairs = {
+            "own": (
+                settled.own(x),
+                library.function([f.xreplace(numbers) for f in law.own.values()])(x, source),
+            )
+        }
+        pairs |= {
+            name: (settled.coupling(x, source, name), library.function(g)(x, source))
+            for name, g in couplings.items()
+        }
         pairs["noise"] = settled.noise(x), np.sqrt(library.function(variances)(x, source))
-        misfit = {part: float(np.linalg.norm(a - b) / (np.linalg.norm(a) + 1e-300)) for part, (a, b) in pairs.items()}
+        misfit = {
+            part: float(np.linalg.norm(a - b) / (np.linalg.norm(a) + 1e-300))
+            for part, (a, b) in pairs.items()
+        }
         return replace(settled, misfit=misfit)
 
     def _states(self, x: Any) -> np.ndarray:
         x = real_array("a state", x)
         if x.shape[-1:] != self.modules.centres.shape:
-            raise ValueError(f"states must be (..., {len(self.modules.centres)}), but their shape is {x.shape}")
+            raise ValueError(
+                f"states must be (..., {len(self.modules.centres)}), but their shape is {x.shape}"
+            )
         return x
 
     def _run(self, network: Any, *states: np.ndarray) -> np.ndarray:
         with torch.no_grad():
-            return network(torch.cat([self.modules.encode(x) for x in states], -1)).cpu().numpy().astype(float)
+            return (
+                network(torch.cat([self.modules.encode(x) for x in states], -1)).cpu().numpy().astype(float)
+            )
 
     def _message(self, layer: str, x: np.ndarray, source: np.ndarray) -> np.ndarray:
         k = self.layers.index(layer)

@@ -40,7 +40,9 @@ class _Samples:
 
     def __init__(self, record: Record, modules: Modules, device: str) -> None:
         self._record, self._device = record, device
-        self.node, self.time = np.nonzero(np.isfinite(record.targets).all(0) & np.isfinite(record.states[..., :-1]).all(0))
+        self.node, self.time = np.nonzero(
+            np.isfinite(record.targets).all(0) & np.isfinite(record.states[..., :-1]).all(0)
+        )
         targets = record.targets[:, self.node, self.time].T
         self.centres, self.scales = targets.mean(0), targets.std(0) + 1e-300
         self.step = float(np.nanmedian(record.steps))
@@ -60,7 +62,9 @@ class _Samples:
             link = np.arange(len(owner)) + (matrix.indptr[node] - starts[:-1])[owner]
             graph = _core.Graph(starts, np.arange(len(link)), matrix.data[link] / strength, len(link))
             links.append((graph, torch.cat([x[owner], self._x[matrix.indices[link], time[owner]]], 1)))
-        return _Batch(x, self._targets[rows], self._tensor(np.sqrt(self._record.steps[time, None] / self.step)), links)
+        return _Batch(
+            x, self._targets[rows], self._tensor(np.sqrt(self._record.steps[time, None] / self.step)), links
+        )
 
 
 def _loss(modules: Modules, batch: _Batch) -> torch.Tensor:
@@ -86,7 +90,9 @@ def _torch_settings(seed: int, threads: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def train(record: Record, seed: int, threads: int, device: str, report: Callable[[float], None]) -> TrainedNetworks:
+def train(
+    record: Record, seed: int, threads: int, device: str, report: Callable[[float], None]
+) -> TrainedNetworks:
     rng, sample = np.random.default_rng(seed), record.sample
     # A variable that drifts through many turns is a phase that was not wrapped.
     travel = np.abs(sample[..., -1] - sample[..., 0]).mean(1)
@@ -94,7 +100,9 @@ def train(record: Record, seed: int, threads: int, device: str, report: Callable
     with _torch_settings(seed, min(threads, 4)):
         spreads = sample.std((1, 2))
         shape = len(record.variables), len(record.network.layers)
-        modules = Modules(sample.mean((1, 2)), np.where(spreads > 0, spreads, 1), phases, *shape).to(device, torch.float32)
+        modules = Modules(sample.mean((1, 2)), np.where(spreads > 0, spreads, 1), phases, *shape).to(
+            device, torch.float32
+        )
         samples = _Samples(record, modules, device)
         order = np.argsort(samples.time, kind="stable")
         fitted, held_out = np.split(order, [len(order) * 9 // 10])
@@ -122,7 +130,14 @@ def train(record: Record, seed: int, threads: int, device: str, report: Callable
         modules.load_state_dict(state)
         _solve_readouts(modules, samples, rng.permutation(order)[:_SOLVED])
     layers = tuple(record.network.layers)
-    return TrainedNetworks(modules.cpu(), layers, samples.centres, samples.scales, samples.scales * samples.step**0.5, samples.strengths)
+    return TrainedNetworks(
+        modules.cpu(),
+        layers,
+        samples.centres,
+        samples.scales,
+        samples.scales * samples.step**0.5,
+        samples.strengths,
+    )
 
 
 @torch.no_grad()
@@ -141,7 +156,10 @@ def _solve_readouts(modules: Modules, samples: _Samples, rows: np.ndarray) -> No
             blocks.append(Aggregate.apply(_with_one(g.features(ends)), graph, False, 1))  # type: ignore[operator]
         features = torch.cat(blocks, 1).double()
         roots = batch.root_steps / modules.root(batch.x).norm(dim=2)
-        weighted = [torch.cat([features, y[:, None]], 1) * root[:, None] for y, root in zip(batch.targets.T, roots.T, strict=True)]
+        weighted = [
+            torch.cat([features, y[:, None]], 1) * root[:, None]
+            for y, root in zip(batch.targets.T, roots.T, strict=True)
+        ]
         grams = grams + np.array([(columns.T @ columns).cpu().numpy() for columns in weighted])
 
     networks = [modules.f, *modules.g]
@@ -152,7 +170,9 @@ def _solve_readouts(modules: Modules, samples: _Samples, rows: np.ndarray) -> No
         groups += [*range(first, first + inputs), *[first + inputs] * width, first + inputs + 1]
     for v, gram in enumerate(np.asarray(grams)):
         weights = torch.from_numpy(_relevant(gram, np.array(groups), modules.f.readout.in_features + 1))
-        for network, values in zip(networks, weights.split([n.readout.in_features + 1 for n in networks]), strict=True):  # type: ignore[union-attr, operator]
+        for network, values in zip(
+            networks, weights.split([n.readout.in_features + 1 for n in networks]), strict=True
+        ):  # type: ignore[union-attr, operator]
             network.readout.weight[v], network.readout.bias[v] = values[:-1], values[-1]  # type: ignore[union-attr, index]
 
 
@@ -177,7 +197,9 @@ def _relevant(gram: np.ndarray, groups: np.ndarray, own: int) -> np.ndarray:
     evidence, mean, precisions = posterior(np.ones(groups.max() + 1))
     while True:
         alive = [group for group in np.unique(groups[own:]) if precisions[group] < 1e14]
-        trials = [posterior(np.where(np.arange(len(precisions)) == group, 1e14, precisions)) for group in alive]
+        trials = [
+            posterior(np.where(np.arange(len(precisions)) == group, 1e14, precisions)) for group in alive
+        ]
         best = max(trials, key=lambda trial: trial[0], default=None)
         if best is None or best[0] < evidence - 12:
             return mean
@@ -198,8 +220,15 @@ def propose(networks: TrainedNetworks, library: Library) -> list[list[Term]]:
             kept = [k for k in np.flatnonzero(usable) if terms[k].only in (None, name)]
             if not kept or output[:, v].std() < 1e-6 * networks.drift_scales[v]:
                 continue
-            grams = np.array([fold.T @ fold for fold in np.array_split(np.column_stack([columns[:, kept], output[:, v]]), FOLDS)])
+            grams = np.array(
+                [
+                    fold.T @ fold
+                    for fold in np.array_split(np.column_stack([columns[:, kept], output[:, v]]), FOLDS)
+                ]
+            )
             costs = term_costs(np.array([terms[k].complexity for k in kept]), _EFFECTIVE_SAMPLES)
             selection = Selection(grams.sum(0), costs, _EFFECTIVE_SAMPLES, most=10)
-            proposals[v] += [terms[kept[k]] for k in selection.search([selection.in_order(rank_columns(grams))])]
+            proposals[v] += [
+                terms[kept[k]] for k in selection.search([selection.in_order(rank_columns(grams))])
+            ]
     return proposals

@@ -1,6 +1,6 @@
 """The last fit of the chosen terms: standard errors, and residuals on held-out time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 

@@ -79,10 +79,18 @@ class Discovery:
         import pandas
 
         table = pandas.DataFrame(self.estimates, columns=list(Estimate._fields))
-        return table.assign(low=table["value"] - 1.96 * table["error"], high=table["value"] + 1.96 * table["error"])
+        return table.assign(
+            low=table["value"] - 1.96 * table["error"], high=table["value"] + 1.96 * table["error"]
+        )
 
     def forecast(
-        self, start: Any, steps: int, runs: int = 100, *, seed: int | None = None, inputs: Mapping[str, Any] | None = None
+        self,
+        start: Any,
+        steps: int,
+        runs: int = 100,
+        *,
+        seed: int | None = None,
+        inputs: Mapping[str, Any] | None = None,
     ) -> Series:
         """Possible futures at the record's step, from a state (node, variable) or a Series' last one.
 
@@ -92,14 +100,19 @@ class Discovery:
         start = start.runs[-1][-1] if isinstance(start, Series) else start
         inputs = {name: np.repeat(values, every, axis=0) for name, values in (inputs or {}).items()}
         total = whole_number("steps", steps, 0) * every
-        return simulate(self.law, self.network, start, self.dt / every, total, every, runs, seed, inputs=inputs)
+        return simulate(
+            self.law, self.network, start, self.dt / every, total, every, runs, seed, inputs=inputs
+        )
 
     def __repr__(self) -> str:
         rows = [("variable", "part", "term", "estimate", "std. error")]
         rows += [(e.variable, e.part, e.term, f"{e.value:.5g}", f"{e.error:.2g}") for e in self.estimates]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [str(self.law), ""]
-        lines += ["  ".join(f"{c:{side}{w}}" for c, side, w in zip(row, "<<<>>", widths, strict=True)) for row in rows]
+        lines += [
+            "  ".join(f"{c:{side}{w}}" for c, side, w in zip(row, "<<<>>", widths, strict=True))
+            for row in rows
+        ]
         lines.append("")
         if self.substeps > 1:
             finer = "continuously" if np.isinf(self.substeps) else f"in about {self.substeps:g} Euler steps"
@@ -114,7 +127,10 @@ class Discovery:
         if self.explained:
             lines.append("The law explains the record: nothing is left in the held-out residuals.")
         else:
-            lines += ["The law does not explain the record; this is unexplained:", *(f"  - {f}" for f in self.unexplained)]
+            lines += [
+                "The law does not explain the record; this is unexplained:",
+                *(f"  - {f}" for f in self.unexplained),
+            ]
         if self.ambiguities:
             lines += ["The record cannot tell:", *(f"  - {note}" for note in self.ambiguities)]
         return "\n".join(lines)

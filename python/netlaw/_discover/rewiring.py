@@ -13,7 +13,9 @@ from netlaw._network import DEFAULT_LAYER, Network
 from netlaw._wiring import LARGEST_DENSE, Wiring
 
 
-def as_wiring(network: Network, links: Links | None, unjudged: Mapping[int, str], given: Network | None) -> Wiring:
+def as_wiring(
+    network: Network, links: Links | None, unjudged: Mapping[int, str], given: Network | None
+) -> Wiring:
     empty = sparse.csr_array((network.size, network.size))
     kinds = network.layers or {DEFAULT_LAYER: empty}
     weights = sparse.csr_array(sum(kinds.values()))
@@ -24,7 +26,10 @@ def as_wiring(network: Network, links: Links | None, unjudged: Mapping[int, str]
         scores = scores - scores.multiply(kept) + scores.max() * kept.multiply(abs(weights) > 0)
     surprise = scores.copy()
     surprise.data = -np.log(2) - norm.logsf(scores.data)
-    matrices = [matrix.toarray() if network.size <= LARGEST_DENSE else matrix for matrix in (scores, weights, surprise)]
+    matrices = [
+        matrix.toarray() if network.size <= LARGEST_DENSE else matrix
+        for matrix in (scores, weights, surprise)
+    ]
     names = {network.nodes[node] if network.nodes else node: reason for node, reason in unjudged.items()}
     return Wiring(*matrices, nodes=network.nodes, unjudged=names, kinds=kinds, tested=network.size**2)  # type: ignore[misc]
 
@@ -37,7 +42,9 @@ def differences(given: Network, repaired: Network) -> tuple[list[Link], list[Lin
         new = repaired.layers[layer]
         for target, source in zip(*(new - old).nonzero(), strict=True):
             before, after = float(old[target, source]), float(new[target, source])
-            found[0 if not before else 1 if not after else 2].append(Link(names[source], names[target], layer, after or before))
+            found[0 if not before else 1 if not after else 2].append(
+                Link(names[source], names[target], layer, after or before)
+            )
     return found
 
 
@@ -60,6 +67,8 @@ def doubts(network: Network, links: Links | None, unjudged: Mapping[int, str]) -
         return
     if links.ambiguous > 0.1 * count:
         yield f"the sources of {links.ambiguous} of {count} links from other nodes in synchrony with them: it cannot identify the network"
-    z = np.concatenate([np.abs(change.data / error.data) for change, error in zip(links.changes, links.errors, strict=True)])
+    z = np.concatenate(
+        [np.abs(change.data / error.data) for change, error in zip(links.changes, links.errors, strict=True)]
+    )
     if np.median(z) ** 2 < 2 * link_cost(network.size, len(links.changes)):
         yield "weak links from none: most found are barely above the noise, so it is too short to identify the whole network"

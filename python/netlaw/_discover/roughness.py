@@ -77,28 +77,39 @@ def _foreseen(design: Design, equations: Sequence[Equation], gains: np.ndarray) 
     for k, name in enumerate(record.variables):
         u, sample, gain = sympy.symbols([name, f"_sample{k}", f"_gain{k}"])
         low, high = np.nanmin(x[k]), np.nanmax(x[k])
-        corrected[u] = sympy.Min(sympy.Max(u + gain * (sample - u), low, evaluate=False), high, evaluate=False)
+        corrected[u] = sympy.Min(
+            sympy.Max(u + gain * (sample - u), low, evaluate=False), high, evaluate=False
+        )
     ends = corrected | {at_source(u): at_source(value) for u, value in corrected.items()}
     outputs = []
     for k, (equation, state) in enumerate(zip(equations, corrected.values(), strict=True)):
         drift = equation.drift.xreplace(ends) + sympy.Symbol(f"_constant{k}")
         outputs.append(drift if record.discrete else state + sympy.Symbol("_step") * drift)
     names = [*(f"_{kind}{k}" for kind in ("sample", "gain") for k in range(count)), "_step"]
-    constants = {f"_constant{k}": np.zeros(record.size) if e.constants is None else e.constants for k, e in enumerate(equations)}
+    constants = {
+        f"_constant{k}": np.zeros(record.size) if e.constants is None else e.constants
+        for k, e in enumerate(equations)
+    }
     program = Program(outputs, [*record.fields, *names], list(constants))
     steps = np.broadcast_to(np.nan_to_num(record.steps), (1, record.size, len(record.steps)))
-    inputs = np.concatenate([record.filled[count:, :, :-1], record.filled[:count, :, :-1], trust[..., :-1], steps])
+    inputs = np.concatenate(
+        [record.filled[count:, :, :-1], record.filled[:count, :, :-1], trust[..., :-1], steps]
+    )
     out = np.full((1, *x.T.shape), np.nan)
     out[0, 0] = record.filled[:count, :, 0].T
     schedule = _core.Schedule(0, len(record.steps), 1, 1.0, 0)
-    failed = program.core.simulate(*program.bind(record.network, constants), schedule, inputs.T, out, design.threads, None)
+    failed = program.core.simulate(
+        *program.bind(record.network, constants), schedule, inputs.T, out, design.threads, None
+    )
     foreseen = out[0].T
     if failed:  # A first guess at the law may be undefined somewhere; the last sample still serves.
         foreseen = np.roll(record.filled[:count], 1, 2)
     return np.where(so_far - seen > 0, foreseen, np.nan)
 
 
-def with_blend(design: Design, library: Library, equations: Sequence[Equation]) -> tuple[Design, list[Equation], bool]:
+def with_blend(
+    design: Design, library: Library, equations: Sequence[Equation]
+) -> tuple[Design, list[Equation], bool]:
     """Compares Euler steps with continuous ones, each with its own best terms among a few.
 
     Also returns whether the record decided between the two.
@@ -108,10 +119,15 @@ def with_blend(design: Design, library: Library, equations: Sequence[Equation]) 
         return design, list(equations), True
     bend, defect = along_step(design, equations)
     neutral = replace(design, blend=0.0, defect=defect, most=design.most or 500_000)
-    pools = [list(dict.fromkeys([*e.terms, *library.terms_for(v, 2)[:40]])) for e, v in zip(equations, record.variables, strict=True)]
+    pools = [
+        list(dict.fromkeys([*e.terms, *library.terms_for(v, 2)[:40]]))
+        for e, v in zip(equations, record.variables, strict=True)
+    ]
     requests = [request_for(neutral, e, pool, b) for e, pool, b in zip(equations, pools, bend, strict=True)]
     gathered = gather(neutral, requests, scores=True, rise=True)
-    moments = [m if e.constants is None else m.within_nodes() for e, m in zip(equations, gathered, strict=True)]
+    moments = [
+        m if e.constants is None else m.within_nodes() for e, m in zip(equations, gathered, strict=True)
+    ]
     variances = [equation.long_run_variance(design.batch)[1] for equation in equations]
     ends = [(m.conditions(v), m.conditions(v, 1.0)) for m, v in zip(moments, variances, strict=True)]
 
@@ -125,7 +141,10 @@ def with_blend(design: Design, library: Library, equations: Sequence[Equation]) 
 
     def best_terms(blend: float) -> tuple[float, list[list[int]]]:
         searches = selections(blend)
-        supports = [s.search(starts_for(e, pool)[::2], thorough=False) for s, e, pool in zip(searches, equations, pools, strict=True)]
+        supports = [
+            s.search(starts_for(e, pool)[::2], thorough=False)
+            for s, e, pool in zip(searches, equations, pools, strict=True)
+        ]
         return total(blend, supports), supports
 
     def total(blend: float, supports: list[list[int]]) -> float:
@@ -134,9 +153,13 @@ def with_blend(design: Design, library: Library, equations: Sequence[Equation]) 
     def settled(blend: float, supports: list[list[int]]) -> tuple[float, float, list[list[int]]]:
         for turn in range(2):
             supports = best_terms(blend)[1] if turn else supports
-            blend = float(minimize_scalar(total, bounds=(0.45, 1), args=(supports,), options={"xatol": 1e-3}).x)
+            blend = float(
+                minimize_scalar(total, bounds=(0.45, 1), args=(supports,), options={"xatol": 1e-3}).x
+            )
         # A blend of its own costs as much as a constant does.
-        return min((total(1.0, supports), 1.0, supports), (total(blend, supports) + _PREFERRED, blend, supports))
+        return min(
+            (total(1.0, supports), 1.0, supports), (total(blend, supports) + _PREFERRED, blend, supports)
+        )
 
     euler = best_terms(0.0)[0]
     trials = {start: best_terms(start) for start in (0.6, 1.0)}
@@ -148,7 +171,9 @@ def with_blend(design: Design, library: Library, equations: Sequence[Equation]) 
         return replace(design, blend=0.0, defect=None), list(equations), decided
     design = replace(design, blend=blend, defect=defect)
     chosen = [[pool[k] for k in support] for pool, support in zip(pools, supports, strict=True)]
-    regathered = gather(design, [request_for(design, e, terms) for e, terms in zip(equations, chosen, strict=True)])
+    regathered = gather(
+        design, [request_for(design, e, terms) for e, terms in zip(equations, chosen, strict=True)]
+    )
     fits = [
         solved(e, terms, m, range(len(terms)), e.constants is not None)
         for e, terms, m in zip(equations, chosen, regathered, strict=True)
@@ -157,22 +182,38 @@ def with_blend(design: Design, library: Library, equations: Sequence[Equation]) 
 
 
 def along_step(design: Design, equations: Sequence[Equation]) -> tuple[np.ndarray, np.ndarray]:
-    """How the drift changes over a step of the noiseless flow, and what the trapezoid rule misses of it."""
+    """How the drift changes over a step of the noiseless flow, and what the trapezoid rule misses of its mean."""
     record, count = design.record, len(equations)
     start = np.where(np.isnan(design.anchors), record.filled, design.anchors)[..., :-1]
     steps = np.nan_to_num(record.steps)
 
-    def rate(previous: np.ndarray, fraction: float) -> np.ndarray:
+    def rate(shift: np.ndarray | float) -> np.ndarray:
         states = start.copy()
-        states[:count] += fraction * steps * previous
+        states[:count] += shift
         return drifts(design, equations, states)
 
     with np.errstate(all="ignore"):
-        first = drifts(design, equations, start)
-        second = rate(first, 0.5)
-        third = rate(second, 0.5)
-        mean = (first + 2 * second + 2 * third + rate(third, 1.0)) / 6
-        last = rate(mean, 1.0)
+        first = rate(0.0)
+        second = rate(steps / 2 * first)
+        third = rate(steps / 2 * second)
+        mean = (first + 2 * second + 2 * third + rate(steps * third)) / 6
+        last = rate(steps * mean)
+        defect = mean - (first + last) / 2
+
+        # The rule misses a twelfth of the drift's second difference, to which noise adds through
+        # the drift's curvature. Kicks of one deviation either way measure that.
+        kicks = np.array(
+            [
+                np.where(e.weights > 0, steps * np.sqrt(e.long_run_variance(design.batch)[1] / e.weights), 0)
+                for e in equations
+            ]
+        )
+        kicks *= np.random.default_rng(0).integers(0, 2, kicks.shape, np.int8) * 2 - 1
+        ahead = steps * first
+        defect += (rate(ahead) - first) / 6
+        for kick in (kicks, -kicks):
+            kicked = rate(kick)
+            defect -= (rate(kick + steps * kicked) + rate(kick + ahead) - 2 * kicked) / 24
         limit = 10 * np.nanmax(np.abs(record.targets), (1, 2), keepdims=True)
-        bend, defect = (np.where(np.abs(part) < limit, part, 0) for part in (last - first, mean - (first + last) / 2))
+        bend, defect = (np.where(np.abs(part) < limit, part, 0) for part in (last - first, defect))
     return bend, defect

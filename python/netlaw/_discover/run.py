@@ -91,7 +91,10 @@ def discover(
         finals = [final_fit(design, fit_constants(design, e, snap=True)) for e in fit.equations]
         equations = [final.equation for final in finals]
         noise_fit = NoiseFit(design, equations, fit.library.variance_terms(), samples=200_000)
-        noises = [Noise() if is_exact(design, e) else noise for e, noise in zip(equations, noise_fit.variances(), strict=True)]
+        noises = [
+            Noise() if is_exact(design, e) else noise
+            for e, noise in zip(equations, noise_fit.variances(), strict=True)
+        ]
         law, estimates = assemble(design.record, finals, noises, noise_fit.covariances(noises))
         unexplained = findings(design, equations)
 
@@ -105,7 +108,13 @@ def discover(
         used if used.layers else rewiring.as_wiring(used, None, {}, None),
         float(np.nanmedian(whole.steps)),
         round(1 / (1 - design.blend)) if design.blend < 0.99 else np.inf,
-        dict(zip(whole.variables, np.pad(design.sensor, (0, len(equations) - len(design.sensor))).tolist(), strict=True)),
+        dict(
+            zip(
+                whole.variables,
+                np.pad(design.sensor, (0, len(equations) - len(design.sensor))).tolist(),
+                strict=True,
+            )
+        ),
         (*rewiring.describe(missing, unsupported, reweighted), *unexplained),
         tuple(ambiguities),
         rewiring.as_wiring(used, rewired.links, unjudged, given) if rewired_at_all else None,

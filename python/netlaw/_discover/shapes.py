@@ -12,7 +12,7 @@ from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation, with_residuals
 from netlaw._discover.library import Library
 from netlaw._discover.moments import Moments, Request, gather
-from netlaw._discover.terms import FAMILIES, SIGMOID, Shape, Term, shaped, shapes_of
+from netlaw._discover.terms import FAMILIES, Shape, Term, shaped, shapes_of
 from netlaw._regression.selection import solve_scaled
 
 # One curve of the law: its argument, and the layers that share it (None is the node's own drift).
@@ -57,11 +57,14 @@ def crowded_slots(equation: Equation) -> Iterator[tuple[Slot, list[Term]]]:
             yield (argument, tuple(dict.fromkeys(term.layer for term in terms))), terms
 
 
-def with_shapes(design: Design, library: Library, equation: Equation, tried: set[frozenset[Term]]) -> Equation:
+def with_shapes(
+    design: Design, library: Library, equation: Equation, tried: set[frozenset[Term]]
+) -> Equation:
     """The equation with a fitted shape wherever one does better than the terms that imitate it."""
     variable = design.record.variables[equation.index]
     for _ in range(4):
         slots = [(slot, terms) for slot, terms in crowded_slots(equation) if frozenset(terms) not in tried]
+        slots = [(slot, terms) for slot, terms in slots if not design.tolerance or slot[1] != (None,)]
         if not slots:
             break
         (argument, layers), members = max(slots, key=lambda item: len(item[1]))
@@ -73,9 +76,19 @@ def with_shapes(design: Design, library: Library, equation: Equation, tried: set
                 apart = [term for term in members if term.layer == layer]
                 shapes += _best_shapes(design, library, equation, (argument, (layer,)), apart, factors)[:1]
         # A shape may also serve in other layers, and times any variable.
-        factors = list(dict.fromkeys([*factors, *(u for name, u in library.bases.items() if name not in design.record.wrapped)]))
+        factors = list(
+            dict.fromkeys(
+                [*factors, *(u for name, u in library.bases.items() if name not in design.record.wrapped)]
+            )
+        )
         homes = [None] if layers == (None,) else range(len(design.record.network.layers))
-        pool = [shaped(shape, factor, layer) for shape in shapes for factor in factors for layer in homes]
+        shapes += [shape.mirrored() for shape in shapes]
+        pool = [
+            shaped(shape, factor, layer)
+            for shape in dict.fromkeys(shapes)
+            for factor in factors
+            for layer in homes
+        ]
         equation = choose(design, [equation], [pool + library.terms_for(variable, 2.5)])[0].equation
         equation = fit_constants(design, equation, only_fitted=True)
     return equation
@@ -94,12 +107,21 @@ def _best_shapes(
     variable = design.record.variables[equation.index]
     rest = [term for term in equation.terms if term not in members]
     rest = list(dict.fromkeys([*rest, *library.terms_for(variable, 1.5)]))
+    if layers != (None,):
+        # A line and a constant beside a coupling's shape would leave its constants loose.
+        line = [
+            *factors,
+            *(u * factor for u in (argument, argument - library.bases[variable]) for factor in factors),
+        ]
+        rest = [term for term in rest if term.layer not in layers or term.formula not in line]
     values = library.values(argument)
     grid = [
         Shape(family, argument, tuple(float(c) if c % 1 else int(c) for c in start), tuple(range(len(start))))
         for family in FAMILIES
         for start in family.starts(values)
     ]
+    finite = np.isfinite(library.function([shape.formula for shape in grid])(*library.ends())).all(0)
+    grid = [shape for shape, kept in zip(grid, finite, strict=True) if kept]
     grid += [shape for shape in shapes_of(members) if shape.argument == argument and shape.free]
     groups = [[shaped(shape, factor, layer) for factor in factors for layer in layers] for shape in grid]
     pool = rest + [term for group in groups for term in group]
@@ -118,8 +140,8 @@ def _best_shapes(
             best[shape.family.name] = residual, shape, support
 
     shapes, design = [], replace(design, most=_TRIAL_SAMPLES)
-    # A sharp sigmoid falls between the grid's points, so that family is always tried.
-    ranked = sorted(best.values(), key=lambda item: (item[1].family is not SIGMOID, item[0]))
+    # With two constants, sigmoids and Hill functions fall between the grid's points: both are always tried.
+    ranked = sorted(best.values(), key=lambda item: (item[1].family not in FAMILIES[:2], item[0]))
     for _, shape, support in ranked[:_FAMILIES_TRIED]:
         terms = tuple(pool[k] for k in support)
         trial = replace(equation, terms=terms, coefficients=selection.coefficients(support))
@@ -129,7 +151,11 @@ def _best_shapes(
         lean = choose(design, [trial], [[]])[0].equation
         if set(shapes_of(lean.terms)) - others:
             trial = fit_constants(design, lean, leave=others, snap=True)
-        shapes += [found for found in shapes_of(trial.terms) if found not in others and found.argument == shape.argument]
+        shapes += [
+            found
+            for found in shapes_of(trial.terms)
+            if found not in others and found.argument == shape.argument
+        ]
     return shapes
 
 
@@ -145,7 +171,9 @@ def fit_constants(
     value (a whole exponent, a threshold of zero) take it and are fitted no more."""
     by_node = equation.constants is not None
     variance = equation.long_run_variance(design.batch)[1]
-    moving = [not (shape in leave or (only_fitted and not shape.fitted)) for shape, _ in free_constants(equation)]
+    moving = [
+        not (shape in leave or (only_fitted and not shape.fitted)) for shape, _ in free_constants(equation)
+    ]
     if not any(moving):
         return equation
     p, best, damping = len(equation.terms), None, 1.0
@@ -175,7 +203,8 @@ def fit_constants(
     equation = with_residuals(design, [_moved(fit, chosen, 0 * steps)])[0]
     if snap:
         distances = [
-            abs(float(shape.family.plain(*shape.constants)[which]) - shape.constants[which]) / (error + 1e-6 * shape.unit(which))
+            abs(float(shape.family.plain(*shape.constants)[which]) - shape.constants[which])
+            / (error + 1e-6 * shape.unit(which))
             for (shape, which), error in zip(chosen, errors, strict=True)
         ]
         if min(distances) < 3:
@@ -203,11 +232,15 @@ def _moved(equation: Equation, constants: Sequence[tuple[Shape, int]], steps: np
 
 
 def _with(equation: Equation, shapes: dict[Shape, Shape]) -> Equation:
-    terms = tuple(shaped(shapes[t.shape], t.factor, t.layer) if t.shape in shapes else t for t in equation.terms)
+    terms = tuple(
+        shaped(shapes[t.shape], t.factor, t.layer) if t.shape in shapes else t for t in equation.terms
+    )
     return replace(equation, terms=terms)
 
 
-def _snapped(design: Design, equation: Equation, shape: Shape, which: int, leave: set[Shape] | frozenset[Shape]) -> Equation:
+def _snapped(
+    design: Design, equation: Equation, shape: Shape, which: int, leave: set[Shape] | frozenset[Shape]
+) -> Equation:
     constants = list(shape.constants)
     constants[which] = shape.family.plain(*constants)[which]
     plain = replace(shape, constants=tuple(constants), free=tuple(k for k in shape.free if k != which))

@@ -62,16 +62,28 @@ def _exp_starts(u: np.ndarray) -> list[tuple[float, ...]]:
 
 
 def _rate_family(name: str, function: Callable[..., sympy.Expr], starts: Callable) -> Family:
-    return Family(name, ("rate",), lambda u, a: function(a * u), starts, lambda a: (int(np.sign(a)),), lambda a: (a,))
+    return Family(
+        name, ("rate",), lambda u, a: function(a * u), starts, lambda a: (int(np.sign(a)),), lambda a: (a,)
+    )
 
 
 SIGMOID = Family(
-    "sigmoid", ("slope", "threshold"), lambda u, a, b: sigmoid(a * (u - b)), _sigmoid_starts, lambda a, b: (int(np.sign(a)), 0), lambda a, b: (a, 2 / a)
+    "sigmoid",
+    ("slope", "threshold"),
+    lambda u, a, b: sigmoid(a * (u - b)),
+    _sigmoid_starts,
+    lambda a, b: (int(np.sign(a)), 0),
+    lambda a, b: (a, 2 / a),
 )
 FAMILIES = (
     SIGMOID,
     Family(
-        "hill", ("constant", "exponent"), _hill, _hill_starts, lambda k, n: (1, round(n) or 1), lambda k, n: (k, n)
+        "hill",
+        ("constant", "exponent"),
+        _hill,
+        _hill_starts,
+        lambda k, n: (1, round(n) or 1),
+        lambda k, n: (k, n),
     ),
     _rate_family("tanh", sympy.tanh, lambda u: _rates(u, 0.3, 8, 6)),
     _rate_family("exp", sympy.exp, _exp_starts),
@@ -106,6 +118,11 @@ class Shape:
         constants = list(self.constants)
         constants[which] = float(constants[which] + change)
         return replace(self, constants=tuple(constants), fitted=True)
+
+    def mirrored(self) -> "Shape":
+        """One minus the shape, if its family has that."""
+        signs = {"sigmoid": (-1, 1), "hill": (1, -1)}.get(self.family.name, (1,))
+        return replace(self, constants=tuple(sign * c for sign, c in zip(signs, self.constants, strict=True)))
 
     def unit(self, which: int) -> float:
         return abs(float(self.family.units(*self.constants)[which]))

@@ -44,7 +44,14 @@ def read_series(
         arrays.append(x if own_nodes == nodes else x[:, pandas.Index(own_nodes).get_indexer(nodes)])
     timed = dt is None and all(times is not None for _, times, _, _ in runs)
     try:
-        return Series(arrays, dt, names, discrete=discrete, nodes=nodes, times=[run[1] for run in runs] if timed else None)
+        return Series(
+            arrays,
+            dt,
+            names,
+            discrete=discrete,
+            nodes=nodes,
+            times=[run[1] for run in runs] if timed else None,
+        )
     except ValueError as error:
         raise ValueError(f"{abridged(files)}: {error}") from None
 
@@ -67,15 +74,21 @@ def _runs(path: Path, variables: Sequence[str] | None) -> list[_Run]:
     columns = [k for k in range(table.cells.shape[1]) if k not in (time, index)]
     count = len(variables) if variables else 1
     if len(columns) % count:
-        raise ValueError(f"{path} has {len(columns)} columns of values, which is no multiple of the {count} variables")
+        raise ValueError(
+            f"{path} has {len(columns)} columns of values, which is no multiple of the {count} variables"
+        )
     x = table.numbers(columns).reshape(len(table.cells), -1, count)
     times = None if time is None else table.times(time)
     if times is not None and (stalled := np.flatnonzero(np.diff(times) <= 0)).size:
         raise table.error(stalled[0] + 1, "the time is not after that of the line before")
-    return [(x, times, [table.header[k] for k in columns] if table.header and count == 1 else None, variables)]
+    return [
+        (x, times, [table.header[k] for k in columns] if table.header and count == 1 else None, variables)
+    ]
 
 
-def _long_runs(table: Table, time: int, node: int, index: int | None, variables: Sequence[str] | None) -> list[_Run]:
+def _long_runs(
+    table: Table, time: int, node: int, index: int | None, variables: Sequence[str] | None
+) -> list[_Run]:
     assert table.header is not None
     run = table.column("run")
     columns = [k for k in range(len(table.header)) if k not in (time, node, run, index)]
@@ -89,7 +102,9 @@ def _long_runs(table: Table, time: int, node: int, index: int | None, variables:
         rows = labels == label
         moments, steps = np.unique(times[rows], return_inverse=True)
         if len(moments) * len(nodes) > 2 * rows.sum():
-            raise ValueError(f"{table.path}: the nodes were sampled at different times; bring them onto one grid with netlaw.resample")
+            raise ValueError(
+                f"{table.path}: the nodes were sampled at different times; bring them onto one grid with netlaw.resample"
+            )
         x = np.full((len(moments), len(nodes), len(columns)), np.nan)
         x[steps, places[rows]] = values[rows]
         runs.append((x, moments, list(nodes), variables or [table.header[k] for k in columns]))
@@ -138,11 +153,15 @@ def read_network(path: AnyPath, nodes: Sequence[str] | int | None = None) -> Net
 def _edge_list(table: Table, source: int, target: int, nodes: Sequence[str] | int | None) -> Network:
     ends = table.cells[:, [target, source]]
     labels = list(dict.fromkeys(ends[:, ::-1].ravel()))
-    numbered = (nodes is None or isinstance(nodes, int)) and all(label.isdecimal() and len(label) < 9 for label in labels)
+    numbered = (nodes is None or isinstance(nodes, int)) and all(
+        label.isdecimal() and len(label) < 9 for label in labels
+    )
     if numbered:
         names = [str(k) for k in range(nodes if isinstance(nodes, int) else max(map(int, labels)) + 1)]
     elif isinstance(nodes, int):
-        raise ValueError(f"{table.path} names its nodes ({abridged(labels)}), but the series does not; give it a header")
+        raise ValueError(
+            f"{table.path} names its nodes ({abridged(labels)}), but the series does not; give it a header"
+        )
     else:
         names = list(nodes or labels)
     places = pandas.Index(names).get_indexer(ends.ravel()).reshape(-1, 2)
@@ -154,7 +173,9 @@ def _edge_list(table: Table, source: int, target: int, nodes: Sequence[str] | in
         raise table.error(bad[0], "the link needs a finite weight")
     kinds = np.full(len(ends), DEFAULT_LAYER) if kind is None else table.cells[:, kind]
     layers = {
-        str(layer): sparse.csr_array((weights[kinds == layer], places[kinds == layer].T), shape=(len(names), len(names)))
+        str(layer): sparse.csr_array(
+            (weights[kinds == layer], places[kinds == layer].T), shape=(len(names), len(names))
+        )
         for layer in dict.fromkeys(kinds)
     }
     return Network(layers, len(names), None if numbered else names)
@@ -165,7 +186,9 @@ def read_law(path: AnyPath) -> Law:
     try:
         parts: dict[str, Any] = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
         if unknown := parts.keys() - {"own", "coupling", "noise", "parameters", "discrete", "inputs"}:
-            raise ValueError(f"unknown entries {sorted(unknown)}; a law has own, coupling, noise and parameters")
+            raise ValueError(
+                f"unknown entries {sorted(unknown)}; a law has own, coupling, noise and parameters"
+            )
         return Law(parts.pop("own", {}), **parts)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from None

@@ -28,7 +28,15 @@ class Alike:
     mean_field_losses: np.ndarray  # The same, with every node linked to all alike.
 
 
-def shared_law(traces: Traces, nodes: np.ndarray, allowed: Allowed, window: int, training: np.ndarray, rounds: int, threads: int) -> Alike:
+def shared_law(
+    traces: Traces,
+    nodes: np.ndarray,
+    allowed: Allowed,
+    window: int,
+    training: np.ndarray,
+    rounds: int,
+    threads: int,
+) -> Alike:
     # One scale for all, as one law holds in the record's units.
     x = traces.x[nodes, 0] * traces.scales[nodes] + traces.centres[nodes]
     z, rows = traces.delays((x - np.nanmean(x)) / np.nanstd(x), [-1, *range(window)])
@@ -50,7 +58,9 @@ def shared_law(traces: Traces, nodes: np.ndarray, allowed: Allowed, window: int,
         inputs = np.tensordot(links - np.diag(links.sum(1)), past, 1).transpose(1, 0, 2).reshape(window, -1)
         mixing = whitening(inputs)
         inputs = mixing @ inputs
-        columns = np.vstack([own, (gates[:, None, few] * inputs[:, few]).reshape(-1, len(few)), y.ravel()[few]])
+        columns = np.vstack(
+            [own, (gates[:, None, few] * inputs[:, few]).reshape(-1, len(few)), y.ravel()[few]]
+        )
         for _ in range(3 if turn == 0 else 1):
             parts = np.array_split(np.arange(len(few)), 4)
             weighted = (columns[:, p[0] : p[-1] + 1] * np.sqrt(weights[few[p]]) for p in parts)
@@ -61,7 +71,13 @@ def shared_law(traces: Traces, nodes: np.ndarray, allowed: Allowed, window: int,
             weights = sample_weights(left - (gains * inputs).sum(0), gates, fitted.ravel())
         gains = (mixing.T @ gains).reshape(window, *y.shape)
 
-        def node_links(i: int, first: bool = turn == 0, gains: np.ndarray = gains, left: np.ndarray = left, weights: np.ndarray = weights) -> None:
+        def node_links(
+            i: int,
+            first: bool = turn == 0,
+            gains: np.ndarray = gains,
+            left: np.ndarray = left,
+            weights: np.ndarray = weights,
+        ) -> None:
             pulls = np.einsum("lt,jlt->jt", gains[:, i], past[mask[i]]) - (gains[:, i] * past[i]).sum(0)
             # A node differs from the rest by a constant, and by a constant input.
             private = np.vstack([np.ones(y.shape[1]), gains[0, i]])
@@ -75,7 +91,9 @@ def shared_law(traces: Traces, nodes: np.ndarray, allowed: Allowed, window: int,
             links[i, mask[i]] = nnls(weighted[:-1].T, weighted[-1], maxiter=50 * len(pulls))[0]
             residuals[0, i] = both[-1] - links[i, mask[i]] @ both[:-1]
             gram = weighted @ weighted.T
-            scores[i, mask[i]] = solve_ridge(gram[:-1, :-1] + _SHRINKAGE * np.diag(np.diagonal(gram)[:-1]), gram[:-1, -1])
+            scores[i, mask[i]] = solve_ridge(
+                gram[:-1, :-1] + _SHRINKAGE * np.diag(np.diagonal(gram)[:-1]), gram[:-1, -1]
+            )
 
         for _ in parallel_map(node_links, range(len(nodes)), threads):
             pass
@@ -83,7 +101,9 @@ def shared_law(traces: Traces, nodes: np.ndarray, allowed: Allowed, window: int,
     losses = np.full((2, traces.size, len(training)), np.nan)
     for k, (node, held_out) in enumerate(zip(nodes, known & ~fitted, strict=True)):
         for kind in range(2 if held_out.any() else 0):
-            losses[kind, node, rows[held_out]] = held_out_losses(residuals[kind, k, held_out] * np.nanstd(x) / traces.scales[node, 0])
+            losses[kind, node, rows[held_out]] = held_out_losses(
+                residuals[kind, k, held_out] * np.nanstd(x) / traces.scales[node, 0]
+            )
     everyone = np.zeros((traces.size, traces.size))
     everyone[np.ix_(nodes, nodes)] = scores / (scores[mask].std() + 1e-300)
     return Alike(everyone, *losses)

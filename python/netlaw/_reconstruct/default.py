@@ -37,7 +37,9 @@ class Ranked:
     model: LocalModel
 
 
-def default(traces: Traces, judged: np.ndarray, allowed: Allowed, threads: int, report: Callable[[float], None]) -> Ranked:
+def default(
+    traces: Traces, judged: np.ndarray, allowed: Allowed, threads: int, report: Callable[[float], None]
+) -> Ranked:
     search = Search(traces, judged, allowed, threads)
     chosen, gauge = search.run(lambda fraction: report(0.3 * fraction))
     stages = [Sources(traces, settings, judged) for settings in chosen + [gauge] * (gauge is not chosen[-1])]
@@ -53,11 +55,19 @@ def default(traces: Traces, judged: np.ndarray, allowed: Allowed, threads: int, 
         factors = (factors + log_factors(np.concatenate([evidence[0][job].vectors for job in found]))[0]) / 2
     weights = _weights(stages[-1], [_gauged(e, evidence[-1][job]) for job, e in found.items()])
     odds = log_odds(factors, sources_of, share)
-    alike = _alike_scores(traces, judged, allowed, search, threads) if sum(len(m.sources) for m in models.values()) < 2 * len(models) else None
+    alike = (
+        _alike_scores(traces, judged, allowed, search, threads)
+        if sum(len(m.sources) for m in models.values()) < 2 * len(models)
+        else None
+    )
     surprises = np.concatenate([e.surprises for e in found.values()])
     if alike is not None:
-        odds = np.log(share) + 2 * alike[nodes, sources_of] + np.maximum(surprises - 2 * np.log(traces.size), 0)
-    weights *= traces.scales[nodes, variables] / traces.scales[sources_of, 0] / (1 if traces.discrete else traces.dt)
+        odds = (
+            np.log(share) + 2 * alike[nodes, sources_of] + np.maximum(surprises - 2 * np.log(traces.size), 0)
+        )
+    weights *= (
+        traces.scales[nodes, variables] / traces.scales[sources_of, 0] / (1 if traces.discrete else traces.dt)
+    )
     settings = chosen[-1]
     shown = {
         "windows": [stage.window for stage in chosen],
@@ -85,7 +95,9 @@ def _fit_all(
 ) -> tuple[list[dict[Job, Evidence]], dict[Job, TargetModel]]:
     """Every target's evidence at each stage, which starts from the sources of the one before, and its last model."""
     held = stages[0].traces.held
-    jobs = [(int(node), v) for node in np.flatnonzero(judged) for v in range(held.shape[1]) if held[node, v].any()]
+    jobs = [
+        (int(node), v) for node in np.flatnonzero(judged) for v in range(held.shape[1]) if held[node, v].any()
+    ]
     found: list[dict[Job, Evidence]] = [{} for _ in stages]
     models: dict[Job, TargetModel] = {}
     seeds: dict[Job, list[int]] = {}
@@ -101,12 +113,16 @@ def _fit_all(
             started = parallel_map(partial(start, sources), [jobs[k] for k in batch], threads)
             targets = [target for target in started if target.usable and len(target.allowed)]
             fit_targets(targets, threads, gauging=stage > judge)
-            results = parallel_map(partial(Target.evidence, most=most, tested=stage == judge), targets, threads)
+            results = parallel_map(
+                partial(Target.evidence, most=most, tested=stage == judge), targets, threads
+            )
             for target, result in zip(targets, results, strict=True):
                 job = target.node, target.variable
                 found[stage][job] = result
                 seeds[job] = sorted({*target.chosen, *result.sources[result.surprises > _SEED].tolist()})
-                models[job] = TargetModel(target.model, target.coefficients, np.array(target.chosen, int), target.coupling)
+                models[job] = TargetModel(
+                    target.model, target.coefficients, np.array(target.chosen, int), target.coupling
+                )
         report(0.3 + 0.7 * (batch[-1] + 1) / len(jobs))
     return found, {job: model for job, model in models.items() if job in found[-1]}
 
@@ -137,19 +153,32 @@ def _weights(sources: Sources, found: Sequence[Evidence]) -> np.ndarray:
             pull = evidence.precision @ course
             along = np.outer(estimates @ pull / (course @ pull), course)
             explained, whole = (((b @ evidence.precision) * b).sum(1) for b in (along, estimates))
-            estimates = np.where(((explained > 0.5 * whole) & (sources.settings.window > 4) | (evidence.surprises < 3))[:, None], along, estimates)
+            estimates = np.where(
+                ((explained > 0.5 * whole) & (sources.settings.window > 4) | (evidence.surprises < 3))[
+                    :, None
+                ],
+                along,
+                estimates,
+            )
         weights.append(first_responses(sources.model, estimates))
     return np.concatenate(weights)
 
 
-def _alike_scores(traces: Traces, judged: np.ndarray, allowed: Allowed, search: Search, threads: int) -> np.ndarray | None:
+def _alike_scores(
+    traces: Traces, judged: np.ndarray, allowed: Allowed, search: Search, threads: int
+) -> np.ndarray | None:
     """Scores from a law shared among nodes, if that predicts held-out samples better than their own fits."""
     nodes, (_, variables, length) = np.flatnonzero(judged), traces.x.shape
     if variables > 1 or len(nodes) < 10 or len(nodes) ** 2 * length > _ALIKE_WORK or length > 10 * len(nodes):
         return None
+    if any(trial.gain > 1 for trial in search.trials):
+        return None
     trial = [trial for trial in search.trials if trial.settings.window <= _ALIKE_WINDOW][-1]
     window, probes = trial.settings.window, [node for node, _ in search.probes]
     shared = shared_law(traces, nodes, allowed, window, search.training, 2, threads)
-    if not (improves(trial.losses, shared.losses[probes], margin=0.1) and improves(shared.mean_field_losses, shared.losses, margin=0.1)):
+    if not (
+        improves(trial.losses, shared.losses[probes], margin=0.1)
+        and improves(shared.mean_field_losses, shared.losses, margin=0.1)
+    ):
         return None
     return shared_law(traces, nodes, allowed, window, np.ones(length, bool), 6, threads).scores

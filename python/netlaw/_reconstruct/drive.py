@@ -30,7 +30,11 @@ class Drive:
                 parts.append(filters(window, 4) @ signals[:, rows - np.arange(window)[:, None]])
                 continue
             past = signals[:, np.maximum(rows - np.arange(_MEMORY)[:, None], starts)]
-            parts += [past[:, :2], filters(_MEMORY, 4) @ past, *([signals[:, None, rows + 1]] if self.present else [])]
+            parts += [
+                past[:, :2],
+                filters(_MEMORY, 4) @ past,
+                *([signals[:, None, rows + 1]] if self.present else []),
+            ]
         return np.vstack([part.reshape(-1, len(rows)) for part in parts])
 
 

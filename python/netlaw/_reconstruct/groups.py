@@ -34,7 +34,9 @@ def given(gram: np.ndarray, width: int, chosen: Sequence[int]) -> Groups:
     estimates = np.linalg.solve(precisions, slopes[index][..., None])[..., 0]
     if len(chosen):
         count = len(chosen)
-        precisions[list(chosen)] = np.linalg.inv(np.einsum("sasb->sab", inverse.reshape(count, width, count, width)))
+        precisions[list(chosen)] = np.linalg.inv(
+            np.einsum("sasb->sab", inverse.reshape(count, width, count, width))
+        )
         estimates[list(chosen)] = fitted[:, -1].reshape(count, width)
     return Groups(list(chosen), estimates, precisions, max(float(slopes[-1]), 1e-14 * gram[-1, -1], 1e-300))
 
@@ -59,7 +61,9 @@ def _median_chi2(width: int) -> float:
     return width * (1 - 2 / (9 * width)) ** 3
 
 
-def select(gram: np.ndarray, width: int, start: Sequence[int], references: np.ndarray, samples: float, cost: float) -> Groups:
+def select(
+    gram: np.ndarray, width: int, start: Sequence[int], references: np.ndarray, samples: float, cost: float
+) -> Groups:
     """Adds and removes sources while that gains `cost`, in twice the log-likelihood."""
     most, seen = int(samples / 2 // width), set()
     groups = given(gram, width, start[:most])
@@ -68,10 +72,15 @@ def select(gram: np.ndarray, width: int, start: Sequence[int], references: np.nd
         chosen, shares = groups.chosen, groups.gains / groups.residual
         if chosen:
             fewer = given(gram, width, [k for k in chosen if k != chosen[shares[chosen].argmin()]])
-            if effective_samples(fewer, references, samples) * np.log(fewer.residual / groups.residual) < cost:
+            if (
+                effective_samples(fewer, references, samples) * np.log(fewer.residual / groups.residual)
+                < cost
+            ):
                 groups = fewer
                 continue
         shares[chosen] = 0
-        if len(chosen) < most and shares.max(initial=0) > -np.expm1(-cost / effective_samples(groups, references, samples)):
+        if len(chosen) < most and shares.max(initial=0) > -np.expm1(
+            -cost / effective_samples(groups, references, samples)
+        ):
             groups = given(gram, width, [*chosen, int(shares.argmax())])
     return groups

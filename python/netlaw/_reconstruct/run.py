@@ -43,13 +43,16 @@ def reconstruct(
     """
     published = one_of("method", method, ("auto", "nips")) == "nips"
     if settings and not published:
-        raise TypeError(f"the default method chooses its own settings; {', '.join(settings)} may go with method='nips'")
+        raise TypeError(
+            f"the default method chooses its own settings; {', '.join(settings)} may go with method='nips'"
+        )
     series, threads = as_series(series), thread_count(threads)
     size, steps = series.size, sum(len(run) - 1 for run in series.runs)
     if size < 2 or steps < _FEWEST_STEPS:
         raise ValueError(
             f"the series has shape {series.runs[0].shape}, read as (time, node, variable): {size} node(s) and {steps} "
-            f"step(s) in all. A wiring needs 2 nodes and {_FEWEST_STEPS} steps" + (". Is it transposed?" if size > steps else "")
+            f"step(s) in all. A wiring needs 2 nodes and {_FEWEST_STEPS} steps"
+            + (". Is it transposed?" if size > steps else "")
         )
     possible = _possible(candidates, series, undirected)
     traces = as_traces(series)
@@ -74,7 +77,9 @@ def reconstruct(
     if published:
         scores, weights, chosen, model = nips(traces, judged, threads, **settings)
         mask = 1 if possible is None else possible.toarray()
-        scores, weights = ((values + values.T) / 2 * mask if undirected else values * mask for values in (scores, weights))
+        scores, weights = (
+            (values + values.T) / 2 * mask if undirected else values * mask for values in (scores, weights)
+        )
         return result(scores, weights, None, chosen, model=model)
 
     with serial_blas, progress("Finding the links") as report:
@@ -93,7 +98,11 @@ def reconstruct(
     targets, sources = np.divmod(pairs, size)
     values = np.array([np.logaddexp(0, odds), weights, surprises])
     if undirected:
-        targets, sources, values = np.append(targets, sources), np.append(sources, targets), np.tile(values, 2)
+        targets, sources, values = (
+            np.append(targets, sources),
+            np.append(sources, targets),
+            np.tile(values, 2),
+        )
     matrices = [matrix(targets, sources, row) for row in values]
     return result(matrices[0], matrices[1], matrices[2], ranked.settings, tested=tested, model=ranked.model)
 

@@ -98,11 +98,17 @@ class Search:
     def __init__(self, traces: Traces, judged: np.ndarray, allowed: Allowed, threads: int) -> None:
         self._traces, self._judged, self._allowed, self._threads = traces, judged, allowed, threads
         _, variables, length = traces.x.shape
-        nodes = np.array([node for node in np.flatnonzero(judged) if allowed(node).any()] if traces.size <= 500 else np.flatnonzero(judged))
+        nodes = np.array(
+            [node for node in np.flatnonzero(judged) if allowed(node).any()]
+            if traces.size <= 500
+            else np.flatnonzero(judged)
+        )
         everyone = (nodes[:, None] * variables + np.arange(variables)).ravel()
         everyone = everyone[[np.nanmax(np.abs(traces.x.reshape(-1, length)[k])) > 0 for k in everyone]]
         count = int(np.clip(_PROBED_SAMPLES // length, 6, 32))
-        self.probes = [divmod(int(k), variables) for k in np.random.default_rng(0).permutation(everyone)[:count]]
+        self.probes = [
+            divmod(int(k), variables) for k in np.random.default_rng(0).permutation(everyone)[:count]
+        ]
         self.trials: list[Trial] = []
         self.training = np.arange(length) * _STRETCHES // length % 4 != 2
 
@@ -120,10 +126,18 @@ class Search:
         last = self._with_course(self._with_common_drive(self._with_late_lags(best)))
         drive, judge = last.settings.drive, last.settings
         # A link's strength is plainest in the shortest window that embeds the node.
-        shortest = next((t.settings for t in self.trials if t.noiseless and t.gain), judge)
+        shortest = next(
+            (t.settings for t in self.trials if t.noiseless and t.gain and t.settings.window > 1), judge
+        )
         gauge = judge
         if shortest.window < judge.window:
-            gauge = replace(judge, window=shortest.window, pieces=1 if shortest.knots else _PIECES[-1], knots=shortest.knots, course=None)
+            gauge = replace(
+                judge,
+                window=shortest.window,
+                pieces=1 if shortest.knots else _PIECES[-1],
+                knots=shortest.knots,
+                course=None,
+            )
         return [*(replace(trial.settings, drive=drive) for trial in used[:-1]), judge], gauge
 
     def _climb(self, report: Callable[[float], None]) -> Trial:
@@ -132,7 +146,10 @@ class Search:
         for k, window in enumerate(windows):
             report(k / len(windows))
             settings, alone = self._with_pieces(replace(settings, window=window, knots=0))
-            if k == 0 < len(windows) - 1 and _difference(alone, self._alone(replace(settings, window=2, pieces=8, knots=0)))[0] > _LEAP:
+            if (
+                k == 0 < len(windows) - 1
+                and _difference(alone, self._alone(replace(settings, window=2, pieces=8, knots=0)))[0] > _LEAP
+            ):
                 continue
             trial = self._trial(settings, trials[-1:])
             if window <= 2 or settings.source_order > 1:
@@ -143,12 +160,16 @@ class Search:
             settings = trial.settings
             if best is None or _supersedes(best, trial):
                 best = trial
-            elif (best.noiseless and best.gain > _AMPLE_GAIN) or (len(trials) > 2 and not improves(trials[-3].losses, trial.losses, 1.0)):
+            elif (best.noiseless and best.gain > _AMPLE_GAIN) or (
+                len(trials) > 2 and not improves(trials[-3].losses, trial.losses, 1.0)
+            ):
                 break
         assert best is not None
         return best
 
-    def _targets(self, settings: Settings, probes: Sequence[tuple[int, int]], everywhere: bool = False) -> list[Target]:
+    def _targets(
+        self, settings: Settings, probes: Sequence[tuple[int, int]], everywhere: bool = False
+    ) -> list[Target]:
         sources = Sources(self._traces, settings, self._judged)
 
         def start(probe: tuple[int, int]) -> Target:
@@ -197,7 +218,9 @@ class Search:
         columns = settings.window * self._traces.x.shape[1]
         for knots in _KNOTS if best > 1 and columns <= 3 else ():
             additive = replace(settings, pieces=1, knots=knots)
-            if 3 * knots * columns > self.training.sum() or not improves(least, trial := self._alone(additive), 1.0):
+            if 3 * knots * columns > self.training.sum() or not improves(
+                least, trial := self._alone(additive), 1.0
+            ):
                 break
             settings, least = additive, trial
         return settings, least
@@ -220,7 +243,11 @@ class Search:
         for order in (1, 3, 5) if trial.settings.window <= 2 else (1,):
             if order != tried:
                 other = self._trial(replace(trial.settings, source_order=order), [trial])
-                if improves(trial.losses, other.losses, 2.0, 0.1 * trial.gain) if order > trial.settings.source_order else not improves(other.losses, trial.losses):
+                if (
+                    improves(trial.losses, other.losses, 2.0, 0.1 * trial.gain)
+                    if order > trial.settings.source_order
+                    else not improves(other.losses, trial.losses)
+                ):
                     trial = other
                 elif order > trial.settings.source_order:
                     break
@@ -261,7 +288,9 @@ class Search:
             other = self._trial(replace(trial.settings, drive=replace(drive, present=present)), [])
             fewer = other.links <= 0.8 * trial.links
             better = not present and improves(trial.losses, other.losses, 2.0, 0.2 * trial.gain)
-            as_good = plausible and other.gain <= 0.25 * trial.gain and not improves(other.losses, trial.losses)
+            as_good = (
+                plausible and other.gain <= 0.25 * trial.gain and not improves(other.losses, trial.losses)
+            )
             if fewer and (better or as_good):
                 trial = other
             if not trial.links:

@@ -36,7 +36,14 @@ class Evidence:
 class Target:
     """The fit of one variable of one node. Only the `fitted` rows are used; the others are predicted."""
 
-    def __init__(self, sources: Sources, node: int, variable: int, allowed: np.ndarray, training: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        sources: Sources,
+        node: int,
+        variable: int,
+        allowed: np.ndarray,
+        training: np.ndarray | None = None,
+    ) -> None:
         self.sources, self.node, self.variable = sources, node, variable
         self.allowed = np.flatnonzero(allowed & (np.arange(len(allowed)) != node))
         own = sources.own(node)
@@ -64,7 +71,9 @@ class Target:
         for _ in range(2):
             grams = (self._gates @ (products * weights).T).reshape(-1, len(z), len(z) + 1)
             ridge = 1e-9 * grams[:, :1, :1].mean() * np.eye(len(z))
-            residuals = self.y - (np.linalg.solve(grams[..., :-1] + ridge, grams[..., -1:])[..., 0].T @ self._gates * z).sum(0)
+            residuals = self.y - (
+                np.linalg.solve(grams[..., :-1] + ridge, grams[..., -1:])[..., 0].T @ self._gates * z
+            ).sum(0)
             weights = sample_weights(residuals, self._gates, self.fitted)
         return residuals
 
@@ -94,7 +103,11 @@ class Target:
             self.groups: Groups = given(self._gram, width, start)
         else:
             # Among a few sources many may be links, which hide each other until all are in.
-            if len(candidates) == len(self.allowed) <= 32 and 3 * len(candidates) * width < self._samples and not start:
+            if (
+                len(candidates) == len(self.allowed) <= 32
+                and 3 * len(candidates) * width < self._samples
+                and not start
+            ):
                 start = list(range(len(candidates)))
             cost = chdtri(width, 0.1 / max(len(self.allowed), 10))
             self.groups = select(self._gram, width, start, self._references, self._samples, cost)
@@ -108,7 +121,11 @@ class Target:
     def _rows(self, candidates: np.ndarray) -> np.ndarray:
         """[own columns, common ones, the candidates', target], weighted."""
         root, split = np.sqrt(self.weights), self.model.width
-        theirs = self.sources.columns[candidates].reshape(-1, len(root)) if len(candidates) else np.empty((0, len(root)))
+        theirs = (
+            self.sources.columns[candidates].reshape(-1, len(root))
+            if len(candidates)
+            else np.empty((0, len(root)))
+        )
         rows = np.empty((self._own + len(theirs) + 1, len(root)))
         self.model.columns(self._coordinates * root, self._gates, rows[:split])
         np.multiply(self._common, root, out=rows[split : self._own])
@@ -175,11 +192,19 @@ class Target:
         unchecked = ~np.isin(np.arange(len(kept)), suspects)
         surprises[unchecked] = np.minimum(surprises[unchecked], 3.5)
         if len(suspects):
-            surprises[suspects] = np.minimum(surprises[suspects], self._robust_surprises(self.allowed[kept][suspects], beyond[suspects]))
+            surprises[suspects] = np.minimum(
+                surprises[suspects], self._robust_surprises(self.allowed[kept][suspects], beyond[suspects])
+            )
         values, axes = np.linalg.eigh(self._typical_precision())
         vectors = estimates[kept] @ (axes * np.sqrt(np.abs(values))) @ axes.T
         vectors *= (np.sqrt(statistics[kept]) / (np.linalg.norm(vectors, axis=1) + 1e-300))[:, None]
-        return Evidence(self.allowed[kept], vectors.astype(np.float32), surprises, estimates[kept].astype(np.float32), self._typical_precision())
+        return Evidence(
+            self.allowed[kept],
+            vectors.astype(np.float32),
+            surprises,
+            estimates[kept].astype(np.float32),
+            self._typical_precision(),
+        )
 
     def _beyond_misfit(self, gains: np.ndarray) -> np.ndarray:
         """The share of each gain that misfit cannot account for.
@@ -189,7 +214,9 @@ class Target:
         drive, which the other nodes give only roughly.
         """
         residual = self.groups.residual
-        misfit = min(residual, _TRUSTED * self.weights @ (self.y - np.average(self.y, weights=self.weights)) ** 2)
+        misfit = min(
+            residual, _TRUSTED * self.weights @ (self.y - np.average(self.y, weights=self.weights)) ** 2
+        )
         second, first = np.sort(np.append(gains, 0))[-2:]
         tolerance = np.minimum(_MISFIT_SHARE * misfit, _LINK_SHARE * np.where(gains < first, first, second))
         tolerance += self._driven * max(_DRIVE_SHARE, 0.25 / len(gains))
@@ -210,7 +237,12 @@ class Target:
         surprises = []
         for k, share in zip(np.searchsorted(involved, suspects), beyond, strict=True):
             others = index[chosen & (np.arange(len(involved)) != k)].ravel()
-            alone = left[k] - solve_ridge(gram[np.ix_(others, others)], gram[np.ix_(others, index[k])]).T @ flat[others] if len(others) else left[k]
+            alone = (
+                left[k]
+                - solve_ridge(gram[np.ix_(others, others)], gram[np.ix_(others, index[k])]).T @ flat[others]
+                if len(others)
+                else left[k]
+            )
             estimate = self.groups.estimates[np.searchsorted(self.candidates, involved[k])]
             effect = estimate @ alone
             pulls = np.add.reduceat(alone * (residuals if chosen[k] else residuals - effect), starts, axis=1)
@@ -219,7 +251,9 @@ class Target:
             # Few stretches may carry nearly all of the information.
             shares = np.add.reduceat(effect**2, starts)
             free = max(shares.sum() ** 2 / ((shares**2).sum() + 1e-300), 2 * width + 2)
-            surprises.append(_surprise(np.array([statistic * (free - width + 1) / free]), width, free - width + 1)[0])
+            surprises.append(
+                _surprise(np.array([statistic * (free - width + 1) / free]), width, free - width + 1)[0]
+            )
         return np.array(surprises)
 
 
@@ -238,7 +272,9 @@ def fit_targets(targets: Sequence[Target], threads: int, gauging: bool = False) 
 
     With `gauging`, the sources stay those that the targets started from.
     """
-    pending = [(target, target.first_candidates()) for target in targets if target.usable and len(target.allowed)]
+    pending = [
+        (target, target.first_candidates()) for target in targets if target.usable and len(target.allowed)
+    ]
     for turn in range(1 if gauging else _MOST_PASSES):
         if not pending:
             break
@@ -250,6 +286,15 @@ def fit_targets(targets: Sequence[Target], threads: int, gauging: bool = False) 
         sizes = np.abs(weighted).max(1, keepdims=True) + 1e-300
         unit = (weighted / sizes).astype(np.float32)
         parts = np.array_split(columns.reshape(-1, columns.shape[2]), -(-len(columns) // 256))
-        slopes = np.concatenate(list(parallel_map(lambda part, r=unit: r @ part.T, parts, threads)), 1) * sizes  # type: ignore[misc]
-        following = [(target, target.screened(row.reshape(len(columns), -1))) for (target, _), row in zip(pending, slopes, strict=True)]
-        pending = [job for job, chosen in zip(following, before, strict=True) if turn == 0 or set(job[0].chosen) != chosen]
+        slopes = (
+            np.concatenate(list(parallel_map(lambda part, r=unit: r @ part.T, parts, threads)), 1) * sizes
+        )  # type: ignore[misc]
+        following = [
+            (target, target.screened(row.reshape(len(columns), -1)))
+            for (target, _), row in zip(pending, slopes, strict=True)
+        ]
+        pending = [
+            job
+            for job, chosen in zip(following, before, strict=True)
+            if turn == 0 or set(job[0].chosen) != chosen
+        ]
