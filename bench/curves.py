@@ -43,9 +43,7 @@ def main():
     for k, (label, method) in enumerate(methods.items()):
         by_samples = [method(x[:count]) for count in runs]
         axes[0].plot(500 * runs, by_samples, "o-", label=label)
-        axes[1].plot(
-            100 * noises, [method(problems.with_sensor_noise(x, share, 0)) for share in noises], "o-"
-        )
+        axes[1].plot(100 * noises, [method(problems.with_sensor_noise(x, share, 0)) for share in noises], "o-")
         if "NIPS" in label:
             axes[2].plot(
                 dimensions,

@@ -22,9 +22,7 @@ def matched(p, found):
         return found.law.coupling, False
     names = max(
         permutations(layers),
-        key=lambda order: sum(
-            np.abs(layers[a] * p.layers[b]).sum() for a, b in zip(order, p.layers, strict=True)
-        ),
+        key=lambda order: sum(np.abs(layers[a] * p.layers[b]).sum() for a, b in zip(order, p.layers, strict=True)),
     )
     coupling, apart = {}, True
     for name, (true_name, A) in zip(names, p.layers.items(), strict=True):
@@ -78,12 +76,7 @@ def _kuramoto(seed):
     p = problem("kuramoto", seed)
     found, seconds = timed(lambda: nl.discover(nl.Series(p.x[0], p.dt)))
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    return (
-        f"{scores.auroc(p.A, found.wiring.scores):.4f}",
-        found.law.coupling["links"]["x"].evalf(3),
-        seconds,
-        memory,
-    )
+    return (f"{scores.auroc(p.A, found.wiring.scores):.4f}", found.law.coupling["links"]["x"].evalf(3), seconds, memory)
 
 
 def kuramoto():
@@ -99,10 +92,7 @@ def experiment():
     whole, law = nl.discover(nl.Series(x, discrete=True)), nl.discover(nl.Series(x[:split], discrete=True))
     links = whole.wiring.links().toarray()
     silent = nl.Law(law.law.own, law.law.coupling, None, law.law.parameters, discrete=True)
-    ours = (
-        np.array(nl.simulate(silent, law.wiring, x[split - 1 : -1, :, None], steps=1).runs)[:, 1, :, 0]
-        - x[split:]
-    )
+    ours = np.array(nl.simulate(silent, law.wiring, x[split - 1 : -1, :, None], steps=1).runs)[:, 1, :, 0] - x[split:]
     light = np.sin(x[:-1] + np.pi / 4) ** 2
     columns = np.stack([np.ones_like(light), light, light @ problems.diffusive(p.A)], -1)
     constants = np.linalg.lstsq(columns[: split - 1].reshape(-1, 3), x[1:split].ravel())[0]
@@ -114,11 +104,7 @@ def experiment():
         "Held-out RMS error",
         "Nominal law, refitted",
     )
-    row(
-        (links & (p.A != 0)).sum(),
-        (links & (p.A == 0)).sum(),
-        *(np.sqrt(np.mean(e**2)) for e in (ours, nominal)),
-    )
+    row((links & (p.A != 0)).sum(), (links & (p.A == 0)).sum(), *(np.sqrt(np.mean(e**2)) for e in (ours, nominal)))
 
 
 def main():

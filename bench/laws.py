@@ -31,9 +31,7 @@ def smape_of(p, variables, own, coupling):
     kept.coupling = {
         layer: {v: g for v, g in formulas.items() if v in variables} for layer, formulas in p.coupling.items()
     }
-    found = {
-        layer: {v: g for v, g in formulas.items() if v in variables} for layer, formulas in coupling.items()
-    }
+    found = {layer: {v: g for v, g in formulas.items() if v in variables} for layer, formulas in coupling.items()}
     return scores.smape(kept, {v: own[v] for v in variables}, found)
 
 
@@ -42,9 +40,7 @@ def exact(errors):
 
 
 def table(method, count):
-    header(
-        f"discover, {method}: medians", "System", "sMAPE", "Oracle", "True terms", "Noise error", "Seconds"
-    )
+    header(f"discover, {method}: medians", "System", "sMAPE", "Oracle", "True terms", "Noise error", "Seconds")
     for title, name, options in CLEAN:
         results, slow = [], []
         for seed in seeds(count):
@@ -53,22 +49,11 @@ def table(method, count):
             answers = (found.law.own, found.law.coupling), oracle
             variables = "xy" if name == "hindmarsh_rose" else "xyz"
             results.append(
-                [
-                    *(smape_of(p, variables, *a) for a in answers),
-                    scores.noise_error(p, found.law.noise),
-                    seconds,
-                ]
+                [*(smape_of(p, variables, *a) for a in answers), scores.noise_error(p, found.law.noise), seconds]
             )
             slow.append([smape_of(p, "z", *a) for a in answers])
         error, limit, noise, seconds = np.median(results, 0).tolist()
-        row(
-            title + ", without z" * (variables == "xy"),
-            error,
-            limit,
-            exact([r[0] for r in results]),
-            noise,
-            seconds,
-        )
+        row(title + ", without z" * (variables == "xy"), error, limit, exact([r[0] for r in results]), noise, seconds)
         if variables == "xy":
             row(
                 "its z equation",
@@ -88,17 +73,7 @@ def neural():
 
 
 def both_methods():
-    header(
-        "lorenz by both methods",
-        "Seed",
-        "Direct sMAPE",
-        "Seconds",
-        "Neural sMAPE",
-        "Seconds",
-        "f",
-        "g",
-        "phi",
-    )
+    header("lorenz by both methods", "Seed", "Direct sMAPE", "Seconds", "Neural sMAPE", "Seconds", "f", "g", "phi")
     for seed in seeds(5):
         p, cells = problem("lorenz", seed, gamma=1.0), []
         for method in ("direct", "neural"):
@@ -108,9 +83,7 @@ def both_methods():
         target, source = p.layers["links"].nonzero()
 
         def truth(formulas, x=x):
-            return np.stack(
-                sympy.lambdify(sympy.symbols("x y z"), sympy.sympify(list(formulas.values())))(*x.T)
-            ).T
+            return np.stack(sympy.lambdify(sympy.symbols("x y z"), sympy.sympify(list(formulas.values())))(*x.T)).T
 
         pairs = [
             (networks.own(x), truth(p.own)),
@@ -128,14 +101,7 @@ def without_links(p, share, seed):
 
 
 def rough():
-    header(
-        "discover on rough lorenz records: medians",
-        "Record",
-        "sMAPE",
-        "True terms",
-        "Said unexplained",
-        "Seconds",
-    )
+    header("discover on rough lorenz records: medians", "Record", "sMAPE", "True terms", "Said unexplained", "Seconds")
     cases = {
         "substeps=10": lambda p, seed: {},
         "10% sensor noise": lambda p, seed: {"x": problems.with_sensor_noise(p.x, 0.1, seed)},
@@ -152,13 +118,7 @@ def rough():
             found, seconds = fit(p, **spoil(p, seed))
             results.append([scores.smape(p, found.law.own, found.law.coupling), not found.explained, seconds])
         errors, flagged, seconds = np.array(results).T
-        row(
-            title,
-            np.median(errors),
-            exact(errors),
-            f"{flagged.sum():.0f} of {len(errors)}",
-            np.median(seconds),
-        )
+        row(title, np.median(errors), exact(errors), f"{flagged.sum():.0f} of {len(errors)}", np.median(seconds))
 
 
 def experiment():

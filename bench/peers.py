@@ -42,9 +42,9 @@ def pcmci(p):
     search = PCMCI(DataFrame(p.x, analysis_mode="multiple"), ParCorr())
     return (
         np.abs(
-            search.run_pcmci(tau_min=1, tau_max=2, pc_alpha=0.01, max_conds_dim=3, max_conds_px=3)[
-                "val_matrix"
-            ][..., 1:]
+            search.run_pcmci(tau_min=1, tau_max=2, pc_alpha=0.01, max_conds_dim=3, max_conds_px=3)["val_matrix"][
+                ..., 1:
+            ]
         )
         .max(2)
         .T

@@ -8,9 +8,7 @@ from scipy.stats import spearmanr
 
 def agreement(first, second):
     off = ~np.eye(len(first.scores), dtype=bool)
-    return float(spearmanr(first.scores[off], second.scores[off])[0]), first.links().multiply(
-        second.links()
-    ).nnz
+    return float(spearmanr(first.scores[off], second.scores[off])[0]), first.links().multiply(second.links()).nnz
 
 
 def main():
@@ -23,13 +21,7 @@ def main():
         "without TTX, second half": [x[285:]],
         "under TTX": [x[90:234]],
     }
-    header(
-        "Clock cells (Abel et al., 2016)",
-        "Hours",
-        "Links",
-        "Their median length / that of all pairs",
-        "Seconds",
-    )
+    header("Clock cells (Abel et al., 2016)", "Hours", "Links", "Their median length / that of all pairs", "Seconds")
     found = {}
     for title, runs in parts.items():
         found[title], seconds = timed(lambda runs=runs: nl.reconstruct(runs))

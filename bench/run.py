@@ -4,21 +4,8 @@ import sys
 from importlib import import_module
 
 TABLES = {
-    "core": [
-        "simulation.main",
-        "lasso.main",
-        "wirings.experiment",
-        "laws.both_methods",
-        "wiring_speed.published",
-    ],
-    "laws": [
-        "laws.clean",
-        "laws.neural",
-        "laws.rough",
-        "laws.experiment",
-        "systems.main",
-        "systems.coverage",
-    ],
+    "core": ["simulation.main", "lasso.main", "wirings.experiment", "laws.both_methods", "wiring_speed.published"],
+    "laws": ["laws.clean", "laws.neural", "laws.rough", "laws.experiment", "systems.main", "systems.coverage"],
     "wirings": ["wirings.main", "wirings.nulls", "wiring_speed.default", "recordings.main", "curves.main"],
     "joint": ["joint.main"],
 }

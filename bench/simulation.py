@@ -78,9 +78,7 @@ def jax_loop(sources, weights, state, keys):
 
 def contenders(n, steps):
     rng = np.random.default_rng(n)
-    sources = np.sort(rng.integers(0, n - LINKS + 1, (n, LINKS), dtype=np.int32)) + np.arange(
-        LINKS, dtype=np.int32
-    )
+    sources = np.sort(rng.integers(0, n - LINKS + 1, (n, LINKS), dtype=np.int32)) + np.arange(LINKS, dtype=np.int32)
     weights = rng.uniform(0.05, 0.15, (n, LINKS))
     A = sparse.csr_array((weights.ravel(), sources.ravel(), np.arange(n + 1, dtype=np.int32) * LINKS), (n, n))
     x0, law = rng.uniform(0, 1, (3, n)), nl.laws.lorenz()
@@ -104,9 +102,7 @@ def contenders(n, steps):
 
 def main():
     peers = "Numba", "Numba, threaded", "JAX", "NumPy"
-    header(
-        "Simulation: ns a node and step", "Nodes", "netlaw", *peers, "Fastest peer / netlaw", "NumPy / netlaw"
-    )
+    header("Simulation: ns a node and step", "Nodes", "netlaw", *peers, "Fastest peer / netlaw", "NumPy / netlaw")
     for n, steps in ((20, 50_000), (10**4, 1000), (10**5, 200), (10**6, 100)):
         ns = {name: 1e9 * t / n / steps for name, t in fastest(contenders(n, steps), rounds=3).items()}
         best = min(ns[peer] for peer in peers)

@@ -51,16 +51,14 @@ def draw(name, seed, size=20, steps=20_000):
     own, coupling, noise, dt, start = SYSTEMS[name]
     rng = np.random.default_rng(seed)
     A = (rng.random((size, size)) < 3 / size) * rng.uniform(0.5, 1.5, (size, size)) * (1 - np.eye(size))
-    x = nl.simulate(
-        nl.Law(own, coupling, noise), A, rng.uniform(*start, (size, len(own))), dt, steps, seed=seed
-    ).runs[0]
+    x = nl.simulate(nl.Law(own, coupling, noise), A, rng.uniform(*start, (size, len(own))), dt, steps, seed=seed).runs[
+        0
+    ]
     return problems.LawProblem(x, dt, {"links": A}, own, {"links": coupling}, noise)
 
 
 def main(names=SYSTEMS):
-    header(
-        "discover on further systems: medians", "System", "sMAPE", "Oracle", "Ratio", "True terms", "Seconds"
-    )
+    header("discover on further systems: medians", "System", "sMAPE", "Oracle", "Ratio", "True terms", "Seconds")
     for name in names:
         results = []
         for seed in seeds(10):
@@ -78,14 +76,9 @@ def coverage():
     for seed in seeds(200):
         found = {(e.part, e.term): e for e in fit(draw("competition", seed, steps=3000))[0].estimates}
         covered.append(
-            [
-                key in found and abs(found[key].value - true) < 1.96 * found[key].error
-                for key, true in truth.items()
-            ]
+            [key in found and abs(found[key].value - true) < 1.96 * found[key].error for key, true in truth.items()]
         )
     header(
-        f"95% intervals over {len(covered)} records of the competition system",
-        *(" ".join(key) for key in truth),
-        "All",
+        f"95% intervals over {len(covered)} records of the competition system", *(" ".join(key) for key in truth), "All"
     )
     row(*(f"{share:.1%}" for share in (*np.mean(covered, 0), np.mean(covered))))

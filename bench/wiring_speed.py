@@ -39,10 +39,6 @@ def default():
     wiring, ours = timed(lambda: nl.reconstruct(nl.Series(list(p.x), p.dt)))
     theirs = baseline(p)[1]
     header(
-        "The default with its search, 400 nodes x 10,000 samples",
-        "netlaw, s",
-        "baselines.nips, s",
-        "Share",
-        "AUROC",
+        "The default with its search, 400 nodes x 10,000 samples", "netlaw, s", "baselines.nips, s", "Share", "AUROC"
     )
     row(ours, theirs, ours / theirs, f"{wiring.auroc(p.A):.3f}")

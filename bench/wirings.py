@@ -35,9 +35,7 @@ def partly_hidden(p, seed):
 def nickel_on(graph, seed):
     """The yardstick's nickel, with this graph in place of its own."""
     A = networkx.to_numpy_array(graph).T
-    with patch.object(
-        problems, "fixed_in_degree", lambda n, k, rng, low, high: A * rng.uniform(low, high, A.shape)
-    ):
+    with patch.object(problems, "fixed_in_degree", lambda n, k, rng, low, high: A * rng.uniform(low, high, A.shape)):
         return problems.nickel(seed)
 
 
@@ -61,9 +59,7 @@ SIMULATED = {
     "nickel, 7,500, WS": lambda s: nickel_on(networkx.watts_strogatz_graph(100, 4, 0.2, s), s),
     "nickel, 7,500, BA": lambda s: nickel_on(networkx.barabasi_albert_graph(100, 2, s), s),
     **{
-        f"nickel, 30 nodes, through {kind}": lambda s, kind=kind: problem(
-            "nickel", s, runs=35, n=30, through=kind
-        )
+        f"nickel, 30 nodes, through {kind}": lambda s, kind=kind: problem("nickel", s, runs=35, n=30, through=kind)
         for kind in ("cover", "sum", "product", "square")
     },
     "nickel, 500 nodes, 7,500": lambda s: problem("nickel", s, n=500),
@@ -108,18 +104,9 @@ def accuracy():
     right = wrong = 0
     for title in [*SIMULATED, *GIVEN]:
         records = map(SIMULATED[title], seeds(5)) if title in SIMULATED else [GIVEN[title]()]
-        auroc, precision, found, true, false, fit, seconds = np.mean(
-            [measure(p) for p in records], 0
-        ).tolist()
+        auroc, precision, found, true, false, fit, seconds = np.mean([measure(p) for p in records], 0).tolist()
         shares = f"{found / true:.0%}", f"{false / max(found + false, 1):.1%}"
-        row(
-            title,
-            f"{auroc:.3f}",
-            f"{precision:.3f}",
-            *shares,
-            "" if np.isnan(fit) else f"{fit:.3f}",
-            round(seconds),
-        )
+        row(title, f"{auroc:.3f}", f"{precision:.3f}", *shares, "" if np.isnan(fit) else f"{fit:.3f}", round(seconds))
         if title in SIMULATED:
             right, wrong = right + found, wrong + false
     print(f"\nOver the simulated problems, {wrong / (right + wrong):.1%} of the links cut at 5% are false.")
@@ -142,17 +129,13 @@ def oscillators(rng, drive):
         {"y": 0.1},
         {"w": rng.uniform(0.8, 1.2, 20), "a": drive},
     )
-    return nl.simulate(
-        law, None, rng.normal(size=(20, 2)), 0.01, 30_000, 10, seed=int(rng.integers(2**32))
-    ).runs[0]
+    return nl.simulate(law, None, rng.normal(size=(20, 2)), 0.01, 30_000, 10, seed=int(rng.integers(2**32))).runs[0]
 
 
 def nulls():
     cases = {
         "van der Pol oscillators with noise": lambda rng: oscillators(rng, 0),
-        "the same, with 5% sensor noise": lambda rng: problems.with_sensor_noise(
-            oscillators(rng, 0), 0.05, 0
-        ),
+        "the same, with 5% sensor noise": lambda rng: problems.with_sensor_noise(oscillators(rng, 0), 0.05, 0),
         "the same, under one periodic force": lambda rng: oscillators(rng, 0.5),
         "linear nodes under one hidden, slow noise": lambda rng: lfilter(
             [1],
@@ -172,15 +155,9 @@ def experiment():
     p = problems.optoelectronic()
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder) / "links.csv"
-        command = [
-            Path(sys.executable).with_name("netlaw"),
-            "reconstruct",
-            SHARED / "data/optoelectronic17/series.csv",
-        ]
+        command = [Path(sys.executable).with_name("netlaw"), "reconstruct", SHARED / "data/optoelectronic17/series.csv"]
         _, command_seconds = timed(
-            lambda: subprocess.run(
-                [*command, "--density", "1", "--out", out], check=True, capture_output=True
-            )
+            lambda: subprocess.run([*command, "--density", "1", "--out", out], check=True, capture_output=True)
         )
         links = pandas.read_csv(out)
     values = np.zeros_like(p.A)

@@ -66,9 +66,7 @@ def test_many_short_runs_with_gaps(rng):
 
 def test_runs_of_unequal_length_and_step(rng):
     A = random_network(rng, 20, 0, 4)
-    runs = [
-        nl.simulate(WELL, A, 0.5, dt, steps, seed=steps).runs[0] for dt, steps in ((0.01, 9000), (0.04, 4000))
-    ]
+    runs = [nl.simulate(WELL, A, 0.5, dt, steps, seed=steps).runs[0] for dt, steps in ((0.01, 9000), (0.04, 4000))]
     assert_well(nl.discover(nl.Series(runs, [0.01, 0.04]), A))
 
 
@@ -137,9 +135,7 @@ def test_constants_inside_terms(coupling, constants):
 def test_layers_couple_any_variables_under_correlated_noise(rng):
     layers = {"p": random_network(rng, 20, 0, 3), "q": random_network(rng, 20, 0, 3)}
     law = nl.Law(
-        {"u": "-2*u + v", "v": "-2*v"},
-        {"p": {"u": "0.5*v_j"}, "q": {"v": "-0.4*u_j"}},
-        {"u": [1, 0], "v": [0.6, 0.5]},
+        {"u": "-2*u + v", "v": "-2*v"}, {"p": {"u": "0.5*v_j"}, "q": {"v": "-0.4*u_j"}}, {"u": [1, 0], "v": [0.6, 0.5]}
     )
     found = nl.discover(nl.simulate(law, layers, 0, 0.02, 10_000, seed=1), layers).law
     assert_terms(found.coupling["p"]["u"], {"v_j": 0.5}, 0.1)

@@ -1,6 +1,7 @@
 import gzip
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import netlaw as nl
@@ -83,8 +84,7 @@ def test_the_three_commands_in_a_row(tmp_path):
     )
     assert made.returncode == 0, made.stderr
     assert (
-        "explains the record"
-        in netlaw(tmp_path, "discover", "s.csv", "--network", "net.csv", "--out", "e.csv").stdout
+        "explains the record" in netlaw(tmp_path, "discover", "s.csv", "--network", "net.csv", "--out", "e.csv").stdout
     )
     np.testing.assert_allclose(pandas.read_csv(tmp_path / "e.csv")["value"], [-2, 0.8, 1], rtol=0.1)
 
@@ -109,3 +109,31 @@ def test_errors_have_no_traceback_and_lose_nothing(arguments, message, tmp_path)
 def test_only_neural_work_loads_torch():
     code = "import sys, netlaw as nl; nl.discover, nl.reconstruct, nl.simulate, nl.kernels; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("name", ["law", "neural", "wiring", "nips"])
+def test_files_of_format_1_open_whole_and_survive_another_save(name, tmp_path):
+    """Each holds a fit to the chain a -> b -> c under x' = 0.5 x + 0.4 sum x_j + noise."""
+    first = nl.load(Path(__file__).parent / "saved" / f"{name}-1.netlaw")
+    first.save(tmp_path / "again")
+    second = nl.load(tmp_path / "again")
+    assert str(second) == str(first)
+    start = np.tile([1.0, 0, -1], (8, 1))
+    if isinstance(second, nl.Wiring):
+        np.testing.assert_array_equal(second.links().toarray(), np.eye(3, k=-1))
+        following = second.forecast(start, 1)[0]
+    else:
+        following = np.mean(second.forecast(start[-1], 1, runs=4000, seed=0).runs, 0)[1, :, 0]
+    np.testing.assert_allclose(following, [0.5, 0.4, -0.5], atol=0.1)
+    if name == "neural":
+        assert second.networks.own([1.0])[0] == pytest.approx(0.5, abs=0.1)
+
+
+def test_truncated_and_newer_files_are_refused(tmp_path):
+    (tmp_path / "cut").write_bytes((Path(__file__).parent / "saved/law-1.netlaw").read_bytes()[:-30])
+    with pytest.raises(ValueError, match="truncated"):
+        nl.load(tmp_path / "cut")
+    with zipfile.ZipFile(tmp_path / "new", "w") as archive:
+        archive.writestr("manifest.json", '{"version": 2}')
+    with pytest.raises(ValueError, match="upgrade"):
+        nl.load(tmp_path / "new")

@@ -37,9 +37,7 @@ def test_random_formulas_agree_with_numpy(rng):
         formula = grow(4)
         law = nl.Law({"x": formula, "y": "y"}, parameters={"a": -0.3}, discrete=True)
         expected = sympy.lambdify(sympy.symbols("x y a"), sympy.sympify(formula))(*state.T, -0.3)
-        np.testing.assert_allclose(
-            nl.simulate(law, None, state, steps=1).runs[0][1, :, 0], expected, atol=1e-10
-        )
+        np.testing.assert_allclose(nl.simulate(law, None, state, steps=1).runs[0][1, :, 0], expected, atol=1e-10)
 
 
 def test_sympys_own_names_are_plain_symbols():

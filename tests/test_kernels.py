@@ -9,19 +9,14 @@ from scipy import sparse
 from sklearn.linear_model import Lasso, LassoCV
 
 
-@pytest.mark.parametrize(
-    "module", ["kernels", "laws", "_law", "_resample", "_simulate.run", "_regression.lasso"]
-)
+@pytest.mark.parametrize("module", ["kernels", "laws", "_law", "_resample", "_simulate.run", "_regression.lasso"])
 def test_docstring_examples(module):
     results = doctest.testmod(importlib.import_module(f"netlaw.{module}"))
     assert results.attempted and not results.failed
 
 
 def test_aggregation_is_the_matrix_product(rng):
-    A, values = (
-        sparse.random_array((3000, 2000), density=0.02, rng=rng, format="csr"),
-        rng.normal(size=(2000, 3)),
-    )
+    A, values = (sparse.random_array((3000, 2000), density=0.02, rng=rng, format="csr"), rng.normal(size=(2000, 3)))
     np.testing.assert_allclose(kernels.aggregate(A, values), A.toarray() @ values, atol=1e-12)
     messages = rng.normal(size=A.nnz).astype(np.float32)
     expected = np.bincount(A.tocoo().row, A.data * messages, 3000)
@@ -99,9 +94,7 @@ def test_the_lasso_agrees_with_scikit_learn(shape, intercept, rng):
     path = kernels.lasso(
         x, y, 12, weights=weights, intercept=intercept, smallest=0.01, tolerance=1e-11, max_sweeps=10**5
     )
-    peer = LassoCV(alphas=12, eps=0.01, cv=5, fit_intercept=intercept, tol=1e-12, max_iter=10**6).fit(
-        x, y, weights
-    )
+    peer = LassoCV(alphas=12, eps=0.01, cv=5, fit_intercept=intercept, tol=1e-12, max_iter=10**6).fit(x, y, weights)
     np.testing.assert_allclose(path.penalties, peer.alphas_)
     np.testing.assert_allclose(path.errors.T, peer.mse_path_, rtol=1e-4)
     np.testing.assert_allclose(path.coefficients[path.best], peer.coef_, atol=1e-5)
@@ -116,9 +109,7 @@ def test_the_lasso_stops_at_its_duality_gap(shape, rng):
     for penalty, beta in zip(path.penalties, path.coefficients, strict=True):
         left = y - x @ beta
         dual = left * min(1, len(y) * penalty / np.abs(x.T @ left).max())
-        assert left @ left / 2 + len(y) * penalty * np.abs(beta).sum() - dual @ (y - dual / 2) <= 1e-3 * (
-            y @ y
-        )
+        assert left @ left / 2 + len(y) * penalty * np.abs(beta).sum() - dual @ (y - dual / 2) <= 1e-3 * (y @ y)
 
 
 def test_lasso_weights_are_repeated_rows_and_an_offset_changes_nothing(rng):

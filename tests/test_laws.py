@@ -32,16 +32,10 @@ def test_two_phase_oscillators_lock():
 def test_formulas_are_the_yardsticks(name, problem, yardstick, rng):
     law, truth = getattr(nl.laws, name)(), getattr(yardstick[0], problem)(0, steps=3)
     point = dict(zip(["x", "y", "z", "x_j"], rng.normal(size=4), strict=True)) | law.parameters
-    pairs = [
-        (law.own, truth.own),
-        (law.noise, truth.noise),
-        *((law.coupling[k], g) for k, g in truth.coupling.items()),
-    ]
+    pairs = [(law.own, truth.own), (law.noise, truth.noise), *((law.coupling[k], g) for k, g in truth.coupling.items())]
     for ours, theirs in pairs:
         for variable, formula in theirs.items():
-            assert float(ours[variable].subs(point)) == pytest.approx(
-                float(sympy.sympify(formula).subs(point))
-            )
+            assert float(ours[variable].subs(point)) == pytest.approx(float(sympy.sympify(formula).subs(point)))
 
 
 @pytest.mark.parametrize(

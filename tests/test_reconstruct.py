@@ -23,9 +23,9 @@ def assert_links(wiring, A):
 
 def neurons(rng, size=20, steps=400):
     A = 0.02 * random_network(rng, size, 1, 2)
-    return nl.simulate(
-        nl.laws.rulkov(), A, rng.uniform([-2, -2.95], [1, -2.75], (size, 2)), steps=steps
-    ).runs[0][..., 0], A
+    return nl.simulate(nl.laws.rulkov(), A, rng.uniform([-2, -2.95], [1, -2.75], (size, 2)), steps=steps).runs[0][
+        ..., 0
+    ], A
 
 
 @pytest.mark.parametrize("delay", [1, 9])
@@ -43,9 +43,7 @@ def test_a_hidden_variable_and_fewer_samples_than_pairs(rng):
 
 def test_trends_gaps_and_units_change_no_link(rng):
     x, A = linear(rng)
-    x = (x + 20 * np.linspace(0, 1, len(x))[:, None] ** 2 * rng.normal(size=12)) * 10.0 ** rng.integers(
-        -6, 7, 12
-    )
+    x = (x + 20 * np.linspace(0, 1, len(x))[:, None] ** 2 * rng.normal(size=12)) * 10.0 ** rng.integers(-6, 7, 12)
     x[rng.random(x.shape) < 0.05] = np.nan
     assert_links(nl.reconstruct(nl.Series([x[:700], x[700:]], 1e-6)), A)
 
@@ -87,13 +85,7 @@ def test_unlinked_oscillators_seen_through_noisy_sensors_have_no_links(rng):
 def test_nodes_that_cannot_be_judged_are_named(method, rng):
     x, _ = linear(rng, steps=800)
     wiring = nl.reconstruct(np.column_stack([x, np.full(800, 0.1), x[:, 0], 3 * x[:, 1] + 1]), method)
-    assert wiring.unjudged == {
-        0: "duplicated",
-        1: "synchronised",
-        12: "constant",
-        13: "duplicated",
-        14: "synchronised",
-    }
+    assert wiring.unjudged == {0: "duplicated", 1: "synchronised", 12: "constant", 13: "duplicated", 14: "synchronised"}
     assert np.isfinite(wiring.scores).all()
     links = wiring.links().toarray()
     assert not links[list(wiring.unjudged)].any() and not links[:, list(wiring.unjudged)].any()
@@ -135,9 +127,7 @@ def test_every_form_of_nips_finds_a_curved_coupling(settings, rng):
 
 
 def test_nips_chooses_the_embedding_of_a_circle(rng):
-    x = np.sin(2 * np.pi * np.arange(4000)[:, None] / rng.uniform(39, 41, 3)) + 0.01 * rng.normal(
-        size=(4000, 3)
-    )
+    x = np.sin(2 * np.pi * np.arange(4000)[:, None] / rng.uniform(39, 41, 3)) + 0.01 * rng.normal(size=(4000, 3))
     delays = nl.reconstruct(nl.Series(x, 0.1), "nips", own_order=1, source_order=1).settings["delays"]
     assert len(delays) in (2, 3) and 4 <= delays[1] <= 12
 
@@ -156,9 +146,7 @@ def test_scores_and_cuts_agree_with_their_definitions(rng):
     assert wiring.links(density=0.1).nnz == 87
     cut = min(
         np.unique(scores[off])[:-1],
-        key=lambda c: sum(
-            part.var() * part.size for part in (scores[off & (scores <= c)], scores[scores > c])
-        ),
+        key=lambda c: sum(part.var() * part.size for part in (scores[off & (scores <= c)], scores[scores > c])),
     )
     np.testing.assert_array_equal(wiring.links("otsu").toarray(), scores > cut)
 
@@ -167,13 +155,9 @@ def test_uneven_times_name_the_way_and_resampling_follows_the_signal(rng):
     times = np.sort(rng.uniform(0, 50, (2, 900)))
     with pytest.raises(ValueError, match="resample"):
         nl.reconstruct(nl.Series(np.sin(times.T), times=times[0]))
-    series = nl.resample(
-        {"a": (times[0], np.sin(times[0])), "b": (times[1], np.cos(times[1]))}, 0.2, longest_gap=30
-    )
+    series = nl.resample({"a": (times[0], np.sin(times[0])), "b": (times[1], np.cos(times[1]))}, 0.2, longest_gap=30)
     grid = series.times[0]
-    np.testing.assert_allclose(
-        series.runs[0][..., 0], np.column_stack([np.sin(grid), np.cos(grid)]), atol=1e-3
-    )
+    np.testing.assert_allclose(series.runs[0][..., 0], np.column_stack([np.sin(grid), np.cos(grid)]), atol=1e-3)
 
 
 def test_the_optoelectronic_experiment(yardstick):

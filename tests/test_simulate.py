@@ -17,29 +17,21 @@ def normals(size, steps=1, **options):
 
 @pytest.mark.parametrize("size", [5, 40, 700])
 @pytest.mark.parametrize(
-    "coupling",
-    ["x_j", "x_j - x", "sin(x_j - x - a)", "(1 - y)*tanh(k_j*x_j)", "exp(-(x_j - x)**2)*y_j + k*x"],
+    "coupling", ["x_j", "x_j - x", "sin(x_j - x - a)", "(1 - y)*tanh(k_j*x_j)", "exp(-(x_j - x)**2)*y_j + k*x"]
 )
 def test_a_step_is_the_naive_sum_over_links(coupling, size, rng):
     layers = {"p": random_network(rng, size, 0, 4, -1, 1), "q": random_network(rng, size)}
     layers["p"][0] = rng.normal(size=size)
     k, x0 = rng.random(size), rng.normal(size=(size, 2))
-    law = nl.Law(
-        {"x": "-k*x", "y": "x*t"}, {"p": {"x": coupling}, "q": {"y": coupling}}, None, {"k": k, "a": 0.3}
-    )
+    law = nl.Law({"x": "-k*x", "y": "x*t"}, {"p": {"x": coupling}, "q": {"y": coupling}}, None, {"k": k, "a": 0.3})
     g = sympy.lambdify(sympy.symbols("x y k x_j y_j k_j a"), sympy.sympify(coupling))
     x = x0
     for step in range(3):
         pairs = g(x[:, :1], x[:, 1:], k[:, None], x[:, 0], x[:, 1], k, 0.3)
-        drift = [
-            -k * x[:, 0] + (layers["p"] * pairs).sum(1),
-            x[:, 0] * 0.1 * step + (layers["q"] * pairs).sum(1),
-        ]
+        drift = [-k * x[:, 0] + (layers["p"] * pairs).sum(1), x[:, 0] * 0.1 * step + (layers["q"] * pairs).sum(1)]
         x = x + 0.1 * np.stack(drift, 1)
     for runs in (1, 9):
-        np.testing.assert_allclose(
-            nl.simulate(law, layers, x0, 0.1, 3, runs=runs).runs[-1][-1], x, atol=1e-11
-        )
+        np.testing.assert_allclose(nl.simulate(law, layers, x0, 0.1, 3, runs=runs).runs[-1][-1], x, atol=1e-11)
 
 
 def test_the_noise_is_philox_through_box_muller():
@@ -63,11 +55,7 @@ def test_strong_order_is_a_half_and_weak_order_is_one():
     law = nl.Law({"x": "x", "w": 0}, noise={"x": ["0.8*x"], "w": [1]})
     strong, weak, steps = [], [], np.array([16, 64, 256])
     for count in steps:
-        x, w = (
-            nl.simulate(law, None, np.tile([1.0, 0], (40_000, 1)), 1 / count, count, count, seed=2)
-            .runs[0][-1]
-            .T
-        )
+        x, w = nl.simulate(law, None, np.tile([1.0, 0], (40_000, 1)), 1 / count, count, count, seed=2).runs[0][-1].T
         error = x - np.exp(1 - 0.32 + 0.8 * w)
         strong.append(np.abs(error).mean())
         weak.append(abs(error.mean()))
@@ -79,9 +67,7 @@ def test_a_linear_network_has_the_covariance_of_its_lyapunov_equation(rng):
     from scipy.linalg import solve_discrete_lyapunov
 
     A = random_network(rng, 6, 1, 3, -0.4, 0.4)
-    series = nl.simulate(
-        nl.Law({"x": "-x"}, {"x": "x_j"}, {"x": 0.7}), A, 0, 0.05, 300, 300, runs=20_000, seed=3
-    )
+    series = nl.simulate(nl.Law({"x": "-x"}, {"x": "x_j"}, {"x": 0.7}), A, 0, 0.05, 300, 300, runs=20_000, seed=3)
     expected = solve_discrete_lyapunov(np.eye(6) + 0.05 * (A - np.eye(6)), 0.49 * 0.05 * np.eye(6))
     np.testing.assert_allclose(np.cov(np.array(series.runs)[:, -1, :, 0].T), expected, atol=0.012)
 
@@ -95,18 +81,11 @@ def test_a_noise_matrix_gives_its_square():
 
 @pytest.mark.parametrize(("size", "runs"), [(20, 1), (20, 19), (3000, 1), (300, 5)])
 def test_a_seed_gives_the_same_bits_on_any_threads(size, runs, rng):
-    A, x0 = (
-        sparse.random_array((size, size), density=6 / size, rng=rng, format="csr") / 4,
-        rng.random((size, 3)),
-    )
-    one, *others = (
-        nl.simulate(nl.laws.lorenz(), A, x0, 0.002, 50, 1, runs, 5, threads).runs for threads in (1, 2, 5)
-    )
+    A, x0 = (sparse.random_array((size, size), density=6 / size, rng=rng, format="csr") / 4, rng.random((size, 3)))
+    one, *others = (nl.simulate(nl.laws.lorenz(), A, x0, 0.002, 50, 1, runs, 5, threads).runs for threads in (1, 2, 5))
     for other in others:
         np.testing.assert_array_equal(one, other)
-    np.testing.assert_allclose(
-        one[0], nl.simulate(nl.laws.lorenz(), A, x0, 0.002, 50, seed=5).runs[0], rtol=1e-9
-    )
+    np.testing.assert_allclose(one[0], nl.simulate(nl.laws.lorenz(), A, x0, 0.002, 50, seed=5).runs[0], rtol=1e-9)
 
 
 def test_thinned_and_continued_runs_are_parts_of_the_whole(rng):
@@ -123,19 +102,12 @@ def test_a_chain_has_one_direction_in_every_form():
     matrix = np.eye(3, k=-1)
     law = nl.Law({"x": 0}, {"x": "x_j"}, discrete=True)
     for network in (matrix, sparse.coo_array(matrix), networkx.DiGraph([(1, 2), (0, 1)]), {"links": matrix}):
-        np.testing.assert_array_equal(
-            nl.simulate(law, network, [1, 0, 0], steps=2).runs[0][..., 0], np.eye(3)
-        )
+        np.testing.assert_array_equal(nl.simulate(law, network, [1, 0, 0], steps=2).runs[0][..., 0], np.eye(3))
 
 
 def test_inputs_drive_the_nodes():
     law = nl.Law({"x": "u"}, inputs=["u"])
-    assert nl.simulate(law, None, [0, 1], 1.0, 3, inputs={"u": [1, 2, 3]}).runs[0][:, 1, 0].tolist() == [
-        1,
-        2,
-        4,
-        7,
-    ]
+    assert nl.simulate(law, None, [0, 1], 1.0, 3, inputs={"u": [1, 2, 3]}).runs[0][:, 1, 0].tolist() == [1, 2, 4, 7]
 
 
 def test_an_overflow_names_its_place_and_keeps_the_record():
@@ -164,9 +136,7 @@ def test_a_law_is_prepared_once():
 )
 def test_bad_arguments_are_named(options, error, message):
     with pytest.raises(error, match=message):
-        nl.simulate(
-            **{"law": nl.laws.lorenz(), "network": np.eye(4), "x0": np.ones((4, 3)), "dt": 0.01} | options
-        )
+        nl.simulate(**{"law": nl.laws.lorenz(), "network": np.eye(4), "x0": np.ones((4, 3)), "dt": 0.01} | options)
 
 
 def _threaded_total(_):

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from netlaw import kernels, laws
     from netlaw._discover.result import Discovery
     from netlaw._discover.run import discover
+    from netlaw._files.archive import load
     from netlaw._files.read import read_law, read_network, read_series
     from netlaw._law import Law
     from netlaw._reconstruct.run import reconstruct
@@ -24,6 +25,7 @@ __all__ = [
     "discover",
     "kernels",
     "laws",
+    "load",
     "read_law",
     "read_network",
     "read_series",
@@ -40,6 +42,7 @@ _HOMES = {
     "Series": "_series",
     "Wiring": "_wiring",
     "discover": "_discover.run",
+    "load": "_files.archive",
     "read_law": "_files.read",
     "read_network": "_files.read",
     "read_series": "_files.read",

@@ -11,9 +11,7 @@ class Aggregate(torch.autograd.Function):
     """A @ values, or A.T @ values. Each is the other's gradient."""
 
     @staticmethod
-    def forward(
-        ctx: Any, values: torch.Tensor, graph: _core.Graph, transpose: bool, threads: int
-    ) -> torch.Tensor:
+    def forward(ctx: Any, values: torch.Tensor, graph: _core.Graph, transpose: bool, threads: int) -> torch.Tensor:
         ctx.reverse = graph, not transpose, threads
         sums = graph.apply(values.detach().cpu().contiguous().numpy(), transpose, threads)
         return torch.from_numpy(sums).to(values.device)

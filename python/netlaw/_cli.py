@@ -18,10 +18,9 @@ app = typer.Typer(
 
 Files = Annotated[list[Path], typer.Argument(help="Tables or .npy files, one a run.", metavar="SERIES...")]
 Step = Annotated[float | None, typer.Option(help="The time between samples, if there is no time column.")]
-Variables = Annotated[
-    str | None, typer.Option(help="Names such as x,y,z, if each node has several columns in a row.")
-]
+Variables = Annotated[str | None, typer.Option(help="Names such as x,y,z, if each node has several columns in a row.")]
 Discrete = Annotated[bool, typer.Option("--discrete", help="The record comes from a map.")]
+Save = Annotated[Path | None, typer.Option(help="A file for the whole result, which `netlaw show` reads.")]
 Threads = Annotated[int | None, typer.Option(help="By default, all that the process may use.")]
 
 
@@ -34,11 +33,10 @@ def _check_output(out: Path | None, *inputs: Path | None) -> None:
     """Before the work, so that neither it nor an input is lost."""
     if out is not None and (out.is_dir() or not out.parent.is_dir()):
         raise ValueError(
-            f"cannot write {out}: "
-            + ("it is a folder" if out.is_dir() else f"there is no folder {out.parent}")
+            f"cannot write {out}: " + ("it is a folder" if out.is_dir() else f"there is no folder {out.parent}")
         )
     if out is not None and out.resolve() in [path.resolve() for path in inputs if path]:
-        raise ValueError(f"{out} is an input, and would be overwritten")
+        raise ValueError(f"{out} is named twice, and would be overwritten")
 
 
 @app.command()
@@ -54,18 +52,14 @@ def demo(seed: int = 0, threads: Threads = None) -> None:
 
 @app.command()
 def simulate(
-    law: Annotated[
-        Path, typer.Argument(help="A TOML file with the tables own, coupling, noise and parameters.")
-    ],
+    law: Annotated[Path, typer.Argument(help="A TOML file with the tables own, coupling, noise and parameters.")],
     network: Annotated[Path, typer.Option(help="A matrix (row = target) or an edge list.")],
     out: Annotated[Path, typer.Option(help="A .csv or .npy file.")],
     dt: Annotated[float | None, typer.Option(help="The step. A map needs none.")] = None,
     steps: int = 1000,
     every: Annotated[int, typer.Option(help="Keep every so many steps.")] = 1,
     runs: int = 1,
-    x0: Annotated[
-        Path | None, typer.Option(help="A table with a row a node; by default, random in [0, 1).")
-    ] = None,
+    x0: Annotated[Path | None, typer.Option(help="A table with a row a node; by default, random in [0, 1).")] = None,
     seed: int | None = None,
     threads: Threads = None,
 ) -> None:
@@ -98,6 +92,7 @@ def discover(
     ] = None,
     method: Annotated[str, typer.Option(help="direct or neural.")] = "direct",
     out: Annotated[Path | None, typer.Option(help="A CSV file for the estimates.")] = None,
+    save: Save = None,
     dt: Step = None,
     variables: Variables = None,
     discrete: Discrete = False,
@@ -111,9 +106,12 @@ def discover(
     from netlaw._files.write import write_table
 
     _check_output(out, network, *files)
+    _check_output(save, out, network, *files)
     series = _series(files, dt, variables, discrete)
     wiring = netlaw.read_network(network, series.nodes or series.size) if network else None
     found = netlaw.discover(series, wiring, method, seed=seed, threads=threads)
+    if save:
+        found.save(save)
     typer.echo(found)
     if network is None and found.wiring is not None:
         typer.echo(found.wiring.table().to_csv(index=False, float_format="%.4g"))
@@ -124,13 +122,10 @@ def discover(
 @app.command()
 def reconstruct(
     files: Files,
-    out: Annotated[
-        Path | None, typer.Option(help="A CSV file for the links: source, target, weight, score.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(help="A CSV file for the links: source, target, weight, score.")] = None,
+    save: Save = None,
     method: Annotated[str, typer.Option(help="auto, or nips for the published estimator.")] = "auto",
-    rate: Annotated[
-        float | None, typer.Option(help="The false-discovery rate of the cut; 0.05 by default.")
-    ] = None,
+    rate: Annotated[float | None, typer.Option(help="The false-discovery rate of the cut; 0.05 by default.")] = None,
     density: Annotated[
         float | None, typer.Option(help="Keep this share of all pairs instead; 1 gives every score.")
     ] = None,
@@ -147,9 +142,10 @@ def reconstruct(
     from netlaw._files.write import write_table
 
     _check_output(out, *files)
-    wiring = netlaw.reconstruct(
-        _series(files, dt, variables, discrete), method, undirected=undirected, threads=threads
-    )
+    _check_output(save, out, *files)
+    wiring = netlaw.reconstruct(_series(files, dt, variables, discrete), method, undirected=undirected, threads=threads)
+    if save:
+        wiring.save(save)
     links = wiring.table(rate=rate, density=density)
     typer.echo(wiring)
     if out:
@@ -157,6 +153,18 @@ def reconstruct(
         typer.echo(f"Wrote {len(links)} links to {out}")
     else:
         typer.echo(links.to_csv(index=False, float_format="%.4g"))
+
+
+@app.command()
+def show(file: Annotated[Path, typer.Argument(help="A result that --save or .save() wrote.")]) -> None:
+    """Print a saved result.
+
+    Example: netlaw show result.netlaw
+    """
+    result = netlaw.load(file)
+    typer.echo(result)
+    if isinstance(result, netlaw.Wiring):
+        typer.echo(result.table().to_csv(index=False, float_format="%.4g"))
 
 
 def main() -> None:

@@ -27,37 +27,31 @@ def _network(rng: np.random.Generator, size: int, least: int, most: int) -> np.n
     return matrix
 
 
+def _coefficients(formula: sympy.Expr, law: "nl.Law") -> dict[sympy.Expr, float]:
+    terms = sympy.expand(formula).subs(law.parameters).as_coefficients_dict()
+    return {term: float(factor) for term, factor in terms.items() if factor}
+
+
 def _beside(truth: "nl.Law", found: "nl.Discovery") -> None:
     print(f"{'':10}{'term':<12}{'true':>10}{'found':>10}")
     for v in truth.variables:
         parts = {
             "own": (truth.own[v], found.law.own[v]),
-            "coupling": [
-                sum(layer.get(v, 0) for layer in law.coupling.values()) for law in (truth, found.law)
-            ],
+            "coupling": [sum(layer.get(v, 0) for layer in law.coupling.values()) for law in (truth, found.law)],
         }
         for part, formulas in parts.items():
-            true, fitted = (
-                sympy.expand(f).subs(truth.parameters).as_coefficients_dict() if f != 0 else {}
-                for f in formulas
-            )
+            true, fitted = (_coefficients(formula, truth) for formula in formulas)
             for term in sorted({*true, *fitted}, key=str):
-                print(
-                    f"{v + ' ' + part:<11}{term!s:<11}{float(true.get(term, 0)):>10.4f}{float(fitted.get(term, 0)):>10.4f}"
-                )
+                print(f"{v + ' ' + part:<11}{term!s:<11}{true.get(term, 0):>10.4f}{fitted.get(term, 0):>10.4f}")
         true_noise = truth.noise[v].subs(truth.parameters).evalf(4)
         print(f"{v + ' noise':<11}true {true_noise}, found {found.law.noise[v].evalf(4)}")
-    print(
-        "The law explains the record." if found.explained else "Unexplained: " + "; ".join(found.unexplained)
-    )
+    print("The law explains the record." if found.explained else "Unexplained: " + "; ".join(found.unexplained))
 
 
 def _links_beside(truth: np.ndarray, wiring: "nl.Wiring") -> None:
     links = wiring.links().toarray()
     for target in range(4):
-        print(
-            f"sources of node {target}: true {np.flatnonzero(truth[target])}, found {np.flatnonzero(links[target])}"
-        )
+        print(f"sources of node {target}: true {np.flatnonzero(truth[target])}, found {np.flatnonzero(links[target])}")
     right, wrong = (links & (truth != 0)).sum(), (links & (truth == 0)).sum()
     print(
         f"In all, {right} of {np.count_nonzero(truth)} true links and {wrong} false ones; AUROC {wiring.auroc(truth):.3f}"
@@ -82,7 +76,5 @@ def run(seed: int, threads: int | None) -> None:
     with _section("reconstruct: the wiring of 30 bursting neurons from their potentials alone"):
         network = _network(rng, 30, 1, 3)
         start = rng.uniform([-2, -2.95], [1, -2.75], (30, 2))
-        potentials = nl.simulate(nl.laws.rulkov(K=0.02), network, start, steps=1000, threads=threads).runs[0][
-            ..., 0
-        ]
+        potentials = nl.simulate(nl.laws.rulkov(K=0.02), network, start, steps=1000, threads=threads).runs[0][..., 0]
         _links_beside(network, nl.reconstruct(potentials, threads=threads))

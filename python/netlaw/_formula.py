@@ -30,13 +30,10 @@ def check_name(what: str, name: Any) -> str:
     """A name that formulas can use."""
     name = name.name if isinstance(name, sympy.Symbol) else name
     if not (isinstance(name, str) and name.isidentifier()) or keyword.iskeyword(name):
-        raise ValueError(
-            f"the {what} {name!r} needs a name of letters, digits and _ that is no Python keyword"
-        )
+        raise ValueError(f"the {what} {name!r} needs a name of letters, digits and _ that is no Python keyword")
     if name in FUNCTIONS or name == "pi" or name.endswith("_j") or name.startswith("_"):
         raise ValueError(
-            f"the {what} {name!r} needs another name: functions, pi, and names that end in _j or "
-            "start with _ are taken"
+            f"the {what} {name!r} needs another name: functions, pi, and names that end in _j or start with _ are taken"
         )
     return str(name)
 
@@ -44,9 +41,7 @@ def check_name(what: str, name: Any) -> str:
 def as_formula(formula: Any, place: str) -> sympy.Expr:
     """A formula from text, a number or SymPy, with plain symbols. `place` names it in errors."""
     if isinstance(formula, sympy.Expr):
-        expr = formula.xreplace(
-            {s: sympy.Symbol(s.name) for s in formula.free_symbols if s != sympy.Symbol(s.name)}
-        )
+        expr = formula.xreplace({s: sympy.Symbol(s.name) for s in formula.free_symbols if s != sympy.Symbol(s.name)})
         for call in expr.atoms(sympy.Function):
             if call.func not in FUNCTIONS.values():
                 raise ValueError(f"{place}: unknown function {call.func}; known are {', '.join(FUNCTIONS)}")
@@ -103,9 +98,7 @@ def _build(node: ast.expr, depth: int) -> sympy.Expr:
     raise ValueError(f"a formula holds only numbers, names, + - * / ** % and functions, not {_shown(node)}")
 
 
-def _apply(
-    function: Callable[..., sympy.Expr], operands: list[ast.expr], node: ast.expr, depth: int
-) -> sympy.Expr:
+def _apply(function: Callable[..., sympy.Expr], operands: list[ast.expr], node: ast.expr, depth: int) -> sympy.Expr:
     values = [_build(operand, depth + 1) for operand in operands]
     try:
         return _bounded(function(*values))
@@ -153,10 +146,22 @@ def at_source(expr: sympy.Expr) -> sympy.Expr:
 
 
 class _Printer(StrPrinter):
+    def __init__(self, number_format: str) -> None:
+        super().__init__()
+        self._format = number_format
+
     def _print_Float(self, number: sympy.Float) -> str:
-        return f"{float(number):.5g}"
+        return format(float(number), self._format)
+
+    def _print_Exp1(self, _: sympy.Expr) -> str:
+        return "exp(1)"
 
 
 def rounded(expr: sympy.Expr) -> str:
     """A formula for reading, with its numbers shortened."""
-    return str(_Printer().doprint(expr))
+    return str(_Printer(".5g").doprint(expr))
+
+
+def exact(expr: sympy.Expr) -> str:
+    """A formula as text that `as_formula` reads back with the same values."""
+    return str(_Printer("").doprint(expr))

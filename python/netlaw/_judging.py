@@ -19,9 +19,7 @@ def unjudged_nodes(x: np.ndarray) -> dict[int, str]:
     changes = changes[live][:, :: max(1, changes.shape[1] // _MOMENTS)]
     seen = np.isfinite(changes)
     centred = np.where(seen, changes, 0)
-    centred = np.where(
-        seen, centred - centred.sum(1, keepdims=True) / np.maximum(seen.sum(1, keepdims=True), 1), 0
-    )
+    centred = np.where(seen, centred - centred.sum(1, keepdims=True) / np.maximum(seen.sum(1, keepdims=True), 1), 0)
     unit = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-300)
     # Alike traces have alike projections, so only neighbours in that order need comparing.
     projections = np.abs(unit @ np.random.default_rng(0).standard_normal(unit.shape[1]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy
@@ -11,7 +11,7 @@ from netlaw._checks import check_distinct, check_finite, real_array
 from netlaw._formula import as_formula, check_name, rounded
 from netlaw._network import DEFAULT_LAYER
 
-Formula = str | float | sympy.Expr
+Formula: TypeAlias = str | float | sympy.Expr
 
 
 class Law:
@@ -45,17 +45,13 @@ class Law:
         if not _mapping("own", own):
             raise ValueError('own needs a formula for each variable, as in own={"x": "-x"}')
         self.variables = tuple(check_name("variable", name) for name in own)
-        self.inputs = tuple(
-            check_name("input", name) for name in ([inputs] if isinstance(inputs, str) else inputs)
-        )
+        self.inputs = tuple(check_name("input", name) for name in ([inputs] if isinstance(inputs, str) else inputs))
         self.parameters = _checked_parameters(_mapping("parameters", parameters))
         self.discrete = bool(discrete)
         self._names = [*self.variables, *self.parameters, *self.inputs]
         check_distinct("the names of variables, parameters and inputs", self._names)
 
-        self.own: dict[str, sympy.Expr] = {
-            v: self._formula(f, f"own[{v!r}]") for v, f in self._items("own", own)
-        }
+        self.own: dict[str, sympy.Expr] = {v: self._formula(f, f"own[{v!r}]") for v, f in self._items("own", own)}
         coupling = _mapping("coupling", coupling)
         if coupling and not all(isinstance(layer, Mapping) for layer in coupling.values()):
             coupling = {DEFAULT_LAYER: coupling}
@@ -73,9 +69,7 @@ class Law:
             else:
                 self.noise[v] = self._formula(row, f"noise[{v!r}]")
         if len({len(row) if isinstance(row, tuple) else None for row in self.noise.values() if row != 0}) > 1:
-            raise ValueError(
-                "noise must be one formula a variable, or lists of one length: the rows of a matrix"
-            )
+            raise ValueError("noise must be one formula a variable, or lists of one length: the rows of a matrix")
 
     @property
     def noise_matrix(self) -> tuple[tuple[sympy.Expr, ...], ...]:
@@ -100,14 +94,10 @@ class Law:
             parts = [rounded(self.own[v])]
             for layer, formulas in self.coupling.items():
                 if formulas.get(v, 0) != 0:
-                    parts.append(
-                        f"sum_j {'A' if layer == DEFAULT_LAYER else layer}_ij ({rounded(formulas[v])})"
-                    )
+                    parts.append(f"sum_j {'A' if layer == DEFAULT_LAYER else layer}_ij ({rounded(formulas[v])})")
             row, unit = self.noise[v], "N" if self.discrete else "dW"
             sources = enumerate(row, 1) if isinstance(row, tuple) else [(v, row)]
-            noise = "".join(
-                f" + ({rounded(amplitude)}) {unit}_{k}" for k, amplitude in sources if amplitude != 0
-            )
+            noise = "".join(f" + ({rounded(amplitude)}) {unit}_{k}" for k, amplitude in sources if amplitude != 0)
             drift = " + ".join(parts)
             lines.append(f"{v}' = {drift}{noise}" if self.discrete else f"d{v} = [{drift}] dt{noise}")
         for name, value in self.parameters.items():
@@ -122,9 +112,7 @@ class Law:
     def _items(self, part: str, formulas: Mapping[Any, Any]) -> list[tuple[str, Any]]:
         for name in formulas:
             if str(name) not in self.variables:
-                raise ValueError(
-                    f"{part} has an entry for {name!r}, but the variables are {list(self.variables)}"
-                )
+                raise ValueError(f"{part} has an entry for {name!r}, but the variables are {list(self.variables)}")
         return [(str(name), formula) for name, formula in formulas.items()]
 
     def _formula(self, formula: Any, place: str, linked: bool = False) -> sympy.Expr:

@@ -15,9 +15,7 @@ DEFAULT_LAYER = "links"
 class Network:
     """One sparse matrix a kind of link, on the same nodes."""
 
-    def __init__(
-        self, layers: Mapping[str, sparse.csr_array], size: int, nodes: Sequence[str] | None = None
-    ) -> None:
+    def __init__(self, layers: Mapping[str, sparse.csr_array], size: int, nodes: Sequence[str] | None = None) -> None:
         self.layers = dict(layers)
         self.size = size
         self.nodes = None if nodes is None else tuple(nodes)
@@ -58,9 +56,7 @@ def as_network(network: Any, nodes: Sequence[str] | None = None) -> Network:
     return Network(layers, next(iter(sizes.values())), nodes)
 
 
-def _layers_by_name(
-    wiring: Any, nodes: Sequence[str] | None
-) -> tuple[Mapping[str, Any], Sequence[str] | None]:
+def _layers_by_name(wiring: Any, nodes: Sequence[str] | None) -> tuple[Mapping[str, Any], Sequence[str] | None]:
     if wiring.nodes is None or nodes is None:
         return wiring.layers, nodes or wiring.nodes
     return {
@@ -83,18 +79,14 @@ def _named_matrix(value: Any, what: str) -> tuple[sparse.csr_array, list[str] | 
     return as_sparse(value, what), None
 
 
-def _reordered(
-    matrix: sparse.csr_array, names: Sequence[str], nodes: Sequence[str], what: str
-) -> sparse.csr_array:
+def _reordered(matrix: sparse.csr_array, names: Sequence[str], nodes: Sequence[str], what: str) -> sparse.csr_array:
     if list(names) == list(nodes):
         return matrix
     position = {name: k for k, name in enumerate(nodes)}
     if unknown := [name for name in names if name not in position]:
         raise ValueError(f"{what} has nodes ({abridged(unknown)}) that are not among {abridged(nodes)}")
     index, links = np.array([position[name] for name in names]), matrix.tocoo()
-    return sparse.csr_array(
-        (links.data, (index[links.row], index[links.col])), shape=(len(nodes), len(nodes))
-    )
+    return sparse.csr_array((links.data, (index[links.row], index[links.col])), shape=(len(nodes), len(nodes)))
 
 
 def as_sparse(value: Any, what: str) -> sparse.csr_array:
@@ -130,7 +122,5 @@ def _check_structure(matrix: Any, what: str) -> None:
 
 def as_graph(matrix: sparse.csr_array) -> _core.Graph:
     if max(matrix.nnz, *matrix.shape) >= 2**31:
-        raise ValueError(
-            f"a layer has {matrix.nnz:,} links and shape {matrix.shape}; the limit is 2**31 - 1 of each"
-        )
+        raise ValueError(f"a layer has {matrix.nnz:,} links and shape {matrix.shape}; the limit is 2**31 - 1 of each")
     return _core.Graph(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])

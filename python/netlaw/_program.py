@@ -50,9 +50,7 @@ class Program:
 
         in_strengths = {layer: name for (layer, b), name in self._sums.items() if b == 1}
         by_link = [key for key in self._sums if key[1].free_symbols & self._here]
-        by_field = {
-            key: key[1].xreplace(self._there) for key in self._sums if key[1] != 1 and key not in by_link
-        }
+        by_field = {key: key[1].xreplace(self._there) for key in self._sums if key[1] != 1 and key not in by_link}
         self._strength_layers = list(in_strengths)
         given = [*here, *in_strengths.values()]
         derived = [b for b in dict.fromkeys(by_field.values()) if b not in self._here]
@@ -60,9 +58,7 @@ class Program:
         constants = self._constants = Constants(TIME, [sympy.Symbol(name) for name in scalars])
 
         both_ends = {
-            end: k + side * len(fields)
-            for side, ends in enumerate((here, there))
-            for k, end in enumerate(ends)
+            end: k + side * len(fields) for side, ends in enumerate((here, there)) for k, end in enumerate(ends)
         }
         by_link.sort(key=lambda key: key[0])
         link_sums = [
@@ -84,9 +80,7 @@ class Program:
         self, network: Network, values: Mapping[str, float | np.ndarray]
     ) -> tuple[list[_core.Graph], list[float], np.ndarray]:
         """The layers, constants and fixed fields that the core's calls take."""
-        fixed = [values[name] for name in self._fixed] + [
-            network.in_strength(k) for k in self._strength_layers
-        ]
+        fixed = [values[name] for name in self._fixed] + [network.in_strength(k) for k in self._strength_layers]
         constants = self._constants.values(values)
         return network.graphs, constants, np.array(fixed, float).reshape(len(fixed), network.size)
 
@@ -111,9 +105,7 @@ class Program:
         return sympy.Add(*(a * self._sums[int(layer), b] for b, a in factors.items()))
 
 
-def separated(
-    expr: sympy.Expr, here: set[sympy.Symbol], there: set[sympy.Symbol]
-) -> dict[sympy.Expr, sympy.Expr]:
+def separated(expr: sympy.Expr, here: set[sympy.Symbol], there: set[sympy.Symbol]) -> dict[sympy.Expr, sympy.Expr]:
     """{b: a} such that expr is the sum of a * b, a is of the target, and b of the source alone if it can be."""
     factors: dict[sympy.Expr, sympy.Expr] = {}
     for a, b in _split(expr, here, there):
@@ -121,9 +113,7 @@ def separated(
     return factors
 
 
-def _split(
-    expr: sympy.Expr, here: set[sympy.Symbol], there: set[sympy.Symbol]
-) -> list[tuple[sympy.Expr, ...]]:
+def _split(expr: sympy.Expr, here: set[sympy.Symbol], there: set[sympy.Symbol]) -> list[tuple[sympy.Expr, ...]]:
     one, symbols = sympy.S.One, expr.free_symbols
     if not symbols & there:
         return [(expr, one)]
@@ -159,3 +149,10 @@ def compiled(
 ) -> Program:
     """A Program, prepared once for the same formulas."""
     return Program(outputs, varying, fixed, scalars, noises)
+
+
+def on_pairs(formulas: Sequence[sympy.Expr], fields: Sequence[str], x: np.ndarray, source: np.ndarray) -> np.ndarray:
+    """From the states (..., field) of targets and of sources to the formulas' values (..., formula)."""
+    program = compiled(tuple(formulas), (*fields, *(f"{name}_j" for name in fields)))
+    states = np.concatenate([x, source], -1).reshape(-1, 2 * len(fields))
+    return program.evaluate(Network({}, 1), states.T[:, None])[:, 0].T.reshape(*x.shape[:-1], len(formulas))

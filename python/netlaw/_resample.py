@@ -34,9 +34,7 @@ def resample(
     dt = positive_number("dt", max(steps) if dt is None else dt)
     start, end = max(times[0] for times, _ in traces), min(times[-1] for times, _ in traces)
     if end - start < dt:
-        raise ValueError(
-            f"the channels share less than one step: one starts at {start:g} and one ends at {end:g}"
-        )
+        raise ValueError(f"the channels share less than one step: one starts at {start:g} and one ends at {end:g}")
     if (end - start) / dt * len(traces) > _MOST_VALUES:
         raise ValueError(f"dt={dt:g} would give more than {_MOST_VALUES:,} values")
     grid = start + dt * np.arange(int((end - start) / dt + 1e-9) + 1)

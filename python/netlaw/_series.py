@@ -88,9 +88,7 @@ class Series:
         check_distinct("the names of variables and inputs", [*self.variables, *self.inputs])
         self._times = self._checked_times(dt, times, many)
         self.dt = (
-            _common_step(self._times)
-            if self._times is not None
-            else positive_number("dt", 1.0 if dt is None else dt)
+            _common_step(self._times) if self._times is not None else positive_number("dt", 1.0 if dt is None else dt)
         )
         self._start = 0.0
         self._resume: Resume | None = None
@@ -124,10 +122,7 @@ class Series:
             if np.ndim(dt) == 0:
                 return None
             steps = self._by_run("dt (for uneven steps, give times=)", dt, True)
-            return [
-                np.arange(len(run)) * positive_number("dt", h)
-                for run, h in zip(self.runs, steps, strict=True)
-            ]
+            return [np.arange(len(run)) * positive_number("dt", h) for run, h in zip(self.runs, steps, strict=True)]
         if dt is not None:
             raise ValueError("give dt or times, not both")
         checked = [real_array("times", value).astype(float) for value in self._by_run("times", times, many)]
@@ -139,9 +134,7 @@ class Series:
                 )
             check_finite(f"the times of run {k}", moments, ["sample"])
             if (stalled := np.flatnonzero(np.diff(moments) <= 0)).size:
-                raise ValueError(
-                    f"times must rise, but in run {k} sample {stalled[0] + 1} is not after the one before"
-                )
+                raise ValueError(f"times must rise, but in run {k} sample {stalled[0] + 1} is not after the one before")
         return checked
 
 
@@ -188,9 +181,7 @@ def _aligned_tables(tables: list[Any]) -> tuple[list[Any], list[Any] | None]:
 
 def _checked_run(run: Any, what: str) -> np.ndarray:
     if isinstance(run, list | tuple) and len({np.shape(row) for row in run}) > 1:
-        raise ValueError(
-            f"{what} has rows of different lengths; a run is (time, node) or (time, node, variable)"
-        )
+        raise ValueError(f"{what} has rows of different lengths; a run is (time, node) or (time, node, variable)")
     array = real_array(what, run)
     if array.ndim not in (2, 3) or not array.size:
         raise ValueError(

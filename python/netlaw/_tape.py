@@ -49,10 +49,7 @@ class Constants:
 
     def values(self, scalars: Mapping[str, float | np.ndarray]) -> list[float]:
         numbers = {symbol: sympy.Float(float(scalars[symbol.name])) for symbol in self._scalars}
-        return [
-            0.0,
-            *(key if isinstance(key, float) else _real(key.xreplace(numbers)) for key in [*self.slots][1:]),
-        ]
+        return [0.0, *(key if isinstance(key, float) else _real(key.xreplace(numbers)) for key in [*self.slots][1:])]
 
 
 def _real(number: sympy.Expr | float) -> float:
@@ -91,9 +88,7 @@ def lower(
 
     def register(value: _Value) -> int:
         kind, index = value
-        return (
-            homes[value] if kind == "step" else index + (kind == "constant") * (first_temporary + temporaries)
-        )
+        return homes[value] if kind == "step" else index + (kind == "constant") * (first_temporary + temporaries)
 
     code = [
         [_CODES[name], homes["step", k], *map(register, (*operands, operands[0], operands[0])[:3])]

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from os import PathLike
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -14,7 +15,7 @@ from netlaw._network import DEFAULT_LAYER, as_network
 if TYPE_CHECKING:
     import pandas
 
-Matrix = np.ndarray | sparse.csr_array
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 LARGEST_DENSE = 3000  # Nodes, above which the matrices are sparse.
 
 
@@ -58,31 +59,23 @@ class Wiring:
         """
         if by is None and rate is None and density is None and self.kinds is not None:
             return sparse.csr_array(sum(abs(matrix) for matrix in self.kinds.values()) > 0)
-        default = (
-            "density" if density is not None else "otsu" if self.surprise is None and rate is None else "rate"
-        )
+        default = "density" if density is not None else "otsu" if self.surprise is None and rate is None else "rate"
         by = one_of("by", default if by is None else by, ("rate", "otsu", "density"))
         if (rate is not None and by != "rate") or (density is not None) != (by == "density"):
             raise ValueError('give rate= only with by="rate", and density= exactly with by="density"')
         if by == "rate" and self.surprise is None:
-            raise ValueError(
-                'this wiring has no p-values; cut it by="otsu" or by density, or use the default method'
-            )
+            raise ValueError('this wiring has no p-values; cut it by="otsu" or by density, or use the default method')
         entries = sparse.coo_array(self.surprise if by == "rate" else self.scores)
         order = np.argsort(-entries.data, kind="stable")
         size = entries.shape[0]
         if by == "rate":
-            count = _discoveries(
-                entries.data[order], self.tested or size * (size - 1), _share("rate", rate, 0.05)
-            )
+            count = _discoveries(entries.data[order], self.tested or size * (size - 1), _share("rate", rate, 0.05))
         elif by == "density":
             count = round(_share("density", density, 0.0) * size * (size - 1))
         else:
             count = _otsu(entries.data[order])
         kept = order[:count]
-        return sparse.csr_array(
-            (np.ones(len(kept), bool), (entries.row[kept], entries.col[kept])), shape=entries.shape
-        )
+        return sparse.csr_array((np.ones(len(kept), bool), (entries.row[kept], entries.col[kept])), shape=entries.shape)
 
     @property
     def layers(self) -> Mapping[str, sparse.csr_array]:
@@ -98,9 +91,7 @@ class Wiring:
         columns = {"source": names[source], "target": names[target]}
         for name, matrix in (("weight", self.weights), ("score", self.scores)):
             columns[name] = matrix[target, source] if len(target) else np.zeros(0)
-        return pandas.DataFrame(columns).sort_values(
-            "score", ascending=False, kind="stable", ignore_index=True
-        )
+        return pandas.DataFrame(columns).sort_values("score", ascending=False, kind="stable", ignore_index=True)
 
     def roc(self, truth: Any) -> tuple[np.ndarray, np.ndarray]:
         """The false and true positive rates against a known network, over pairs of different nodes."""
@@ -125,12 +116,16 @@ class Wiring:
         """(step, node): the fitted model's continuation of the series' last run."""
         return self._model().forecast(series, steps)
 
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes all of this to one file, which `netlaw.load` reads."""
+        from netlaw._files.archive import save
+
+        save(self, path)
+
     def __repr__(self) -> str:
         lines = [f"Wiring of {self.scores.shape[0]} nodes with {self.links().nnz} links"]
         if self.settings:
-            lines.append(
-                "Settings: " + ", ".join(f"{name} = {value}" for name, value in self.settings.items())
-            )
+            lines.append("Settings: " + ", ".join(f"{name} = {value}" for name, value in self.settings.items()))
         by_reason = defaultdict(list)
         for node, reason in self.unjudged.items():
             by_reason[reason].append(node)
@@ -147,9 +142,7 @@ class Wiring:
             return self.nodes.index(node)
         if isinstance(node, int | np.integer) and 0 <= node < self.scores.shape[0]:
             return int(node)
-        raise ValueError(
-            f"there is no node {node!r}; nodes are {abridged(self.nodes or range(self.scores.shape[0]))}"
-        )
+        raise ValueError(f"there is no node {node!r}; nodes are {abridged(self.nodes or range(self.scores.shape[0]))}")
 
     def _counts(self, truth: Any) -> tuple[np.ndarray, np.ndarray]:
         """False and true links above each distinct score, from the top."""

@@ -27,9 +27,7 @@ def aggregate(network: Any, values: Any, *, per_link: bool = False, threads: int
     matrix = as_sparse(network, "the network")
     if per_link:
         matrix = matrix.sorted_indices()
-        matrix = type(matrix)(
-            (matrix.data, np.arange(matrix.nnz), matrix.indptr), (matrix.shape[0], matrix.nnz)
-        )
+        matrix = type(matrix)((matrix.data, np.arange(matrix.nnz), matrix.indptr), (matrix.shape[0], matrix.nnz))
     is_tensor = hasattr(values, "requires_grad")
     values = values if is_tensor else real_array("values", values)
     if tuple(values.shape[:1]) != matrix.shape[1:]:
@@ -47,9 +45,7 @@ def aggregate(network: Any, values: Any, *, per_link: bool = False, threads: int
     return sums.reshape(matrix.shape[0], *values.shape[1:])
 
 
-def delay_matrix(
-    series: Any, lags: Sequence[int], *, threads: int | None = None
-) -> tuple[np.ndarray, np.ndarray]:
+def delay_matrix(series: Any, lags: Sequence[int], *, threads: int | None = None) -> tuple[np.ndarray, np.ndarray]:
     """z[node, variable, k, row] = x(t - lags[k]), for each time t whose lags stay within its run.
 
     A negative lag looks ahead. A node's row is NaN, whole, if its window holds a gap anywhere,

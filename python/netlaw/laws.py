@@ -41,9 +41,7 @@ def lorenz(gamma: Value = 1.0) -> Law:
     )
 
 
-def rossler(
-    a: Value = 0.2, b: Value = 0.2, c: Value = 5.7, w: Value = 1.0, K: Value = 0.5, sigma: Value = 0.1
-) -> Law:
+def rossler(a: Value = 0.2, b: Value = 0.2, c: Value = 5.7, w: Value = 1.0, K: Value = 0.5, sigma: Value = 0.1) -> Law:
     """Rössler oscillators of frequency w, coupled diffusively through x."""
     return _law(
         {"x": "-w*y - z", "y": "w*x + a*y", "z": "b + x*z - c*z"},

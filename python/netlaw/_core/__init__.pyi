@@ -8,9 +8,7 @@ VARIANT: str
 OPERATIONS: list[str]
 
 class Graph:
-    def __init__(
-        self, starts: np.ndarray, sources: np.ndarray, weights: np.ndarray, nodes: int, /
-    ) -> None: ...
+    def __init__(self, starts: np.ndarray, sources: np.ndarray, weights: np.ndarray, nodes: int, /) -> None: ...
     def apply(self, values: np.ndarray, transpose: bool, threads: int, /) -> np.ndarray: ...
 
 class Tape:
@@ -57,20 +55,12 @@ class Program:
 
 class LassoOptions:
     def __init__(
-        self,
-        penalties: np.ndarray,
-        relative: bool,
-        intercept: bool,
-        tolerance: float,
-        max_sweeps: int,
-        threads: int,
+        self, penalties: np.ndarray, relative: bool, intercept: bool, tolerance: float, max_sweeps: int, threads: int
     ) -> None: ...
 
 _Path = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]
 
-def lasso_rows(
-    x: np.ndarray, y: np.ndarray, weights: np.ndarray, folds: int, options: LassoOptions, /
-) -> _Path: ...
+def lasso_rows(x: np.ndarray, y: np.ndarray, weights: np.ndarray, folds: int, options: LassoOptions, /) -> _Path: ...
 def lasso_moments(moments: Sequence[np.ndarray], options: LassoOptions, /) -> _Path: ...
 def delay_matrix(
     x: np.ndarray, ends: Sequence[int], lags: Sequence[int], threads: int, /

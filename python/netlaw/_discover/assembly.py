@@ -17,10 +17,7 @@ from netlaw._law import Law
 
 
 def assemble(
-    record: Record,
-    finals: Sequence[Final],
-    noises: Sequence[Noise],
-    covariances: Mapping[tuple[int, int], Noise],
+    record: Record, finals: Sequence[Final], noises: Sequence[Noise], covariances: Mapping[tuple[int, int], Noise]
 ) -> tuple[Law, list[Estimate]]:
     layers = list(record.network.layers)
     own: dict[str, sympy.Expr] = dict.fromkeys(record.variables, sympy.S.Zero)
@@ -47,13 +44,9 @@ def assemble(
         estimates += _noise_estimates(name, "noise" if noise.squared else "variance", noise)
     for (a, b), noise in covariances.items():
         estimates += _noise_estimates(f"{record.variables[a]}, {record.variables[b]}", "covariance", noise)
-    amplitudes: list[Any] = (
-        _root(noises, covariances) if covariances else [noise.amplitude for noise in noises]
-    )
+    amplitudes: list[Any] = _root(noises, covariances) if covariances else [noise.amplitude for noise in noises]
     by_variable = dict(zip(record.variables, amplitudes, strict=True))
-    return Law(
-        own, coupling, by_variable, parameters, discrete=record.discrete, inputs=record.inputs
-    ), estimates
+    return Law(own, coupling, by_variable, parameters, discrete=record.discrete, inputs=record.inputs), estimates
 
 
 def _parts(final: Final) -> Iterator[tuple[int | None, sympy.Expr | None, str, float, float]]:
@@ -62,13 +55,9 @@ def _parts(final: Final) -> Iterator[tuple[int | None, sympy.Expr | None, str, f
     errors = np.sqrt(np.abs(np.diagonal(covariance))).tolist()
     # SymPy writes sin(x_j - x) as -sin(x - x_j).
     signs, plain = (
-        zip(*(term.formula.as_coeff_Mul() for term in equation.terms), strict=True)
-        if equation.terms
-        else ((), ())
+        zip(*(term.formula.as_coeff_Mul() for term in equation.terms), strict=True) if equation.terms else ((), ())
     )
-    position = {
-        (term.layer, formula): k for k, (term, formula) in enumerate(zip(equation.terms, plain, strict=True))
-    }
+    position = {(term.layer, formula): k for k, (term, formula) in enumerate(zip(equation.terms, plain, strict=True))}
     for k, term in enumerate(equation.terms):
         waves: list[Any] = [None]
         if plain[k].func in (sympy.sin, sympy.cos):
@@ -86,13 +75,7 @@ def _parts(final: Final) -> Iterator[tuple[int | None, sympy.Expr | None, str, f
             along, across = np.array([a, b]) / size, np.array([-b, a]) / size**2
             formula = sympy.sin(plain[k].args[0] + phase)
             yield term.layer, formula, rounded(formula), size, float(np.sqrt(along @ block @ along))
-            yield (
-                term.layer,
-                None,
-                f"phase in {rounded(formula)}",
-                phase,
-                float(np.sqrt(across @ block @ across)),
-            )
+            yield (term.layer, None, f"phase in {rounded(formula)}", phase, float(np.sqrt(across @ block @ across)))
     for (shape, which), error in zip(free_constants(equation), errors[len(equation.terms) :], strict=True):
         layer = next(term.layer for term in equation.terms if term.shape == shape)
         label = f"{shape.family.constants[which]} of {shape.family.name}({rounded(shape.argument)})"
@@ -114,9 +97,7 @@ def _root(variances: Sequence[Noise], covariances: Mapping[tuple[int, int], Nois
                 rows[a][k] * row[k] for k in range(a)
             )
             if left != 0:
-                row[a] = left / (
-                    rows[a][a] if rows[a][a].is_number and rows[a][a] else sympy.Max(rows[a][a], 1e-150)
-                )
+                row[a] = left / (rows[a][a] if rows[a][a].is_number and rows[a][a] else sympy.Max(rows[a][a], 1e-150))
         rest = sum(entry**2 for entry in row)
         row[b] = sympy.sqrt(sympy.Max(variance.variance - rest, 0)) if rest != 0 else variance.amplitude
         rows.append(row)

@@ -29,11 +29,7 @@ class Choice:
 
 
 def selection_of(
-    design: Design,
-    equation: Equation,
-    candidates: Sequence[Term],
-    moments: Moments,
-    gram: np.ndarray | None = None,
+    design: Design, equation: Equation, candidates: Sequence[Term], moments: Moments, gram: np.ndarray | None = None
 ) -> Selection:
     """The search over the candidates, whose columns come first in the moments.
 
@@ -59,14 +55,10 @@ def selection_of(
     if samples is None and design.defect is not None:
         costs = costs + _UNRESOLVED * gram[-2, -2]
     kept = [*range(p), -1]
-    return Selection(
-        gram[np.ix_(kept, kept)], costs, samples, groups, group_costs, min(24, moments.samples // 5)
-    )
+    return Selection(gram[np.ix_(kept, kept)], costs, samples, groups, group_costs, min(24, moments.samples // 5))
 
 
-def request_for(
-    design: Design, equation: Equation, candidates: Iterable[Term], *arrays: np.ndarray
-) -> Request:
+def request_for(design: Design, equation: Equation, candidates: Iterable[Term], *arrays: np.ndarray) -> Request:
     defect = [] if design.defect is None else [design.defect[equation.index]]
     return Request(equation, [term.column for term in candidates], [*arrays, *defect])
 
@@ -153,9 +145,7 @@ def _nodes_differ(
     if design.plain:
         step, summed = equation.long_run_variance(design.batch)
         left = within.products[-1, -1] - own.coefficients @ within.products[support, -1]
-        variance = (
-            (max(left, 0) + 1e-12 * moments.products[-1, -1]) / moments.samples * max(1.0, summed / step)
-        )
+        variance = (max(left, 0) + 1e-12 * moments.products[-1, -1]) / moments.samples * max(1.0, summed / step)
     else:
         variance = _variance_within_nodes(design, equation)
     return bool(spread > 1.3 * variance * chi2.isf(1e-5, seen.sum() - 1))

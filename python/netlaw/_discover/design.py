@@ -130,9 +130,7 @@ class Design:
             before = values[..., :-1] if ends else values
             instruments = before if self.predicted is None else at(self.predicted[..., span])
             with np.errstate(all="ignore"):
-                return function(
-                    Block(span, fold, instruments, before, values[..., 1:] if ends else None, self.blend)
-                )
+                return function(Block(span, fold, instruments, before, values[..., 1:] if ends else None, self.blend))
 
         if self.predicted is not None:
             _ = self.jitter

@@ -24,9 +24,7 @@ def is_exact(design: Design, equation: Equation) -> bool:
     size = np.linalg.norm(equation.residuals[fitted])
     if design.blend and design.defect is not None:
         persistent = np.sum(equation.residuals[:, 1:] * equation.residuals[:, :-1]) > 0.5 * size**2
-        if persistent and size < 3 * defect_share(design.blend) * np.linalg.norm(
-            design.defect[equation.index][fitted]
-        ):
+        if persistent and size < 3 * defect_share(design.blend) * np.linalg.norm(design.defect[equation.index][fitted]):
             return True
     return bool(size < 1e-5 * np.linalg.norm(design.targets[equation.index][fitted]))
 
@@ -51,9 +49,7 @@ def findings(design: Design, equations: Sequence[Equation]) -> list[str]:
         if tests[worst] < level:
             found.append(f"the residuals of {name} still depend on {worst}")
         elif _persistence(z, design, level):
-            found.append(
-                f"the residuals of {name} persist in time, as under a hidden variable, input or link"
-            )
+            found.append(f"the residuals of {name} persist in time, as under a hidden variable, input or link")
         elif _shared(z, level):
             found.append(f"the residuals of {name} are shared among nodes, as under a common drive or noise")
         for (argument, _), terms in crowded_slots(equation):
@@ -109,9 +105,7 @@ def _persistence(z: np.ndarray, design: Design, level: float) -> bool:
     near = batch_sums(z[:, first:] * z[:, :-first], 8) if z.shape[1] > first else np.zeros(1)
     # Sums over stretches show slow leftovers that single steps hide. A step is skipped between them.
     sums = batch_sums(z * (np.arange(z.shape[1]) % 32 > 0), 32)
-    return _significant(near, square, level / 2) or _significant(
-        sums[:, 1:] * sums[:, :-1], np.sum(sums**2), level / 2
-    )
+    return _significant(near, square, level / 2) or _significant(sums[:, 1:] * sums[:, :-1], np.sum(sums**2), level / 2)
 
 
 def _shared(z: np.ndarray, level: float) -> bool:

@@ -28,9 +28,7 @@ class Equation:
     @cached_property
     def drift(self) -> sympy.Expr:
         """Without the nodes' constants."""
-        return sympy.Add(
-            *(float(c) * term.column for c, term in zip(self.coefficients, self.terms, strict=True))
-        )
+        return sympy.Add(*(float(c) * term.column for c, term in zip(self.coefficients, self.terms, strict=True)))
 
     @cached_property
     def samples(self) -> int:
@@ -67,9 +65,7 @@ def drifts(design: Design, equations: Sequence[Equation], states: np.ndarray) ->
 def with_residuals(design: Design, equations: Sequence[Equation]) -> list[Equation]:
     """The equations with their residuals, and no weight on steps whose drift is unknown."""
     residuals = design.targets[[equation.index for equation in equations]]
-    for span, fitted in design.map(
-        [e.drift for e in equations], lambda block: (block.span, block.regressors())
-    ):
+    for span, fitted in design.map([e.drift for e in equations], lambda block: (block.span, block.regressors())):
         residuals[..., span] -= fitted
     return [with_these(equation, left) for equation, left in zip(equations, residuals, strict=True)]
 

@@ -77,15 +77,11 @@ class Fit:
                 break
             if not was_noisy and not attempt:
                 # Weights that were fitted as if the record were clean follow the sensors' noise.
-                self.equations = [
-                    replace(e, weights=even_weights(self.design, e.index)) for e in self.equations
-                ]
+                self.equations = [replace(e, weights=even_weights(self.design, e.index)) for e in self.equations]
             self.refit()
         if self.design.tolerance:
             return
-        self.design, self.equations, self.blend_decided = with_blend(
-            self.design, self.library, self.equations
-        )
+        self.design, self.equations, self.blend_decided = with_blend(self.design, self.library, self.equations)
         self.equations = with_residuals(self.design, self.equations)
 
     def select(self, complexity: float = np.inf, ranked: bool = False) -> None:

@@ -94,9 +94,7 @@ def _alternate(
         base = given or [sparse.csr_array(matrix.shape) for matrix in network.layers.values()]
         present = [matrix - start for matrix, start in zip(network.layers.values(), base, strict=True)]
         doubt = 2 * fit.design.tolerance / max(1, sum(matrix.nnz for matrix in present))
-        search = LinkSearch(
-            fit.on(whole.on(network)).pairs(), couplings, present, barred, fit.design.threads, doubt
-        )
+        search = LinkSearch(fit.on(whole.on(network)).pairs(), couplings, present, barred, fit.design.threads, doubt)
         links = search.links(
             [equation.constants is not None for equation in fit.equations], _movable(fit, given is None)
         )
@@ -109,9 +107,7 @@ def _alternate(
         fit.refit()
         # Among many links, some are always at the edge of detection, and come and go.
         now = fit.design.record.network.layers.values()
-        moved = sum(
-            ((old != 0) != (new != 0)).nnz for old, new in zip(network.layers.values(), now, strict=False)
-        )
+        moved = sum(((old != 0) != (new != 0)).nnz for old, new in zip(network.layers.values(), now, strict=False))
         count = sum(matrix.nnz for matrix in now)
         steady = moved <= 0.05 * max(count - 200, 0) and (count > 200 or not doubt or not moved)
         before = fit.outline
@@ -136,9 +132,7 @@ def _movable(fit: Fit, free_scale: bool) -> list[int]:
     """The law's terms, numbered through all equations. Free weights take over the scale of each layer's largest."""
     terms = [(c, term) for e in fit.equations for c, term in zip(e.coefficients, e.terms, strict=True)]
     largest = {}
-    for k in sorted(
-        range(len(terms)), key=lambda k: abs(terms[k][0]) * fit.library.values(terms[k][1].formula).std()
-    ):
+    for k in sorted(range(len(terms)), key=lambda k: abs(terms[k][0]) * fit.library.values(terms[k][1].formula).std()):
         largest[terms[k][1].layer] = k
     return [
         k
@@ -172,9 +166,7 @@ def _normalised(fit: Fit, links: Links) -> Fit:
     return _on_layers(fit, _named([layers[k] for k in kept]), equations)
 
 
-def _repaired(
-    given: sparse.csr_array, changes: sparse.csr_array, errors: sparse.csr_array
-) -> sparse.csr_array:
+def _repaired(given: sparse.csr_array, changes: sparse.csr_array, errors: sparse.csr_array) -> sparse.csr_array:
     """A changed weight that agrees with zero, or with the one weight that all given links have, becomes that."""
     if not changes.nnz:
         return given
@@ -192,11 +184,7 @@ def _on_layers(fit: Fit, layers: dict[str, sparse.csr_array], equations: Sequenc
     record = record.on(Network(layers, record.size, record.network.nodes))
     design = fit.design.on(record)
     return replace(
-        fit,
-        design=design,
-        library=fit.library.on(record),
-        equations=with_residuals(design, equations),
-        tried=set(),
+        fit, design=design, library=fit.library.on(record), equations=with_residuals(design, equations), tried=set()
     )
 
 
@@ -212,9 +200,9 @@ def _with_new_layer(
     gains, best = dict.fromkeys(probes, 0.0), 0.0
     for group in (nodes[k::4] for k in range(min(groups, len(nodes)))):
         for index, term in gains:
-            gains[index, term] += LinkSearch(
-                pairs, [{index: term.formula}], [empty], barred, fit.design.threads
-            ).gain(group, taken)
+            gains[index, term] += LinkSearch(pairs, [{index: term.formula}], [empty], barred, fit.design.threads).gain(
+                group, taken
+            )
         best = max(gains.values(), default=0)
         gains = {probe: gain for probe, gain in gains.items() if best < 100 or gain > 0.6 * best}
         if len(gains) == 1 and best > least:
@@ -224,9 +212,7 @@ def _with_new_layer(
     index, term = max(gains, key=gains.__getitem__)
     equations, e = list(fit.equations), fit.equations[index]
     equations[index] = replace(
-        e,
-        terms=(*e.terms, replace(term, layer=len(network.layers))),
-        coefficients=np.append(e.coefficients, 1),
+        e, terms=(*e.terms, replace(term, layer=len(network.layers))), coefficients=np.append(e.coefficients, 1)
     )
     return _on_layers(fit, _named([*network.layers.values(), empty]), equations)
 
@@ -245,9 +231,9 @@ def _unlike(fit: Fit) -> list[tuple[int, Term]]:
         a, b = (v - v.mean() for v in (values(term.formula), values(coupling[index])))
         return bool(abs(a @ b) >= 0.6 * np.linalg.norm(a) * np.linalg.norm(b))
 
-    return sorted(
-        (probe for probe in _probes(fit) if not resembles(*probe)), key=lambda probe: probe[1].complexity
-    )[:16]
+    return sorted((probe for probe in _probes(fit) if not resembles(*probe)), key=lambda probe: probe[1].complexity)[
+        :16
+    ]
 
 
 def _probes(fit: Fit) -> Iterator[tuple[int, Term]]:

@@ -20,14 +20,9 @@ def split_kinds(fit: Fit) -> tuple[list[sparse.csr_array], list[Equation]] | Non
     """For a fit on one layer: layers and equations for several kinds, if the record needs them."""
     (matrix,) = fit.design.record.network.layers.values()
     present = {
-        (e.index, t): c
-        for e in fit.equations
-        for c, t in zip(e.coefficients, e.terms, strict=True)
-        if t.layer == 0
+        (e.index, t): c for e in fit.equations for c, t in zip(e.coefficients, e.terms, strict=True) if t.layer == 0
     }
-    basis = list(
-        dict.fromkeys([*present, *(partner for key in present for partner in _partners(fit, *key))])
-    )[:8]
+    basis = list(dict.fromkeys([*present, *(partner for key in present for partner in _partners(fit, *key))]))[:8]
     if len(basis) < 2 or matrix.nnz < 4:
         return None
     pairs, mix = fit.pairs(), np.array([present.get(key, 0.0) for key in basis])
@@ -46,9 +41,7 @@ def split_kinds(fit: Fit) -> tuple[list[sparse.csr_array], list[Equation]] | Non
         precisions = [solve_scaled(block, np.eye(len(basis))) for block in blocks]
         return [(target, *link) for link in zip(row.indices, mixes, precisions, strict=True)]
 
-    links = [
-        link for found in parallel_map(estimate, range(matrix.shape[0]), fit.design.threads) for link in found
-    ]
+    links = [link for found in parallel_map(estimate, range(matrix.shape[0]), fit.design.threads) for link in found]
     targets, sources, mixes, precisions = map(np.array, zip(*links, strict=True))
     fits = [_lines(mixes, precisions, count) for count in range(1, min(_MOST_KINDS, len(links) // 2) + 1)]
     # Misfit that no number of kinds removes is not evidence for one more.
@@ -62,9 +55,7 @@ def split_kinds(fit: Fit) -> tuple[list[sparse.csr_array], list[Equation]] | Non
     if len(kinds) == 1:
         return None
     layers = [
-        sparse.csr_array(
-            (weights[labels == k], (targets[labels == k], sources[labels == k])), shape=matrix.shape
-        )
+        sparse.csr_array((weights[labels == k], (targets[labels == k], sources[labels == k])), shape=matrix.shape)
         for k in kinds
     ]
     equations = []
@@ -72,9 +63,7 @@ def split_kinds(fit: Fit) -> tuple[list[sparse.csr_array], list[Equation]] | Non
         kept = {t: c for t, c in zip(e.terms, e.coefficients, strict=True) if t.layer is None}
         for layer, kind in enumerate(kinds):
             kept |= {
-                replace(t, layer=layer): c
-                for (v, t), c in zip(basis, directions[kind], strict=True)
-                if v == e.index
+                replace(t, layer=layer): c for (v, t), c in zip(basis, directions[kind], strict=True) if v == e.index
             }
         equations.append(replace(e, terms=tuple(kept), coefficients=np.array(list(kept.values()))))
     return layers, equations
@@ -93,9 +82,7 @@ def _partners(fit: Fit, index: int, term: Term) -> list[tuple[int, Term]]:
     return [(index, Term(formula, 0, complexity=term.complexity + 1)) for formula in formulas if formula != 1]
 
 
-def _lines(
-    mixes: np.ndarray, precisions: np.ndarray, count: int
-) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+def _lines(mixes: np.ndarray, precisions: np.ndarray, count: int) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
     """The lines through zero nearest to the mixes: chi-square, directions, each link's line and weight."""
     rng, pulled = np.random.default_rng(0), np.einsum("lab,lb->la", precisions, mixes)
     sizes = np.maximum((pulled * mixes).sum(1), 1e-300)

@@ -1,7 +1,7 @@
 """The candidate terms for a record. Their constants follow its ranges, so units do not matter."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import combinations_with_replacement
@@ -14,8 +14,7 @@ import sympy
 from netlaw._discover.record import Record
 from netlaw._discover.terms import CONSTANT, SIGMOID, Shape, Term, shaped
 from netlaw._formula import as_formula, at_source
-from netlaw._network import Network
-from netlaw._program import compiled
+from netlaw._program import on_pairs
 
 MOST_TERMS = 3000
 _MOST_MONOMIALS = 130
@@ -63,8 +62,7 @@ class Library:
                 if self.open and not self.is_regular(layer):
                     # Terms of the target alone act through its in-strength.
                     terms += [
-                        Term(u, layer, complexity=2.5)
-                        for u in (_ONE, *(self.bases[v] for v in self._unwrapped()))
+                        Term(u, layer, complexity=2.5) for u in (_ONE, *(self.bases[v] for v in self._unwrapped()))
                     ]
         return list(dict.fromkeys(terms))
 
@@ -75,24 +73,14 @@ class Library:
         """A sample of the states (sample, field) at links' targets, and at their sources."""
         return self._ends
 
-    def function(self, formulas: Sequence[sympy.Expr]) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        """From the states (..., field) of targets and sources to the formulas' values (..., formula)."""
-        program = compiled(
-            tuple(formulas), (*self.record.fields, *(f"{name}_j" for name in self.record.fields))
-        )
-
-        def evaluate(x: np.ndarray, source: np.ndarray) -> np.ndarray:
-            states = np.concatenate([x, source], -1).reshape(-1, 2 * x.shape[-1])
-            return program.evaluate(Network({}, 1), states.T[:, None])[:, 0].T.reshape(
-                *x.shape[:-1], len(formulas)
-            )
-
-        return evaluate
+    def table(self, formulas: Sequence[sympy.Expr]) -> np.ndarray:
+        """(sample, formula): their values on `ends`."""
+        return on_pairs(formulas, self.record.fields, *self._ends)
 
     def values(self, formula: sympy.Expr) -> np.ndarray:
         """A formula of a node, or of both ends of a link, on a sample of the record."""
         if formula not in self._values:
-            self._values[formula] = self.function([formula])(*self._ends)[:, 0]
+            self._values[formula] = self.table([formula])[:, 0]
         return self._values[formula]
 
     def is_regular(self, layer: int) -> bool:
@@ -164,9 +152,7 @@ class Library:
             curves.append((Shape(SIGMOID, u, (float(4 / spread), float(threshold)), (0, 1)), 4))
         return curves
 
-    def _terms(
-        self, curves: Sequence[tuple[Any, float]], u: sympy.Expr, factor: sympy.Expr = _ONE
-    ) -> list[Term]:
+    def _terms(self, curves: Sequence[tuple[Any, float]], u: sympy.Expr, factor: sympy.Expr = _ONE) -> list[Term]:
         return [
             shaped(curve, factor, None)
             if isinstance(curve, Shape)
@@ -239,9 +225,7 @@ class Library:
             terms = [terms]
         parts = terms if isinstance(terms, Mapping) else {"any": [] if terms is None else terms}
         if isinstance(terms, Mapping) and (unknown := parts.keys() - {"own", "coupling"}):
-            raise ValueError(
-                f"terms are a list, or a dict with 'own' and 'coupling', not with {sorted(unknown)}"
-            )
+            raise ValueError(f"terms are a list, or a dict with 'own' and 'coupling', not with {sorted(unknown)}")
         here = set(self.record.fields)
         for part, formulas in parts.items():
             formulas = [formulas] if isinstance(formulas, str) else list(formulas)
@@ -252,9 +236,7 @@ class Library:
                 names = {symbol.name for symbol in formula.free_symbols}
                 allowed = here if part == "own" else here | {f"{name}_j" for name in here}
                 if names - allowed:
-                    raise ValueError(
-                        f"the term {given!r} uses {sorted(names - allowed)}; it may use {sorted(allowed)}"
-                    )
+                    raise ValueError(f"the term {given!r} uses {sorted(names - allowed)}; it may use {sorted(allowed)}")
                 if np.isfinite(self.values(formula)).mean() < 0.99:
                     raise ValueError(f"the term {given!r} is infinite or undefined on much of the record")
                 yield Term(formula, 0 if part == "coupling" or names - here else None)

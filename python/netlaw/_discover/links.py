@@ -90,10 +90,7 @@ class LinkSearch:
         supports = self._with_self_links(nodes, private, law)
 
         # The law's columns are common to all nodes: solve for them first, then for each node's weights.
-        reduced = [
-            eliminated(n.system.gram, [*private, *s], [*law, -1])
-            for n, s in zip(nodes, supports, strict=True)
-        ]
+        reduced = [eliminated(n.system.gram, [*private, *s], [*law, -1]) for n, s in zip(nodes, supports, strict=True)]
         total = np.sum(reduced, 0)
         step = solve_scaled(total[:-1, :-1], total[:-1, -1])
         entries = []
@@ -103,9 +100,7 @@ class LinkSearch:
             weights = inverse @ (gram[free, -1] - gram[np.ix_(free, law)] @ step)
             for k, column in enumerate(support):
                 layer, place = divmod(column - node.system.pairs[0, 0], len(node.system.sources))
-                entries.append(
-                    (layer, node.target, node.system.sources[place], weights[k], abs(inverse[k, k]) ** 0.5)
-                )
+                entries.append((layer, node.target, node.system.sources[place], weights[k], abs(inverse[k, k]) ** 0.5))
         table = np.array(entries).reshape(-1, 5)
         layers = [table[table[:, 0] == k] for k in range(len(self._couplings))]
         evidence = np.concatenate(
@@ -120,34 +115,26 @@ class LinkSearch:
         )
 
     def _matrix(self, targets: np.ndarray, sources: np.ndarray, values: np.ndarray) -> sparse.csr_array:
-        return sparse.csr_array(
-            (values, (targets.astype(int), sources.astype(int))), shape=(self._size, self._size)
-        )
+        return sparse.csr_array((values, (targets.astype(int), sources.astype(int))), shape=(self._size, self._size))
 
     def _nodes(self, targets: np.ndarray, taken: sparse.csr_array | None = None) -> list[_Node]:
         promise = np.zeros((len(targets), self._size))
         if self._size > 2 * _CANDIDATES:
             parts = np.array_split(targets, min(len(targets) // 32 + 1, 4))
             for coupling in self._couplings:
-                scores = parallel_map(
-                    lambda part, g=coupling: self._pairs.screen(g, part), parts, self._threads
-                )  # type: ignore[misc]
+                scores = parallel_map(lambda part, g=coupling: self._pairs.screen(g, part), parts, self._threads)  # type: ignore[misc]
                 promise = np.maximum(promise, np.abs(np.concatenate(list(scores))))
         promise[:, self._barred] = -1
         if taken is not None:
             promise[taken[targets].nonzero()] = -1
-        return list(
-            parallel_map(lambda k: self._node(targets[k], promise[k]), range(len(targets)), self._threads)
-        )
+        return list(parallel_map(lambda k: self._node(targets[k], promise[k]), range(len(targets)), self._threads))
 
     def _node(self, target: int, promise: np.ndarray) -> _Node:
         rows = np.array([matrix[[target]].toarray()[0] for matrix in self._present])
         best = np.argsort(-promise, kind="stable")[: _CANDIDATES if self._size > 2 * _CANDIDATES else None]
         sources = np.union1d(
             np.append(best[promise[best] >= 0], target),
-            np.append(rows.nonzero()[1], self._expected[[target]].indices if self._rebate else []).astype(
-                int
-            ),
+            np.append(rows.nonzero()[1], self._expected[[target]].indices if self._rebate else []).astype(int),
         )
         system = self._pairs.system(self._couplings, target, sources)
         # The target becomes the residual on the base network.
@@ -159,9 +146,7 @@ class LinkSearch:
         others = sources != target
         columns = system.pairs[:, others].ravel()
         gram = eliminated(system.gram, [*system.own, *system.pairs[:, ~others].ravel()], [*columns, -1])
-        costs = np.where(
-            self._expected[[target]].toarray()[0, sources[others]], self._cost - self._rebate, self._cost
-        )
+        costs = np.where(self._expected[[target]].toarray()[0, sources[others]], self._cost - self._rebate, self._cost)
         selection = Selection(gram, np.tile(costs, len(rows)), most=len(columns))
         start = np.flatnonzero(rows[:, sources[others]].ravel())
         support = selection.search([start, [], range(len(columns))], thorough=False)
@@ -173,12 +158,7 @@ class LinkSearch:
         evidence[others] = np.sqrt(np.abs(strength)).reshape(len(rows), -1).max(0, initial=0)
         gain = selection.criterion([]) - selection.criterion(support)
         return _Node(
-            target,
-            system,
-            columns[support].tolist(),
-            evidence,
-            gain,
-            int((swaps.min(1, initial=np.inf) < 6).sum()),
+            target, system, columns[support].tolist(), evidence, gain, int((swaps.min(1, initial=np.inf) < 6).sum())
         )
 
     def _with_self_links(self, nodes: Sequence[_Node], private: list[int], law: list[int]) -> list[list[int]]:

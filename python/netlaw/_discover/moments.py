@@ -53,23 +53,16 @@ class Moments:
         scores = self.scores
         if scores is not None:
             scores = (
-                np.concatenate([scores[:-1] - means[:-1, :, None] * scores[-1], scores[-1:]])
-                * varies[:, None, None]
+                np.concatenate([scores[:-1] - means[:-1, :, None] * scores[-1], scores[-1:]]) * varies[:, None, None]
             )
-        rise = (
-            None
-            if self.rise is None or self.node_rise is None
-            else (self.rise - means @ self.node_rise.T) * kept
-        )
+        rise = None if self.rise is None or self.node_rise is None else (self.rise - means @ self.node_rise.T) * kept
         return replace(self, folds=folds * kept, squares=squares * kept[:-1, :-1], scores=scores, rise=rise)
 
     def node_constants(self, support: Sequence[int], coefficients: np.ndarray) -> np.ndarray:
         """Each node's weighted mean residual; the mean of all for a node that was never seen."""
         sums = self.node_columns[-1] - coefficients @ self.node_columns[list(support)]
         seen = self.node_weights > 0
-        return np.where(
-            seen, sums / np.where(seen, self.node_weights, 1), sums.sum() / self.node_weights.sum()
-        )
+        return np.where(seen, sums / np.where(seen, self.node_weights, 1), sums.sum() / self.node_weights.sum())
 
     def covariance(self, variance: float) -> np.ndarray:
         """Of Z' W residual, from its sums over batches, drawn towards variance * Z' W Z if they are few."""
@@ -85,9 +78,7 @@ class Moments:
         return whitened(products[:-1], self.covariance(variance))
 
 
-def gather(
-    design: Design, requests: Sequence[Request], *, scores: bool = False, rise: bool = False
-) -> list[Moments]:
+def gather(design: Design, requests: Sequence[Request], *, scores: bool = False, rise: bool = False) -> list[Moments]:
     """One pass over the record for all requests. A step with a gap in any column is left out."""
     columns = {column: None for request in requests for column in request.columns}
     position = {column: k for k, column in enumerate(columns)}

@@ -11,6 +11,7 @@ from torch import nn
 from netlaw._checks import real_array
 from netlaw._discover.library import Library
 from netlaw._law import Law
+from netlaw._program import on_pairs
 
 NOISE_FLOOR = 0.04  # Of a step's deviation. It keeps the likelihood finite where the noise vanishes.
 
@@ -20,6 +21,7 @@ class Perceptron(nn.Module):
 
     def __init__(self, inputs: int, width: int, outputs: int) -> None:
         super().__init__()
+        self.inputs, self.width = inputs, width
         self.hidden = nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())
         self.readout = nn.Linear(inputs + width, outputs)
 
@@ -43,10 +45,27 @@ class Modules(nn.Module):
         self.g = nn.ModuleList(Perceptron(2 * inputs, 32, variables) for _ in range(layers))
         self.phi = Perceptron(inputs, 32, variables * variables)
         with torch.no_grad():
-            for part in (self.f, *self.g, self.phi):
-                part.readout.weight.mul_(0.1)  # type: ignore[union-attr, operator]
-                part.readout.bias.zero_()  # type: ignore[union-attr, operator]
+            for part in (*self.perceptrons(), self.phi):
+                part.readout.weight.mul_(0.1)
+                part.readout.bias.zero_()
             self.phi.readout.bias.view(variables, variables).fill_diagonal_(1.0)
+
+    def fields(self) -> dict[str, Any]:
+        """All that is needed to build these again."""
+        weights = {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
+        shape = {"variables": self.variables, "layers": len(self.g)}
+        return {"centres": self.centres, "scales": self.scales, "phases": self.phases, "weights": weights} | shape
+
+    @classmethod
+    def from_fields(cls, weights: dict[str, np.ndarray], **shape: Any) -> "Modules":
+        with torch.random.fork_rng(devices=[]):
+            modules = cls(**shape).float()
+        modules.load_state_dict({name: torch.from_numpy(values) for name, values in weights.items()})
+        return modules
+
+    def perceptrons(self) -> list[Perceptron]:
+        """f, then each layer's g."""
+        return [self.f, *(g for g in self.g if isinstance(g, Perceptron))]
 
     def encode(self, states: np.ndarray) -> torch.Tensor:
         """From (..., field)."""
@@ -76,16 +95,14 @@ class TrainedNetworks:
     noise_scales: np.ndarray
     strengths: np.ndarray  # Each layer's mean absolute in-strength, by which its sums are divided.
     misfit: dict[str, float] = field(default_factory=dict)
-    # For a layer whose nodes all have one in-strength: that, and the formulas that settle what is own.
-    conventions: dict[str, tuple[float, Any]] = field(default_factory=dict)
+    # For a layer whose nodes all have one in-strength: that, the fields, and the formulas that settle what is own.
+    conventions: dict[str, tuple[float, tuple[str, ...], list[sympy.Expr]]] = field(default_factory=dict)
 
     def own(self, x: Any) -> np.ndarray:
         """f(x_i)"""
         x = self._states(x)
         drift = self._run(self.modules.f, x) * self.drift_scales + self.drift_centres
-        return drift + sum(
-            strength * self._of_target(layer, x) for layer, (strength, _) in self.conventions.items()
-        )
+        return drift + sum(strength * self._of_target(layer, x) for layer, (strength, *_) in self.conventions.items())
 
     def coupling(self, x: Any, source: Any, layer: str | None = None) -> np.ndarray:
         """g(x_i, x_j), in the first layer unless one is named."""
@@ -93,9 +110,7 @@ class TrainedNetworks:
         if layer not in self.layers:
             raise ValueError(f"there is no layer {layer!r}; the layers are {list(self.layers)}")
         x, source = np.broadcast_arrays(self._states(x), self._states(source))
-        return self._message(layer, x, source) - (
-            self._of_target(layer, x) if layer in self.conventions else 0
-        )
+        return self._message(layer, x, source) - (self._of_target(layer, x) if layer in self.conventions else 0)
 
     def noise(self, x: Any) -> np.ndarray:
         """Each variable's amplitude: the root of the diagonal of phi phi^T."""
@@ -109,47 +124,30 @@ class TrainedNetworks:
         """With the formulas' convention for regular layers, and compared with the formulas."""
         record = library.record
         numbers = {sympy.Symbol(name): float(np.mean(value)) for name, value in law.parameters.items()}
-        couplings = {
-            layer: [law.coupling[layer].get(v, sympy.S.Zero) for v in law.variables] for layer in self.layers
-        }
+        couplings = {layer: [law.coupling[layer].get(v, sympy.S.Zero) for v in law.variables] for layer in self.layers}
         conventions = {
-            layer: (float(record.network.in_strength(k)[0]), library.function(couplings[layer]))
+            layer: (float(record.network.in_strength(k)[0]), record.fields, couplings[layer])
             for k, layer in enumerate(self.layers)
             if library.is_regular(k)
         }
         settled = replace(self, conventions=conventions)
         x, source = library.ends()
         variances = [sympy.Add(*(entry**2 for entry in row)) for row in law.noise_matrix]
-        pairs = {
-            "own": (
-                settled.own(x),
-                library.function([f.xreplace(numbers) for f in law.own.values()])(x, source),
-            )
-        }
-        pairs |= {
-            name: (settled.coupling(x, source, name), library.function(g)(x, source))
-            for name, g in couplings.items()
-        }
-        pairs["noise"] = settled.noise(x), np.sqrt(library.function(variances)(x, source))
-        misfit = {
-            part: float(np.linalg.norm(a - b) / (np.linalg.norm(a) + 1e-300))
-            for part, (a, b) in pairs.items()
-        }
+        pairs = {"own": (settled.own(x), library.table([f.xreplace(numbers) for f in law.own.values()]))}
+        pairs |= {name: (settled.coupling(x, source, name), library.table(g)) for name, g in couplings.items()}
+        pairs["noise"] = settled.noise(x), np.sqrt(library.table(variances))
+        misfit = {part: float(np.linalg.norm(a - b) / (np.linalg.norm(a) + 1e-300)) for part, (a, b) in pairs.items()}
         return replace(settled, misfit=misfit)
 
     def _states(self, x: Any) -> np.ndarray:
         x = real_array("a state", x)
         if x.shape[-1:] != self.modules.centres.shape:
-            raise ValueError(
-                f"states must be (..., {len(self.modules.centres)}), but their shape is {x.shape}"
-            )
+            raise ValueError(f"states must be (..., {len(self.modules.centres)}), but their shape is {x.shape}")
         return x
 
     def _run(self, network: Any, *states: np.ndarray) -> np.ndarray:
         with torch.no_grad():
-            return (
-                network(torch.cat([self.modules.encode(x) for x in states], -1)).cpu().numpy().astype(float)
-            )
+            return network(torch.cat([self.modules.encode(x) for x in states], -1)).cpu().numpy().astype(float)
 
     def _message(self, layer: str, x: np.ndarray, source: np.ndarray) -> np.ndarray:
         k = self.layers.index(layer)
@@ -158,4 +156,5 @@ class TrainedNetworks:
     def _of_target(self, layer: str, x: np.ndarray) -> np.ndarray:
         """What the network's coupling has beyond the formula's, with the source at the mean state."""
         source = np.broadcast_to(self.modules.centres, x.shape)
-        return self._message(layer, x, source) - self.conventions[layer][1](x, source)
+        _, fields, formulas = self.conventions[layer]
+        return self._message(layer, x, source) - on_pairs(formulas, fields, x, source)

@@ -62,9 +62,7 @@ class _Samples:
             link = np.arange(len(owner)) + (matrix.indptr[node] - starts[:-1])[owner]
             graph = _core.Graph(starts, np.arange(len(link)), matrix.data[link] / strength, len(link))
             links.append((graph, torch.cat([x[owner], self._x[matrix.indices[link], time[owner]]], 1)))
-        return _Batch(
-            x, self._targets[rows], self._tensor(np.sqrt(self._record.steps[time, None] / self.step)), links
-        )
+        return _Batch(x, self._targets[rows], self._tensor(np.sqrt(self._record.steps[time, None] / self.step)), links)
 
 
 def _loss(modules: Modules, batch: _Batch) -> torch.Tensor:
@@ -90,9 +88,7 @@ def _torch_settings(seed: int, threads: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def train(
-    record: Record, seed: int, threads: int, device: str, report: Callable[[float], None]
-) -> TrainedNetworks:
+def train(record: Record, seed: int, threads: int, device: str, report: Callable[[float], None]) -> TrainedNetworks:
     rng, sample = np.random.default_rng(seed), record.sample
     # A variable that drifts through many turns is a phase that was not wrapped.
     travel = np.abs(sample[..., -1] - sample[..., 0]).mean(1)
@@ -131,12 +127,7 @@ def train(
         _solve_readouts(modules, samples, rng.permutation(order)[:_SOLVED])
     layers = tuple(record.network.layers)
     return TrainedNetworks(
-        modules.cpu(),
-        layers,
-        samples.centres,
-        samples.scales,
-        samples.scales * samples.step**0.5,
-        samples.strengths,
+        modules.cpu(), layers, samples.centres, samples.scales, samples.scales * samples.step**0.5, samples.strengths
     )
 
 
@@ -152,8 +143,8 @@ def _solve_readouts(modules: Modules, samples: _Samples, rows: np.ndarray) -> No
     for part in np.array_split(rows, -(-len(rows) // 10_000)):
         batch = samples.batch(part)
         blocks = [_with_one(modules.f.features(batch.x))]
-        for g, (graph, ends) in zip(modules.g, batch.links, strict=True):
-            blocks.append(Aggregate.apply(_with_one(g.features(ends)), graph, False, 1))  # type: ignore[operator]
+        for g, (graph, ends) in zip(modules.perceptrons()[1:], batch.links, strict=True):
+            blocks.append(Aggregate.apply(_with_one(g.features(ends)), graph, False, 1))
         features = torch.cat(blocks, 1).double()
         roots = batch.root_steps / modules.root(batch.x).norm(dim=2)
         weighted = [
@@ -162,18 +153,15 @@ def _solve_readouts(modules: Modules, samples: _Samples, rows: np.ndarray) -> No
         ]
         grams = grams + np.array([(columns.T @ columns).cpu().numpy() for columns in weighted])
 
-    networks = [modules.f, *modules.g]
+    networks = modules.perceptrons()
     groups: list[int] = []
     for network in networks:
-        first, width = max(groups, default=-1) + 1, network.hidden[0].out_features  # type: ignore[index, union-attr]
-        inputs = network.readout.in_features - width  # type: ignore[union-attr, operator]
+        first, inputs, width = max(groups, default=-1) + 1, network.inputs, network.width
         groups += [*range(first, first + inputs), *[first + inputs] * width, first + inputs + 1]
     for v, gram in enumerate(np.asarray(grams)):
         weights = torch.from_numpy(_relevant(gram, np.array(groups), modules.f.readout.in_features + 1))
-        for network, values in zip(
-            networks, weights.split([n.readout.in_features + 1 for n in networks]), strict=True
-        ):  # type: ignore[union-attr, operator]
-            network.readout.weight[v], network.readout.bias[v] = values[:-1], values[-1]  # type: ignore[union-attr, index]
+        for network, values in zip(networks, weights.split([n.readout.in_features + 1 for n in networks]), strict=True):
+            network.readout.weight[v], network.readout.bias[v] = values[:-1], values[-1]
 
 
 def _with_one(features: torch.Tensor) -> torch.Tensor:
@@ -197,9 +185,7 @@ def _relevant(gram: np.ndarray, groups: np.ndarray, own: int) -> np.ndarray:
     evidence, mean, precisions = posterior(np.ones(groups.max() + 1))
     while True:
         alive = [group for group in np.unique(groups[own:]) if precisions[group] < 1e14]
-        trials = [
-            posterior(np.where(np.arange(len(precisions)) == group, 1e14, precisions)) for group in alive
-        ]
+        trials = [posterior(np.where(np.arange(len(precisions)) == group, 1e14, precisions)) for group in alive]
         best = max(trials, key=lambda trial: trial[0], default=None)
         if best is None or best[0] < evidence - 12:
             return mean
@@ -214,21 +200,16 @@ def propose(networks: TrainedNetworks, library: Library) -> list[list[Term]]:
     proposals: list[list[Term]] = [[] for _ in library.record.variables]
     for layer, output in outputs.items():
         terms = [term for term in library.terms if term.layer == layer]
-        columns = library.function([term.formula for term in terms])(x, source)
+        columns = library.table([term.formula for term in terms])
         usable = np.isfinite(columns).all(0) & columns.any(0)
         for v, name in enumerate(library.record.variables):
             kept = [k for k in np.flatnonzero(usable) if terms[k].only in (None, name)]
             if not kept or output[:, v].std() < 1e-6 * networks.drift_scales[v]:
                 continue
             grams = np.array(
-                [
-                    fold.T @ fold
-                    for fold in np.array_split(np.column_stack([columns[:, kept], output[:, v]]), FOLDS)
-                ]
+                [fold.T @ fold for fold in np.array_split(np.column_stack([columns[:, kept], output[:, v]]), FOLDS)]
             )
             costs = term_costs(np.array([terms[k].complexity for k in kept]), _EFFECTIVE_SAMPLES)
             selection = Selection(grams.sum(0), costs, _EFFECTIVE_SAMPLES, most=10)
-            proposals[v] += [
-                terms[kept[k]] for k in selection.search([selection.in_order(rank_columns(grams))])
-            ]
+            proposals[v] += [terms[kept[k]] for k in selection.search([selection.in_order(rank_columns(grams))])]
     return proposals

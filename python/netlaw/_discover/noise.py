@@ -68,9 +68,7 @@ class NoiseFit:
     def covariances(self, variances: Sequence[Noise]) -> dict[tuple[int, int], Noise]:
         """The pairs of variables whose noises are correlated."""
         found = {}
-        levels = self._design.evaluate(
-            [noise.variance for noise in variances], self._design.anchors[..., self._steps]
-        )
+        levels = self._design.evaluate([noise.variance for noise in variances], self._design.anchors[..., self._steps])
         for a, b in combinations(range(len(variances)), 2):
             if variances[a].terms and variances[b].terms:
                 z, x, y, rows = self._rows(a, b)
@@ -115,9 +113,7 @@ class NoiseFit:
         s = list(support)
         errors = np.sqrt(np.abs(np.diagonal(solve_scaled(selection.gram[np.ix_(s, s)], np.eye(len(s))))))
         return Noise(
-            tuple(self._terms[k].formula for k in s),
-            tuple(selection.coefficients(s).tolist()),
-            tuple(errors.tolist()),
+            tuple(self._terms[k].formula for k in s), tuple(selection.coefficients(s).tolist()), tuple(errors.tolist())
         )
 
     def _variance(self, index: int) -> Noise:
@@ -141,9 +137,7 @@ class NoiseFit:
                 return Noise()
         return self._as_square(selection, support, z, y) or self._noise(selection, support)
 
-    def _as_square(
-        self, selection: Selection, support: list[int], z: np.ndarray, y: np.ndarray
-    ) -> Noise | None:
+    def _as_square(self, selection: Selection, support: list[int], z: np.ndarray, y: np.ndarray) -> Noise | None:
         """The variance as the square of a polynomial, if that fits as well with fewer coefficients."""
         position = {term.formula: k for k, term in enumerate(self._terms)}
         coefficients = dict(zip(support, selection.coefficients(support), strict=True))
@@ -159,29 +153,16 @@ class NoiseFit:
         def fit(gram: np.ndarray, start: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
             conditions = whitened(gram[:-1], gram[:-1, :-1])
             result = least_squares(
-                lambda a: (
-                    conditions[:, :-1] @ (spread @ np.outer(a * sizes, a * sizes).ravel()) - conditions[:, -1]
-                ),
+                lambda a: conditions[:, :-1] @ (spread @ np.outer(a * sizes, a * sizes).ravel()) - conditions[:, -1],
                 start / sizes,
             )
-            errors = sizes * np.sqrt(
-                np.abs(np.diagonal(solve_scaled(result.jac.T @ result.jac, np.eye(len(sizes)))))
-            )
-            return (
-                2 * result.cost + gram[-1, -1] - conditions[:, -1] @ conditions[:, -1],
-                result.x * sizes,
-                errors,
-            )
+            errors = sizes * np.sqrt(np.abs(np.diagonal(solve_scaled(result.jac.T @ result.jac, np.eye(len(sizes))))))
+            return (2 * result.cost + gram[-1, -1] - conditions[:, -1] @ conditions[:, -1], result.x * sizes, errors)
 
         gram = selection.gram[np.ix_([*used, -1], [*used, -1])]
         signs = product([1], *[(1, -1)] * (len(roots) - 1))
-        misfit, amplitudes, errors = min(
-            (fit(gram, sizes * sign) for sign in signs), key=lambda found: found[0]
-        )
-        if (
-            misfit + selection.costs[[position[u**2] for u in roots]].sum()
-            > selection.criterion(support) + 1e-3
-        ):
+        misfit, amplitudes, errors = min((fit(gram, sizes * sign) for sign in signs), key=lambda found: found[0])
+        if misfit + selection.costs[[position[u**2] for u in roots]].sum() > selection.criterion(support) + 1e-3:
             return None
         if len(roots) > 1 and self._design.plain:
             # The steps nearest to where the noise vanishes weigh most, so that place must be sharp.
@@ -215,10 +196,7 @@ def reweighted(design: Design, equations: Sequence[Equation], noises: Sequence[N
         unknown = ~(np.isfinite(design.targets[equation.index]) & np.isfinite(variance))
         stride = max(1, equation.samples // 50_000) | 1
         fitted = stride * np.flatnonzero(~unknown.flat[::stride] & (equation.weights.flat[::stride] > 0))
-        squares, levels = (
-            equation.residuals.flat[fitted] ** 2 * steps[fitted % len(steps)],
-            variance.flat[fitted],
-        )
+        squares, levels = (equation.residuals.flat[fitted] ** 2 * steps[fitted % len(steps)], variance.flat[fitted])
         if not (levels.any() and squares.any()):
             variance[:], floor = 0, 1.0
         elif design.predicted is not None:

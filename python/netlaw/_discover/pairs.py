@@ -114,21 +114,12 @@ class Pairs:
             law = [k for k, (index, _) in enumerate(terms) if index == v]
             values = self.values([couplings[k][v] for k in driving], target, sources)
             rows = np.vstack(
-                [
-                    self._law_columns()[law, target],
-                    np.ones_like(values[0, 0]),
-                    *values,
-                    equation.residuals[target],
-                ]
+                [self._law_columns()[law, target], np.ones_like(values[0, 0]), *values, equation.residuals[target]]
             )
-            rows *= np.sqrt(
-                equation.weights[target] / self._variance_for(v, [couplings[k][v] for k in driving])
-            )
+            rows *= np.sqrt(equation.weights[target] / self._variance_for(v, [couplings[k][v] for k in driving]))
             place = [*law, shared + v, *pairs[driving].ravel(), -1]
             gram[np.ix_(place, place)] += rows @ rows.T
-        own = [k for k, (_, term) in enumerate(terms) if term.layer is None] + [
-            *range(shared, shared + count)
-        ]
+        own = [k for k, (_, term) in enumerate(terms) if term.layer is None] + [*range(shared, shared + count)]
         return NodeSystem(gram, sources, pairs, own, shared)
 
     def _variance_for(self, index: int, formulas: Sequence[sympy.Expr]) -> float:
@@ -141,17 +132,13 @@ class Pairs:
             values = self.values(formulas, 0, np.arange(1, min(size, 6)) % size)
             jumpy = np.max(np.diff(values).var((1, 2)) / (2 * values.var((1, 2)) + 1e-300))
             step = self._equations[index].long_run_variance(self._design.batch)[0]
-            self._by_coupling[key] = self._variances[index] + min(jumpy, 1) * max(
-                step - self._variances[index], 0
-            )
+            self._by_coupling[key] = self._variances[index] + min(jumpy, 1) * max(step - self._variances[index], 0)
         return self._by_coupling[key]
 
     def _law_columns(self) -> np.ndarray:
         if self._law is None:
             columns = [term.column for equation in self._equations for term in equation.terms]
-            self._law = np.nan_to_num(
-                self._design.evaluate(columns, self._states), copy=False, posinf=0, neginf=0
-            )
+            self._law = np.nan_to_num(self._design.evaluate(columns, self._states), copy=False, posinf=0, neginf=0)
         return self._law
 
     def _factors(self, formula: sympy.Expr) -> dict[sympy.Expr, sympy.Expr] | None:
@@ -163,11 +150,7 @@ class Pairs:
         return {b.xreplace(there): a for b, a in factors.items()}
 
     def _products(
-        self,
-        factors: dict[sympy.Expr, sympy.Expr],
-        targets: np.ndarray,
-        weights: np.ndarray,
-        residuals: np.ndarray,
+        self, factors: dict[sympy.Expr, sympy.Expr], targets: np.ndarray, weights: np.ndarray, residuals: np.ndarray
     ) -> np.ndarray:
         """The sums of w r g, w g and w g^2 for all pairs, as products of matrices."""
         size, count = self._design.record.size, len(factors)

@@ -52,9 +52,7 @@ class Record:
     def sample(self) -> np.ndarray:
         """(field, node, time) at a few moments spread over the record, for ranges and scales."""
         length = self.states.shape[2]
-        moments = np.random.default_rng(0).choice(
-            length, min(length, max(4, 20_000 // self.size)), replace=False
-        )
+        moments = np.random.default_rng(0).choice(length, min(length, max(4, 20_000 // self.size)), replace=False)
         return self.filled[..., np.sort(moments)]
 
     def excerpt(self, most: int) -> "Record":
@@ -63,9 +61,7 @@ class Record:
         width = max(8, most // self.size // _STRETCHES)
         if width * _STRETCHES >= length:
             return self
-        times = (
-            np.linspace(0, length - width, _STRETCHES).astype(int)[:, None] + np.arange(width + 1)
-        ).ravel()
+        times = (np.linspace(0, length - width, _STRETCHES).astype(int)[:, None] + np.arange(width + 1)).ravel()
         steps = np.append(self.steps, np.nan)[times]
         steps[width :: width + 1] = np.nan
         usable = None if self.usable is None else self.usable[:, np.minimum(times[:-1], length - 1)]
@@ -74,9 +70,7 @@ class Record:
     def on(self, network: Network) -> "Record":
         """The same states on another network."""
         record = replace(self, network=network)
-        vars(record).update(
-            {name: vars(self)[name] for name in ("targets", "filled", "sample") if name in vars(self)}
-        )
+        vars(record).update({name: vars(self)[name] for name in ("targets", "filled", "sample") if name in vars(self)})
         return record
 
 
@@ -93,7 +87,7 @@ def as_record(series: Series, network: Network) -> Record:
     gaps = [np.ones(len(times) - 1) if series.discrete else np.diff(times) for times in series.times]
     steps = np.concatenate([np.append(gap, np.nan) for gap in gaps])[:-1]
 
-    complete = np.isfinite(states).all(0)
+    complete = np.asarray(np.isfinite(states).all(0))
     usable = complete[:, :-1] & np.isfinite(steps)
     wrapped = []
     for name, values in zip(series.variables, states, strict=False):
@@ -105,18 +99,14 @@ def as_record(series: Series, network: Network) -> Record:
                 f"and needs at least {FEWEST_STEPS}"
             )
         if not changes.any():
-            raise ValueError(
-                f"variable {name} never changes, so it has no law to find; leave it out of the series"
-            )
+            raise ValueError(f"variable {name} never changes, so it has no law to find; leave it out of the series")
         if _is_wrapped(values, changes):
             seen = np.isfinite(values)
             for trace, kept in zip(values, seen, strict=True):
                 trace[kept] = np.unwrap(trace[kept])
             wrapped.append(name)
 
-    record = Record(
-        series.variables, tuple(series.inputs), states, steps, series.discrete, network, tuple(wrapped)
-    )
+    record = Record(series.variables, tuple(series.inputs), states, steps, series.discrete, network, tuple(wrapped))
     if complete.all():
         return record
     spoiled = sum(abs(matrix) @ (~complete[:, :-1]).astype(float) for matrix in network.layers.values())
@@ -142,7 +132,5 @@ def _bridged(states: np.ndarray, steps: np.ndarray) -> np.ndarray:
     filled = states.copy()
     for field, node in zip(*np.nonzero(missing.any(2)), strict=True):
         gaps, trace = missing[field, node], filled[field, node]
-        trace[gaps] = (
-            np.nanmean(states[field]) if gaps.all() else np.interp(clock[gaps], clock[~gaps], trace[~gaps])
-        )
+        trace[gaps] = np.nanmean(states[field]) if gaps.all() else np.interp(clock[gaps], clock[~gaps], trace[~gaps])
     return filled

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -79,9 +80,7 @@ class Discovery:
         import pandas
 
         table = pandas.DataFrame(self.estimates, columns=list(Estimate._fields))
-        return table.assign(
-            low=table["value"] - 1.96 * table["error"], high=table["value"] + 1.96 * table["error"]
-        )
+        return table.assign(low=table["value"] - 1.96 * table["error"], high=table["value"] + 1.96 * table["error"])
 
     def forecast(
         self,
@@ -100,19 +99,20 @@ class Discovery:
         start = start.runs[-1][-1] if isinstance(start, Series) else start
         inputs = {name: np.repeat(values, every, axis=0) for name, values in (inputs or {}).items()}
         total = whole_number("steps", steps, 0) * every
-        return simulate(
-            self.law, self.network, start, self.dt / every, total, every, runs, seed, inputs=inputs
-        )
+        return simulate(self.law, self.network, start, self.dt / every, total, every, runs, seed, inputs=inputs)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes all of this to one file, which `netlaw.load` reads."""
+        from netlaw._files.archive import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         rows = [("variable", "part", "term", "estimate", "std. error")]
         rows += [(e.variable, e.part, e.term, f"{e.value:.5g}", f"{e.error:.2g}") for e in self.estimates]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [str(self.law), ""]
-        lines += [
-            "  ".join(f"{c:{side}{w}}" for c, side, w in zip(row, "<<<>>", widths, strict=True))
-            for row in rows
-        ]
+        lines += ["  ".join(f"{c:{side}{w}}" for c, side, w in zip(row, "<<<>>", widths, strict=True)) for row in rows]
         lines.append("")
         if self.substeps > 1:
             finer = "continuously" if np.isinf(self.substeps) else f"in about {self.substeps:g} Euler steps"

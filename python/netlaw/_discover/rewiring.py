@@ -13,9 +13,7 @@ from netlaw._network import DEFAULT_LAYER, Network
 from netlaw._wiring import LARGEST_DENSE, Wiring
 
 
-def as_wiring(
-    network: Network, links: Links | None, unjudged: Mapping[int, str], given: Network | None
-) -> Wiring:
+def as_wiring(network: Network, links: Links | None, unjudged: Mapping[int, str], given: Network | None) -> Wiring:
     empty = sparse.csr_array((network.size, network.size))
     kinds = network.layers or {DEFAULT_LAYER: empty}
     weights = sparse.csr_array(sum(kinds.values()))
@@ -26,10 +24,7 @@ def as_wiring(
         scores = scores - scores.multiply(kept) + scores.max() * kept.multiply(abs(weights) > 0)
     surprise = scores.copy()
     surprise.data = -np.log(2) - norm.logsf(scores.data)
-    matrices = [
-        matrix.toarray() if network.size <= LARGEST_DENSE else matrix
-        for matrix in (scores, weights, surprise)
-    ]
+    matrices = [matrix.toarray() if network.size <= LARGEST_DENSE else matrix for matrix in (scores, weights, surprise)]
     names = {network.nodes[node] if network.nodes else node: reason for node, reason in unjudged.items()}
     return Wiring(*matrices, nodes=network.nodes, unjudged=names, kinds=kinds, tested=network.size**2)  # type: ignore[misc]
 
@@ -60,15 +55,13 @@ def doubts(network: Network, links: Links | None, unjudged: Mapping[int, str]) -
     """Why a network that was found from the record alone may be far from the true one."""
     if unjudged:
         reasons = " or ".join(sorted(set(unjudged.values())))
-        yield f"the links of {len(unjudged)} of {network.size} nodes, which are {reasons}: it cannot identify that part of the network"
+        yield f"the links of {len(unjudged)} {reasons} nodes: it cannot identify that part of the network"
     count = 0 if links is None else sum(matrix.nnz for matrix in links.changes)
     if links is None or not count:
-        yield "any link: the nodes are independent, or the record is too short or too synchronised to identify the network"
+        yield "any link: the nodes are independent, or it is too short or synchronised to identify the network"
         return
     if links.ambiguous > 0.1 * count:
-        yield f"the sources of {links.ambiguous} of {count} links from other nodes in synchrony with them: it cannot identify the network"
-    z = np.concatenate(
-        [np.abs(change.data / error.data) for change, error in zip(links.changes, links.errors, strict=True)]
-    )
-    if np.median(z) ** 2 < 2 * link_cost(network.size, len(links.changes)):
-        yield "weak links from none: most found are barely above the noise, so it is too short to identify the whole network"
+        yield f"{links.ambiguous} of {count} sources from nodes in synchrony with them: it cannot identify the network"
+    z = [change.data / error.data for change, error in zip(links.changes, links.errors, strict=True)]
+    if np.median(np.concatenate(z) ** 2) < 2 * link_cost(network.size, len(links.changes)):
+        yield "weak links from none: most are barely above the noise, so it is too short to identify the whole network"

@@ -77,9 +77,7 @@ def _foreseen(design: Design, equations: Sequence[Equation], gains: np.ndarray) 
     for k, name in enumerate(record.variables):
         u, sample, gain = sympy.symbols([name, f"_sample{k}", f"_gain{k}"])
         low, high = np.nanmin(x[k]), np.nanmax(x[k])
-        corrected[u] = sympy.Min(
-            sympy.Max(u + gain * (sample - u), low, evaluate=False), high, evaluate=False
-        )
+        corrected[u] = sympy.Min(sympy.Max(u + gain * (sample - u), low, evaluate=False), high, evaluate=False)
     ends = corrected | {at_source(u): at_source(value) for u, value in corrected.items()}
     outputs = []
     for k, (equation, state) in enumerate(zip(equations, corrected.values(), strict=True)):
@@ -87,14 +85,11 @@ def _foreseen(design: Design, equations: Sequence[Equation], gains: np.ndarray) 
         outputs.append(drift if record.discrete else state + sympy.Symbol("_step") * drift)
     names = [*(f"_{kind}{k}" for kind in ("sample", "gain") for k in range(count)), "_step"]
     constants = {
-        f"_constant{k}": np.zeros(record.size) if e.constants is None else e.constants
-        for k, e in enumerate(equations)
+        f"_constant{k}": np.zeros(record.size) if e.constants is None else e.constants for k, e in enumerate(equations)
     }
     program = Program(outputs, [*record.fields, *names], list(constants))
     steps = np.broadcast_to(np.nan_to_num(record.steps), (1, record.size, len(record.steps)))
-    inputs = np.concatenate(
-        [record.filled[count:, :, :-1], record.filled[:count, :, :-1], trust[..., :-1], steps]
-    )
+    inputs = np.concatenate([record.filled[count:, :, :-1], record.filled[:count, :, :-1], trust[..., :-1], steps])
     out = np.full((1, *x.T.shape), np.nan)
     out[0, 0] = record.filled[:count, :, 0].T
     schedule = _core.Schedule(0, len(record.steps), 1, 1.0, 0)
@@ -107,9 +102,7 @@ def _foreseen(design: Design, equations: Sequence[Equation], gains: np.ndarray) 
     return np.where(so_far - seen > 0, foreseen, np.nan)
 
 
-def with_blend(
-    design: Design, library: Library, equations: Sequence[Equation]
-) -> tuple[Design, list[Equation], bool]:
+def with_blend(design: Design, library: Library, equations: Sequence[Equation]) -> tuple[Design, list[Equation], bool]:
     """Compares Euler steps with continuous ones, each with its own best terms among a few.
 
     Also returns whether the record decided between the two.
@@ -125,9 +118,7 @@ def with_blend(
     ]
     requests = [request_for(neutral, e, pool, b) for e, pool, b in zip(equations, pools, bend, strict=True)]
     gathered = gather(neutral, requests, scores=True, rise=True)
-    moments = [
-        m if e.constants is None else m.within_nodes() for e, m in zip(equations, gathered, strict=True)
-    ]
+    moments = [m if e.constants is None else m.within_nodes() for e, m in zip(equations, gathered, strict=True)]
     variances = [equation.long_run_variance(design.batch)[1] for equation in equations]
     ends = [(m.conditions(v), m.conditions(v, 1.0)) for m, v in zip(moments, variances, strict=True)]
 
@@ -153,13 +144,9 @@ def with_blend(
     def settled(blend: float, supports: list[list[int]]) -> tuple[float, float, list[list[int]]]:
         for turn in range(2):
             supports = best_terms(blend)[1] if turn else supports
-            blend = float(
-                minimize_scalar(total, bounds=(0.45, 1), args=(supports,), options={"xatol": 1e-3}).x
-            )
+            blend = float(minimize_scalar(total, bounds=(0.45, 1), args=(supports,), options={"xatol": 1e-3}).x)
         # A blend of its own costs as much as a constant does.
-        return min(
-            (total(1.0, supports), 1.0, supports), (total(blend, supports) + _PREFERRED, blend, supports)
-        )
+        return min((total(1.0, supports), 1.0, supports), (total(blend, supports) + _PREFERRED, blend, supports))
 
     euler = best_terms(0.0)[0]
     trials = {start: best_terms(start) for start in (0.6, 1.0)}
@@ -171,9 +158,7 @@ def with_blend(
         return replace(design, blend=0.0, defect=None), list(equations), decided
     design = replace(design, blend=blend, defect=defect)
     chosen = [[pool[k] for k in support] for pool, support in zip(pools, supports, strict=True)]
-    regathered = gather(
-        design, [request_for(design, e, terms) for e, terms in zip(equations, chosen, strict=True)]
-    )
+    regathered = gather(design, [request_for(design, e, terms) for e, terms in zip(equations, chosen, strict=True)])
     fits = [
         solved(e, terms, m, range(len(terms)), e.constants is not None)
         for e, terms, m in zip(equations, chosen, regathered, strict=True)

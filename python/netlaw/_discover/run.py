@@ -92,8 +92,7 @@ def discover(
         equations = [final.equation for final in finals]
         noise_fit = NoiseFit(design, equations, fit.library.variance_terms(), samples=200_000)
         noises = [
-            Noise() if is_exact(design, e) else noise
-            for e, noise in zip(equations, noise_fit.variances(), strict=True)
+            Noise() if is_exact(design, e) else noise for e, noise in zip(equations, noise_fit.variances(), strict=True)
         ]
         law, estimates = assemble(design.record, finals, noises, noise_fit.covariances(noises))
         unexplained = findings(design, equations)
@@ -109,11 +108,7 @@ def discover(
         float(np.nanmedian(whole.steps)),
         round(1 / (1 - design.blend)) if design.blend < 0.99 else np.inf,
         dict(
-            zip(
-                whole.variables,
-                np.pad(design.sensor, (0, len(equations) - len(design.sensor))).tolist(),
-                strict=True,
-            )
+            zip(whole.variables, np.pad(design.sensor, (0, len(equations) - len(design.sensor))).tolist(), strict=True)
         ),
         (*rewiring.describe(missing, unsupported, reweighted), *unexplained),
         tuple(ambiguities),

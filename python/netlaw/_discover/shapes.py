@@ -57,9 +57,7 @@ def crowded_slots(equation: Equation) -> Iterator[tuple[Slot, list[Term]]]:
             yield (argument, tuple(dict.fromkeys(term.layer for term in terms))), terms
 
 
-def with_shapes(
-    design: Design, library: Library, equation: Equation, tried: set[frozenset[Term]]
-) -> Equation:
+def with_shapes(design: Design, library: Library, equation: Equation, tried: set[frozenset[Term]]) -> Equation:
     """The equation with a fitted shape wherever one does better than the terms that imitate it."""
     variable = design.record.variables[equation.index]
     for _ in range(4):
@@ -77,17 +75,12 @@ def with_shapes(
                 shapes += _best_shapes(design, library, equation, (argument, (layer,)), apart, factors)[:1]
         # A shape may also serve in other layers, and times any variable.
         factors = list(
-            dict.fromkeys(
-                [*factors, *(u for name, u in library.bases.items() if name not in design.record.wrapped)]
-            )
+            dict.fromkeys([*factors, *(u for name, u in library.bases.items() if name not in design.record.wrapped)])
         )
         homes = [None] if layers == (None,) else range(len(design.record.network.layers))
         shapes += [shape.mirrored() for shape in shapes]
         pool = [
-            shaped(shape, factor, layer)
-            for shape in dict.fromkeys(shapes)
-            for factor in factors
-            for layer in homes
+            shaped(shape, factor, layer) for shape in dict.fromkeys(shapes) for factor in factors for layer in homes
         ]
         equation = choose(design, [equation], [pool + library.terms_for(variable, 2.5)])[0].equation
         equation = fit_constants(design, equation, only_fitted=True)
@@ -109,10 +102,7 @@ def _best_shapes(
     rest = list(dict.fromkeys([*rest, *library.terms_for(variable, 1.5)]))
     if layers != (None,):
         # A line and a constant beside a coupling's shape would leave its constants loose.
-        line = [
-            *factors,
-            *(u * factor for u in (argument, argument - library.bases[variable]) for factor in factors),
-        ]
+        line = [*factors, *(u * factor for u in (argument, argument - library.bases[variable]) for factor in factors)]
         rest = [term for term in rest if term.layer not in layers or term.formula not in line]
     values = library.values(argument)
     grid = [
@@ -120,7 +110,7 @@ def _best_shapes(
         for family in FAMILIES
         for start in family.starts(values)
     ]
-    finite = np.isfinite(library.function([shape.formula for shape in grid])(*library.ends())).all(0)
+    finite = np.isfinite(library.table([shape.formula for shape in grid])).all(0)
     grid = [shape for shape, kept in zip(grid, finite, strict=True) if kept]
     grid += [shape for shape in shapes_of(members) if shape.argument == argument and shape.free]
     groups = [[shaped(shape, factor, layer) for factor in factors for layer in layers] for shape in grid]
@@ -152,9 +142,7 @@ def _best_shapes(
         if set(shapes_of(lean.terms)) - others:
             trial = fit_constants(design, lean, leave=others, snap=True)
         shapes += [
-            found
-            for found in shapes_of(trial.terms)
-            if found not in others and found.argument == shape.argument
+            found for found in shapes_of(trial.terms) if found not in others and found.argument == shape.argument
         ]
     return shapes
 
@@ -171,15 +159,13 @@ def fit_constants(
     value (a whole exponent, a threshold of zero) take it and are fitted no more."""
     by_node = equation.constants is not None
     variance = equation.long_run_variance(design.batch)[1]
-    moving = [
-        not (shape in leave or (only_fitted and not shape.fitted)) for shape, _ in free_constants(equation)
-    ]
+    moving = [not (shape in leave or (only_fitted and not shape.fitted)) for shape, _ in free_constants(equation)]
     if not any(moving):
         return equation
     p, best, damping = len(equation.terms), None, 1.0
     for _ in range(15):
         constants = free_constants(equation)
-        used = [*range(p), *(p + k for k in np.flatnonzero(moving))]
+        used = [*range(p), *(p + k for k, moves in enumerate(moving) if moves)]
         moments = gather(design, [Request(equation, columns_with_constants(equation))])[0]
         products = (moments.within_nodes() if by_node else moments).products
         fit = solved(equation, equation.terms, moments, range(p), by_node)
@@ -232,9 +218,7 @@ def _moved(equation: Equation, constants: Sequence[tuple[Shape, int]], steps: np
 
 
 def _with(equation: Equation, shapes: dict[Shape, Shape]) -> Equation:
-    terms = tuple(
-        shaped(shapes[t.shape], t.factor, t.layer) if t.shape in shapes else t for t in equation.terms
-    )
+    terms = tuple(shaped(shapes[t.shape], t.factor, t.layer) if t.shape in shapes else t for t in equation.terms)
     return replace(equation, terms=terms)
 
 

@@ -62,9 +62,7 @@ def _exp_starts(u: np.ndarray) -> list[tuple[float, ...]]:
 
 
 def _rate_family(name: str, function: Callable[..., sympy.Expr], starts: Callable) -> Family:
-    return Family(
-        name, ("rate",), lambda u, a: function(a * u), starts, lambda a: (int(np.sign(a)),), lambda a: (a,)
-    )
+    return Family(name, ("rate",), lambda u, a: function(a * u), starts, lambda a: (int(np.sign(a)),), lambda a: (a,))
 
 
 SIGMOID = Family(
@@ -77,14 +75,7 @@ SIGMOID = Family(
 )
 FAMILIES = (
     SIGMOID,
-    Family(
-        "hill",
-        ("constant", "exponent"),
-        _hill,
-        _hill_starts,
-        lambda k, n: (1, round(n) or 1),
-        lambda k, n: (k, n),
-    ),
+    Family("hill", ("constant", "exponent"), _hill, _hill_starts, lambda k, n: (1, round(n) or 1), lambda k, n: (k, n)),
     _rate_family("tanh", sympy.tanh, lambda u: _rates(u, 0.3, 8, 6)),
     _rate_family("exp", sympy.exp, _exp_starts),
     _rate_family("sin", sympy.sin, lambda u: _rates(u, 0.4, 8, 16)),

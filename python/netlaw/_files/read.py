@@ -45,12 +45,7 @@ def read_series(
     timed = dt is None and all(times is not None for _, times, _, _ in runs)
     try:
         return Series(
-            arrays,
-            dt,
-            names,
-            discrete=discrete,
-            nodes=nodes,
-            times=[run[1] for run in runs] if timed else None,
+            arrays, dt, names, discrete=discrete, nodes=nodes, times=[run[1] for run in runs] if timed else None
         )
     except ValueError as error:
         raise ValueError(f"{abridged(files)}: {error}") from None
@@ -74,21 +69,15 @@ def _runs(path: Path, variables: Sequence[str] | None) -> list[_Run]:
     columns = [k for k in range(table.cells.shape[1]) if k not in (time, index)]
     count = len(variables) if variables else 1
     if len(columns) % count:
-        raise ValueError(
-            f"{path} has {len(columns)} columns of values, which is no multiple of the {count} variables"
-        )
+        raise ValueError(f"{path} has {len(columns)} columns of values, which is no multiple of the {count} variables")
     x = table.numbers(columns).reshape(len(table.cells), -1, count)
     times = None if time is None else table.times(time)
     if times is not None and (stalled := np.flatnonzero(np.diff(times) <= 0)).size:
         raise table.error(stalled[0] + 1, "the time is not after that of the line before")
-    return [
-        (x, times, [table.header[k] for k in columns] if table.header and count == 1 else None, variables)
-    ]
+    return [(x, times, [table.header[k] for k in columns] if table.header and count == 1 else None, variables)]
 
 
-def _long_runs(
-    table: Table, time: int, node: int, index: int | None, variables: Sequence[str] | None
-) -> list[_Run]:
+def _long_runs(table: Table, time: int, node: int, index: int | None, variables: Sequence[str] | None) -> list[_Run]:
     assert table.header is not None
     run = table.column("run")
     columns = [k for k in range(len(table.header)) if k not in (time, node, run, index)]
@@ -169,8 +158,8 @@ def _edge_list(table: Table, source: int, target: int, nodes: Sequence[str] | in
         raise table.error(bad[0, 0], f"the node {ends[tuple(bad[0])]!r} is not among {abridged(names)}")
     weight, kind = table.column("weight", "synapses"), table.column("kind", "layer", "type")
     weights = np.ones(len(ends)) if weight is None else table.numbers([weight])[:, 0]
-    if (bad := np.flatnonzero(~np.isfinite(weights))).size:
-        raise table.error(bad[0], "the link needs a finite weight")
+    if not (finite := np.isfinite(weights)).all():
+        raise table.error(int(finite.argmin()), "the link needs a finite weight")
     kinds = np.full(len(ends), DEFAULT_LAYER) if kind is None else table.cells[:, kind]
     layers = {
         str(layer): sparse.csr_array(
@@ -186,9 +175,7 @@ def read_law(path: AnyPath) -> Law:
     try:
         parts: dict[str, Any] = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
         if unknown := parts.keys() - {"own", "coupling", "noise", "parameters", "discrete", "inputs"}:
-            raise ValueError(
-                f"unknown entries {sorted(unknown)}; a law has own, coupling, noise and parameters"
-            )
+            raise ValueError(f"unknown entries {sorted(unknown)}; a law has own, coupling, noise and parameters")
         return Law(parts.pop("own", {}), **parts)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from None

@@ -38,8 +38,7 @@ class Table:
         if commas and (any("." in cell for cell in flat) or all(_GROUPED.fullmatch(cell) for cell in commas)):
             row = int(np.argwhere(cells == commas[0])[0, 0])
             raise self.error(
-                row,
-                f"the comma in {commas[0]!r} may mark decimals or thousands; save numbers with a point alone",
+                row, f"the comma in {commas[0]!r} may mark decimals or thousands; save numbers with a point alone"
             )
         try:
             return cells.astype(float)
@@ -59,17 +58,13 @@ class Table:
             dates = pandas.to_datetime(pandas.Series(cells), format="ISO8601", errors="coerce", utc=True)
             times = (dates - dates[0]).dt.total_seconds().to_numpy()
         if (bad := np.flatnonzero(~np.isfinite(times))).size:
-            raise self.error(
-                bad[0], f"the time {cells[bad[0]]!r} is neither a number nor a date like 2024-01-31 13:00"
-            )
+            raise self.error(bad[0], f"the time {cells[bad[0]]!r} is neither a number nor a date like 2024-01-31 13:00")
         return times
 
 
 def _number(cell: str) -> float | None:
     try:
-        return (
-            np.nan if cell.lower() in _GAPS else float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-        )
+        return np.nan if cell.lower() in _GAPS else float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         return None
 
@@ -82,18 +77,12 @@ def read_table(path: Path) -> Table:
     """Skips empty lines, comments, and a title above the table. A first row with words is the header."""
     try:
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
-            numbered = [
-                (k, line) for k, line in enumerate(file, 1) if line.strip() and not line.startswith("#")
-            ]
+            numbered = [(k, line) for k, line in enumerate(file, 1) if line.strip() and not line.startswith("#")]
     except (UnicodeDecodeError, EOFError, gzip.BadGzipFile) as error:
         raise ValueError(f"{path} is not readable as UTF-8 text ({error}); save it as CSV in UTF-8") from None
     last = [line for _, line in numbered[-20:]]
-    separator = next(
-        (s for s in _SEPARATORS if 2 * sum(s in line.strip("\n ") for line in last) > len(last)), ","
-    )
-    reader = csv.reader(
-        (line.strip("\n ") for _, line in numbered), delimiter=separator, skipinitialspace=True
-    )
+    separator = next((s for s in _SEPARATORS if 2 * sum(s in line.strip("\n ") for line in last) > len(last)), ",")
+    reader = csv.reader((line.strip("\n ") for _, line in numbered), delimiter=separator, skipinitialspace=True)
     try:
         rows = [(numbered[reader.line_num - 1][0], [cell.strip() for cell in row]) for row in reader]
     except csv.Error as error:
@@ -112,9 +101,7 @@ def read_table(path: Path) -> Table:
         cells = cells[:, :-1]
     first, second = cells[0], cells[min(1, len(cells) - 1)]
     # pandas heads unnamed columns with their numbers.
-    counted = [cell for cell in first if cell] == [str(k) for k in range(sum(map(bool, first)))] and len(
-        first
-    ) > 2
+    counted = [cell for cell in first if cell] == [str(k) for k in range(sum(map(bool, first)))] and len(first) > 2
     named = (
         counted
         or not any(map(is_number, first))
@@ -127,6 +114,4 @@ def read_table(path: Path) -> Table:
 
 def _is_title(row: list[str], width: int) -> bool:
     filled = [cell for cell in row if cell]
-    return not all(map(is_number, filled)) and (
-        len(row) < width or (len(filled) == 1 < width and bool(row[0]))
-    )
+    return not all(map(is_number, filled)) and (len(row) < width or (len(filled) == 1 < width and bool(row[0])))

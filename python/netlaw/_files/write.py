@@ -43,6 +43,4 @@ def write_series(series: Series, path: Path) -> None:
         return
     axes = range(len(x)), series.times[0].round(12), series.nodes or range(series.size)
     index = pandas.MultiIndex.from_product(axes, names=["run", "time", "node"])
-    write_table(
-        pandas.DataFrame(x.reshape(-1, x.shape[3]), index, list(series.variables)).reset_index(), path
-    )
+    write_table(pandas.DataFrame(x.reshape(-1, x.shape[3]), index, list(series.variables)).reset_index(), path)

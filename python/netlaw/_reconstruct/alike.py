@@ -29,13 +29,7 @@ class Alike:
 
 
 def shared_law(
-    traces: Traces,
-    nodes: np.ndarray,
-    allowed: Allowed,
-    window: int,
-    training: np.ndarray,
-    rounds: int,
-    threads: int,
+    traces: Traces, nodes: np.ndarray, allowed: Allowed, window: int, training: np.ndarray, rounds: int, threads: int
 ) -> Alike:
     # One scale for all, as one law holds in the record's units.
     x = traces.x[nodes, 0] * traces.scales[nodes] + traces.centres[nodes]
@@ -58,9 +52,7 @@ def shared_law(
         inputs = np.tensordot(links - np.diag(links.sum(1)), past, 1).transpose(1, 0, 2).reshape(window, -1)
         mixing = whitening(inputs)
         inputs = mixing @ inputs
-        columns = np.vstack(
-            [own, (gates[:, None, few] * inputs[:, few]).reshape(-1, len(few)), y.ravel()[few]]
-        )
+        columns = np.vstack([own, (gates[:, None, few] * inputs[:, few]).reshape(-1, len(few)), y.ravel()[few]])
         for _ in range(3 if turn == 0 else 1):
             parts = np.array_split(np.arange(len(few)), 4)
             weighted = (columns[:, p[0] : p[-1] + 1] * np.sqrt(weights[few[p]]) for p in parts)

@@ -62,12 +62,8 @@ def default(
     )
     surprises = np.concatenate([e.surprises for e in found.values()])
     if alike is not None:
-        odds = (
-            np.log(share) + 2 * alike[nodes, sources_of] + np.maximum(surprises - 2 * np.log(traces.size), 0)
-        )
-    weights *= (
-        traces.scales[nodes, variables] / traces.scales[sources_of, 0] / (1 if traces.discrete else traces.dt)
-    )
+        odds = np.log(share) + 2 * alike[nodes, sources_of] + np.maximum(surprises - 2 * np.log(traces.size), 0)
+    weights *= traces.scales[nodes, variables] / traces.scales[sources_of, 0] / (1 if traces.discrete else traces.dt)
     settings = chosen[-1]
     shown = {
         "windows": [stage.window for stage in chosen],
@@ -95,9 +91,7 @@ def _fit_all(
 ) -> tuple[list[dict[Job, Evidence]], dict[Job, TargetModel]]:
     """Every target's evidence at each stage, which starts from the sources of the one before, and its last model."""
     held = stages[0].traces.held
-    jobs = [
-        (int(node), v) for node in np.flatnonzero(judged) for v in range(held.shape[1]) if held[node, v].any()
-    ]
+    jobs = [(int(node), v) for node in np.flatnonzero(judged) for v in range(held.shape[1]) if held[node, v].any()]
     found: list[dict[Job, Evidence]] = [{} for _ in stages]
     models: dict[Job, TargetModel] = {}
     seeds: dict[Job, list[int]] = {}
@@ -113,9 +107,7 @@ def _fit_all(
             started = parallel_map(partial(start, sources), [jobs[k] for k in batch], threads)
             targets = [target for target in started if target.usable and len(target.allowed)]
             fit_targets(targets, threads, gauging=stage > judge)
-            results = parallel_map(
-                partial(Target.evidence, most=most, tested=stage == judge), targets, threads
-            )
+            results = parallel_map(partial(Target.evidence, most=most, tested=stage == judge), targets, threads)
             for target, result in zip(targets, results, strict=True):
                 job = target.node, target.variable
                 found[stage][job] = result
@@ -154,9 +146,7 @@ def _weights(sources: Sources, found: Sequence[Evidence]) -> np.ndarray:
             along = np.outer(estimates @ pull / (course @ pull), course)
             explained, whole = (((b @ evidence.precision) * b).sum(1) for b in (along, estimates))
             estimates = np.where(
-                ((explained > 0.5 * whole) & (sources.settings.window > 4) | (evidence.surprises < 3))[
-                    :, None
-                ],
+                ((explained > 0.5 * whole) & (sources.settings.window > 4) | (evidence.surprises < 3))[:, None],
                 along,
                 estimates,
             )

@@ -30,16 +30,12 @@ class Drive:
                 parts.append(filters(window, 4) @ signals[:, rows - np.arange(window)[:, None]])
                 continue
             past = signals[:, np.maximum(rows - np.arange(_MEMORY)[:, None], starts)]
-            parts += [
-                past[:, :2],
-                filters(_MEMORY, 4) @ past,
-                *([signals[:, None, rows + 1]] if self.present else []),
-            ]
+            parts += [past[:, :2], filters(_MEMORY, 4) @ past, *([signals[:, None, rows + 1]] if self.present else [])]
         return np.vstack([part.reshape(-1, len(rows)) for part in parts])
 
 
 def share_a_pattern(residuals: np.ndarray) -> bool:
     """Whether residuals (node, time) are more alike than independent ones would be."""
     unit = residuals / (np.linalg.norm(residuals, axis=1, keepdims=True) + 1e-300)
-    edge = (1 + np.sqrt(len(unit) / max(np.count_nonzero(unit.any(0)), 1))) ** 2
+    edge = (1 + np.sqrt(len(unit) / max(int(unit.any(0).sum()), 1))) ** 2
     return bool(np.linalg.eigvalsh(unit @ unit.T)[-1] > 1.05 * edge)

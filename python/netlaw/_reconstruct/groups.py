@@ -34,9 +34,7 @@ def given(gram: np.ndarray, width: int, chosen: Sequence[int]) -> Groups:
     estimates = np.linalg.solve(precisions, slopes[index][..., None])[..., 0]
     if len(chosen):
         count = len(chosen)
-        precisions[list(chosen)] = np.linalg.inv(
-            np.einsum("sasb->sab", inverse.reshape(count, width, count, width))
-        )
+        precisions[list(chosen)] = np.linalg.inv(np.einsum("sasb->sab", inverse.reshape(count, width, count, width)))
         estimates[list(chosen)] = fitted[:, -1].reshape(count, width)
     return Groups(list(chosen), estimates, precisions, max(float(slopes[-1]), 1e-14 * gram[-1, -1], 1e-300))
 
@@ -72,10 +70,7 @@ def select(
         chosen, shares = groups.chosen, groups.gains / groups.residual
         if chosen:
             fewer = given(gram, width, [k for k in chosen if k != chosen[shares[chosen].argmin()]])
-            if (
-                effective_samples(fewer, references, samples) * np.log(fewer.residual / groups.residual)
-                < cost
-            ):
+            if effective_samples(fewer, references, samples) * np.log(fewer.residual / groups.residual) < cost:
                 groups = fewer
                 continue
         shares[chosen] = 0

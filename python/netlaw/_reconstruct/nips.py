@@ -33,9 +33,7 @@ _BASES: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
 
 
 def _exponents(variables: int, degree: int) -> np.ndarray:
-    picks = (
-        pick for size in range(degree + 1) for pick in combinations_with_replacement(range(variables), size)
-    )
+    picks = (pick for size in range(degree + 1) for pick in combinations_with_replacement(range(variables), size))
     return np.array([np.bincount(np.array(pick, int), minlength=variables) for pick in picks])
 
 
@@ -66,11 +64,7 @@ class Terms:
         u, low, high = z[:, :, 0], self.low[nodes, :, None], self.high[nodes, :, None]
         if self.basis != "polynomial":
             u = (2 * u - low - high) / np.maximum(high - low, 1e-300)
-        return (
-            _BASES[self.basis](u, self.source_order)[..., 1:]
-            .transpose(0, 1, 3, 2)
-            .reshape(len(z), -1, z.shape[3])
-        )
+        return _BASES[self.basis](u, self.source_order)[..., 1:].transpose(0, 1, 3, 2).reshape(len(z), -1, z.shape[3])
 
 
 @dataclass(frozen=True)
@@ -103,9 +97,7 @@ class NipsModel:
 
         for _ in range(whole_number("steps", steps, 1)):
             # A flow takes Adams-Bashforth steps; the fitted quantity spans two steps.
-            following = (
-                fitted(past) if self.as_map else past[..., 0] + (3 * fitted(past) - fitted(past[..., 1:])) / 4
-            )
+            following = fitted(past) if self.as_map else past[..., 0] + (3 * fitted(past) - fitted(past[..., 1:])) / 4
             past = np.concatenate([following[..., None], past[..., :-1]], 2)
             out.append(following * self.traces.scales + self.traces.centres)
         return np.array(out)[..., 0] if past.shape[1] == 1 else np.array(out)
@@ -142,9 +134,7 @@ def nips(
     lags = sorted({0, *(whole_number("a delay", lag, 0, 2**30) for lag in delays)})
     orders = whole_number("own_order", own_order, 0, 20), whole_number("source_order", source_order, 1, 20)
     if one_of("basis", basis, _BASES) != "polynomial" and whole_network:
-        raise ValueError(
-            "whole_network=True uses monomials of the sources' delays, so it takes no other basis"
-        )
+        raise ValueError("whole_network=True uses monomials of the sources' delays, so it takes no other basis")
     terms = Terms(lags, *orders, basis, bool(whole_network), traces.held.min(2), traces.held.max(2))
 
     embedded = variables * len(lags)
@@ -155,9 +145,7 @@ def nips(
     )
     unknowns = comb(embedded + own_order, own_order) + (len(nodes) - 1) * width
     if unknowns > _MOST_COLUMNS:
-        raise ValueError(
-            f"these settings give {unknowns:,} unknowns a node, and the limit is {_MOST_COLUMNS:,}"
-        )
+        raise ValueError(f"these settings give {unknowns:,} unknowns a node, and the limit is {_MOST_COLUMNS:,}")
     gaps = np.pad(np.isnan(traces.x[nodes]).any((0, 1)).cumsum(), (1, 0))
     rows = traces.delays(traces.x[0, 0], [-1, lags[-1] + 1])[1]
     complete = gaps[rows + 2] == gaps[rows - lags[-1] - 1]

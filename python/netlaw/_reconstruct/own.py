@@ -68,14 +68,10 @@ class OwnModel:
         gates /= gates.sum(0)
         return gates
 
-    def columns(
-        self, coordinates: np.ndarray, gates: np.ndarray, out: np.ndarray | None = None
-    ) -> np.ndarray:
+    def columns(self, coordinates: np.ndarray, gates: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         out = np.empty((self.width, gates.shape[1])) if out is None else out
         count = len(self.local) + 1
-        np.multiply(
-            gates[:, None], coordinates[:count], out=out[: len(gates) * count].reshape(len(gates), count, -1)
-        )
+        np.multiply(gates[:, None], coordinates[:count], out=out[: len(gates) * count].reshape(len(gates), count, -1))
         out[len(gates) * count :] = coordinates[count:]
         return out
 
@@ -83,9 +79,9 @@ class OwnModel:
         """coefficients @ columns, without forming the columns. Further coefficients are ignored."""
         count = len(self.local) + 1
         slopes = coefficients[: len(gates) * count].reshape(len(gates), count).T @ gates
-        return (slopes * coordinates[:count]).sum(0) + coefficients[
-            len(gates) * count : self.width
-        ] @ coordinates[count:]
+        return (slopes * coordinates[:count]).sum(0) + coefficients[len(gates) * count : self.width] @ coordinates[
+            count:
+        ]
 
 
 def own_model(window: np.ndarray, variables: int, pieces: int, knots: int = 0) -> OwnModel:

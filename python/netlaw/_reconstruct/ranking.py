@@ -26,13 +26,9 @@ def log_factors(vectors: np.ndarray) -> tuple[np.ndarray, float]:
 
     def by_kind(part: np.ndarray) -> np.ndarray:
         """(pair, kind of link): along the direction, against it, or in any; in each size."""
-        along, square = (
-            (part @ direction)[:, None].astype(float),
-            (part.astype(float) ** 2).sum(1, keepdims=True),
-        )
+        along, square = ((part @ direction)[:, None].astype(float), (part.astype(float) ** 2).sum(1, keepdims=True))
         sided = [
-            (along**2 * shrink - cost) / 2 + np.log(2) + log_ndtr(sign * along * np.sqrt(shrink))
-            for sign in (1, -1)
+            (along**2 * shrink - cost) / 2 + np.log(2) + log_ndtr(sign * along * np.sqrt(shrink)) for sign in (1, -1)
         ]
         return np.hstack([*sided, (square * shrink - width * cost) / 2])
 
@@ -53,7 +49,5 @@ def log_odds(factors: np.ndarray, sources: np.ndarray, share: float) -> np.ndarr
     pairs, prior = np.bincount(sources)[sources], np.full(len(factors), share)
     for _ in range(5):
         chances = expit(factors + np.log(prior / (1 - prior)))
-        prior = (np.bincount(sources, chances)[sources] - chances + _HUB_PRIOR) / (
-            pairs - 1 + _HUB_PRIOR / share
-        )
+        prior = (np.bincount(sources, chances)[sources] - chances + _HUB_PRIOR) / (pairs - 1 + _HUB_PRIOR / share)
     return factors + np.log(prior / (1 - prior))

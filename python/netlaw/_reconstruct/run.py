@@ -43,9 +43,7 @@ def reconstruct(
     """
     published = one_of("method", method, ("auto", "nips")) == "nips"
     if settings and not published:
-        raise TypeError(
-            f"the default method chooses its own settings; {', '.join(settings)} may go with method='nips'"
-        )
+        raise TypeError(f"the default method chooses its own settings; {', '.join(settings)} may go with method='nips'")
     series, threads = as_series(series), thread_count(threads)
     size, steps = series.size, sum(len(run) - 1 for run in series.runs)
     if size < 2 or steps < _FEWEST_STEPS:
@@ -98,11 +96,7 @@ def reconstruct(
     targets, sources = np.divmod(pairs, size)
     values = np.array([np.logaddexp(0, odds), weights, surprises])
     if undirected:
-        targets, sources, values = (
-            np.append(targets, sources),
-            np.append(sources, targets),
-            np.tile(values, 2),
-        )
+        targets, sources, values = (np.append(targets, sources), np.append(sources, targets), np.tile(values, 2))
     matrices = [matrix(targets, sources, row) for row in values]
     return result(matrices[0], matrices[1], matrices[2], ranked.settings, tested=tested, model=ranked.model)
 

@@ -99,16 +99,14 @@ class Search:
         self._traces, self._judged, self._allowed, self._threads = traces, judged, allowed, threads
         _, variables, length = traces.x.shape
         nodes = np.array(
-            [node for node in np.flatnonzero(judged) if allowed(node).any()]
+            [node for node in np.flatnonzero(judged) if allowed(int(node)).any()]
             if traces.size <= 500
             else np.flatnonzero(judged)
         )
         everyone = (nodes[:, None] * variables + np.arange(variables)).ravel()
         everyone = everyone[[np.nanmax(np.abs(traces.x.reshape(-1, length)[k])) > 0 for k in everyone]]
         count = int(np.clip(_PROBED_SAMPLES // length, 6, 32))
-        self.probes = [
-            divmod(int(k), variables) for k in np.random.default_rng(0).permutation(everyone)[:count]
-        ]
+        self.probes = [divmod(int(k), variables) for k in np.random.default_rng(0).permutation(everyone)[:count]]
         self.trials: list[Trial] = []
         self.training = np.arange(length) * _STRETCHES // length % 4 != 2
 
@@ -126,9 +124,7 @@ class Search:
         last = self._with_course(self._with_common_drive(self._with_late_lags(best)))
         drive, judge = last.settings.drive, last.settings
         # A link's strength is plainest in the shortest window that embeds the node.
-        shortest = next(
-            (t.settings for t in self.trials if t.noiseless and t.gain and t.settings.window > 1), judge
-        )
+        shortest = next((t.settings for t in self.trials if t.noiseless and t.gain and t.settings.window > 1), judge)
         gauge = judge
         if shortest.window < judge.window:
             gauge = replace(
@@ -167,9 +163,7 @@ class Search:
         assert best is not None
         return best
 
-    def _targets(
-        self, settings: Settings, probes: Sequence[tuple[int, int]], everywhere: bool = False
-    ) -> list[Target]:
+    def _targets(self, settings: Settings, probes: Sequence[tuple[int, int]], everywhere: bool = False) -> list[Target]:
         sources = Sources(self._traces, settings, self._judged)
 
         def start(probe: tuple[int, int]) -> Target:
@@ -218,9 +212,7 @@ class Search:
         columns = settings.window * self._traces.x.shape[1]
         for knots in _KNOTS if best > 1 and columns <= 3 else ():
             additive = replace(settings, pieces=1, knots=knots)
-            if 3 * knots * columns > self.training.sum() or not improves(
-                least, trial := self._alone(additive), 1.0
-            ):
+            if 3 * knots * columns > self.training.sum() or not improves(least, trial := self._alone(additive), 1.0):
                 break
             settings, least = additive, trial
         return settings, least
@@ -288,9 +280,7 @@ class Search:
             other = self._trial(replace(trial.settings, drive=replace(drive, present=present)), [])
             fewer = other.links <= 0.8 * trial.links
             better = not present and improves(trial.losses, other.losses, 2.0, 0.2 * trial.gain)
-            as_good = (
-                plausible and other.gain <= 0.25 * trial.gain and not improves(other.losses, trial.losses)
-            )
+            as_good = plausible and other.gain <= 0.25 * trial.gain and not improves(other.losses, trial.losses)
             if fewer and (better or as_good):
                 trial = other
             if not trial.links:

@@ -64,23 +64,19 @@ class Sources:
         self.rows = self.traces.delays(held[0, 0], [-1, settings.reach - 1])[1]
         smoothing = filters(settings.window, _FILTERS if settings.window > 6 else 6)
         late = np.eye(settings.reach)[[lag for lag in settings.late_lags if lag >= settings.window]]
-        self._smoothing = np.vstack(
-            [np.pad(smoothing, ((0, 0), (0, settings.reach - settings.window))), late]
-        )
+        self._smoothing = np.vstack([np.pad(smoothing, ((0, 0), (0, settings.reach - settings.window))), late])
 
     @cached_property
     def model(self) -> SourceModel:
         held = self.traces.held
-        model = SourceModel(
-            self._smoothing, self.settings.source_order, held.min(2), held.max(2), np.eye(0), np.eye(0)
-        )
+        model = SourceModel(self._smoothing, self.settings.source_order, held.min(2), held.max(2), np.eye(0), np.eye(0))
         few = spread(np.flatnonzero(self._judged), 8)
         raw = model.raw(self._windows(held[few])[:, :, 1:], few)
         raw = np.hstack(list(raw - raw.mean(2, keepdims=True)))
         mixing = whitening(raw)
         if self.settings.course is not None:
             mixing = np.array([self.settings.course]) @ mixing
-        return replace(model, mixing=mixing, root=np.linalg.qr(raw.T / np.sqrt(raw.shape[1]), "r"))
+        return replace(model, mixing=mixing, root=np.linalg.qr(raw.T / np.sqrt(raw.shape[1])).R)
 
     @property
     def width(self) -> int:

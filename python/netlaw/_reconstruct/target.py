@@ -37,12 +37,7 @@ class Target:
     """The fit of one variable of one node. Only the `fitted` rows are used; the others are predicted."""
 
     def __init__(
-        self,
-        sources: Sources,
-        node: int,
-        variable: int,
-        allowed: np.ndarray,
-        training: np.ndarray | None = None,
+        self, sources: Sources, node: int, variable: int, allowed: np.ndarray, training: np.ndarray | None = None
     ) -> None:
         self.sources, self.node, self.variable = sources, node, variable
         self.allowed = np.flatnonzero(allowed & (np.arange(len(allowed)) != node))
@@ -103,11 +98,7 @@ class Target:
             self.groups: Groups = given(self._gram, width, start)
         else:
             # Among a few sources many may be links, which hide each other until all are in.
-            if (
-                len(candidates) == len(self.allowed) <= 32
-                and 3 * len(candidates) * width < self._samples
-                and not start
-            ):
+            if len(candidates) == len(self.allowed) <= 32 and 3 * len(candidates) * width < self._samples and not start:
                 start = list(range(len(candidates)))
             cost = chdtri(width, 0.1 / max(len(self.allowed), 10))
             self.groups = select(self._gram, width, start, self._references, self._samples, cost)
@@ -122,9 +113,7 @@ class Target:
         """[own columns, common ones, the candidates', target], weighted."""
         root, split = np.sqrt(self.weights), self.model.width
         theirs = (
-            self.sources.columns[candidates].reshape(-1, len(root))
-            if len(candidates)
-            else np.empty((0, len(root)))
+            self.sources.columns[candidates].reshape(-1, len(root)) if len(candidates) else np.empty((0, len(root)))
         )
         rows = np.empty((self._own + len(theirs) + 1, len(root)))
         self.model.columns(self._coordinates * root, self._gates, rows[:split])
@@ -214,9 +203,7 @@ class Target:
         drive, which the other nodes give only roughly.
         """
         residual = self.groups.residual
-        misfit = min(
-            residual, _TRUSTED * self.weights @ (self.y - np.average(self.y, weights=self.weights)) ** 2
-        )
+        misfit = min(residual, _TRUSTED * self.weights @ (self.y - np.average(self.y, weights=self.weights)) ** 2)
         second, first = np.sort(np.append(gains, 0))[-2:]
         tolerance = np.minimum(_MISFIT_SHARE * misfit, _LINK_SHARE * np.where(gains < first, first, second))
         tolerance += self._driven * max(_DRIVE_SHARE, 0.25 / len(gains))
@@ -238,8 +225,7 @@ class Target:
         for k, share in zip(np.searchsorted(involved, suspects), beyond, strict=True):
             others = index[chosen & (np.arange(len(involved)) != k)].ravel()
             alone = (
-                left[k]
-                - solve_ridge(gram[np.ix_(others, others)], gram[np.ix_(others, index[k])]).T @ flat[others]
+                left[k] - solve_ridge(gram[np.ix_(others, others)], gram[np.ix_(others, index[k])]).T @ flat[others]
                 if len(others)
                 else left[k]
             )
@@ -251,9 +237,7 @@ class Target:
             # Few stretches may carry nearly all of the information.
             shares = np.add.reduceat(effect**2, starts)
             free = max(shares.sum() ** 2 / ((shares**2).sum() + 1e-300), 2 * width + 2)
-            surprises.append(
-                _surprise(np.array([statistic * (free - width + 1) / free]), width, free - width + 1)[0]
-            )
+            surprises.append(_surprise(np.array([statistic * (free - width + 1) / free]), width, free - width + 1)[0])
         return np.array(surprises)
 
 
@@ -272,9 +256,7 @@ def fit_targets(targets: Sequence[Target], threads: int, gauging: bool = False) 
 
     With `gauging`, the sources stay those that the targets started from.
     """
-    pending = [
-        (target, target.first_candidates()) for target in targets if target.usable and len(target.allowed)
-    ]
+    pending = [(target, target.first_candidates()) for target in targets if target.usable and len(target.allowed)]
     for turn in range(1 if gauging else _MOST_PASSES):
         if not pending:
             break
@@ -286,15 +268,11 @@ def fit_targets(targets: Sequence[Target], threads: int, gauging: bool = False) 
         sizes = np.abs(weighted).max(1, keepdims=True) + 1e-300
         unit = (weighted / sizes).astype(np.float32)
         parts = np.array_split(columns.reshape(-1, columns.shape[2]), -(-len(columns) // 256))
-        slopes = (
-            np.concatenate(list(parallel_map(lambda part, r=unit: r @ part.T, parts, threads)), 1) * sizes
-        )  # type: ignore[misc]
+        slopes = np.concatenate(list(parallel_map(lambda part, r=unit: r @ part.T, parts, threads)), 1) * sizes  # type: ignore[misc]
         following = [
             (target, target.screened(row.reshape(len(columns), -1)))
             for (target, _), row in zip(pending, slopes, strict=True)
         ]
         pending = [
-            job
-            for job, chosen in zip(following, before, strict=True)
-            if turn == 0 or set(job[0].chosen) != chosen
+            job for job, chosen in zip(following, before, strict=True) if turn == 0 or set(job[0].chosen) != chosen
         ]

@@ -60,24 +60,16 @@ def lasso(
     """
     x, y = real_array("x", x), real_array("y", y)
     if x.ndim != 2 or y.shape != x.shape[:1] or not x.size:
-        raise ValueError(
-            f"x must be (sample, column) and y (sample,), but their shapes are {x.shape} and {y.shape}"
-        )
+        raise ValueError(f"x must be (sample, column) and y (sample,), but their shapes are {x.shape} and {y.shape}")
     folds = whole_number("folds", folds, 1, len(x))
     weights = np.ones(len(y)) if weights is None else real_array("weights", weights)
-    if (
-        weights.shape != y.shape
-        or (weights < 0).any()
-        or not all(w.any() for w in np.array_split(weights, folds))
-    ):
+    if weights.shape != y.shape or (weights < 0).any() or not all(w.any() for w in np.array_split(weights, folds)):
         raise ValueError("weights need one value a sample, none negative, and some above zero in every fold")
     for name, array in (("x", x), ("y", y), ("weights", weights)):
         check_finite(name, array, ("sample", "column"))
     relative = np.ndim(penalties) == 0
     if relative:
-        grid = np.geomspace(
-            1, positive_number("smallest", smallest), whole_number("penalties", penalties, 1, 10_000)
-        )
+        grid = np.geomspace(1, positive_number("smallest", smallest), whole_number("penalties", penalties, 1, 10_000))
     else:
         grid = np.array([positive_number("a penalty", value) for value in np.ravel(penalties)])
     options = _core.LassoOptions(

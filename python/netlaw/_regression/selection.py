@@ -115,11 +115,7 @@ class Selection:
         swapped = (residual + lost**2)[:, None] - gain(slope + freed * lost[:, None], outside + freed**2)
         swaps = self.misfit(swapped) - now
         swaps[:, s] = np.inf
-        return (
-            self.misfit(residual - gain(slope, outside)) - now,
-            self.misfit(residual + lost**2) - now,
-            swaps,
-        )
+        return (self.misfit(residual - gain(slope, outside)) - now, self.misfit(residual + lost**2) - now, swaps)
 
     def _descend(self, support: list[int], barred: int | None = None) -> list[int]:
         seen: set[frozenset[int]] = set()

@@ -88,9 +88,7 @@ def simulate(
     x0 = _starts(x0, wiring.size, len(law.variables), runs)
     for name, value in law.parameters.items():
         if np.shape(value) not in ((), (wiring.size,)):
-            raise ValueError(
-                f"parameter {name!r} has {np.size(value)} values, but there are {wiring.size} nodes"
-            )
+            raise ValueError(f"parameter {name!r} has {np.size(value)} values, but there are {wiring.size} nodes")
     drive = _stacked_inputs(law, inputs or {}, steps, wiring.size)
 
     program = step_program(law)
@@ -101,9 +99,7 @@ def simulate(
         out[:, 0] = start
         schedule = _core.Schedule(first_step + first, last - first, stride, dt, seed)
         with progress("Simulating") as report:
-            overflow = program.core.simulate(
-                *system, schedule, drive[first:last], out, thread_count(threads), report
-            )
+            overflow = program.core.simulate(*system, schedule, drive[first:last], out, thread_count(threads), report)
         return out, overflow and (first + overflow[0], *overflow[1:])
 
     # Steps after the last kept row are taken too, so that a continued run starts in the right place.
@@ -189,9 +185,7 @@ def _stacked_inputs(law: Law, inputs: Mapping[str, Any], steps: int, size: int) 
 def _allocate(shape: tuple[int, ...]) -> np.ndarray:
     """Refuses at once what the system would grant now and kill the process for later."""
     needed = 8 * np.prod(shape, dtype=float)
-    if hasattr(os, "sysconf") and needed > (
-        memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    ):
+    if hasattr(os, "sysconf") and needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
         raise MemoryError(
             f"the output, (run, time, node, variable) = {shape}, needs {needed / 1e9:,.1f} GB and this machine "
             f"has {memory / 1e9:,.1f}; keep fewer steps with every="

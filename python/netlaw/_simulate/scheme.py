@@ -41,9 +41,7 @@ def _prepare(
         renamed[sympy.Symbol("t")] = TIME
     outputs = []
     for (name, drift), amplitudes in zip(own, noise, strict=True):
-        drift += sum(
-            LinkSum(k, g) for k, layer in enumerate(coupling) for v, g in layer if v == name and g != 0
-        )
+        drift += sum(LinkSum(k, g) for k, layer in enumerate(coupling) for v, g in layer if v == name and g != 0)
         kick = sympy.Add(*(a * sympy.Symbol(draw) for a, draw in zip(amplitudes, draws, strict=True)))
         if discrete:
             following = drift + kick
