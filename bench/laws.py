@@ -39,9 +39,9 @@ def exact(errors):
     return f"{np.sum(np.array(errors) < EXACT)} of {len(errors)}"
 
 
-def table(method, count):
+def table(method, count, systems=CLEAN):
     header(f"discover, {method}: medians", "System", "sMAPE", "Oracle", "True terms", "Noise error", "Seconds")
-    for title, name, options in CLEAN:
+    for title, name, options in systems:
         results, slow = [], []
         for seed in seeds(count):
             p = problem(name, seed, **options)

@@ -90,7 +90,7 @@ def measure(p):
     return *ranking(p, wiring.scores), (links & true).sum(), true.sum(), (links & ~true).sum(), fit, seconds
 
 
-def accuracy():
+def accuracy(titles=(*SIMULATED, *GIVEN)):
     header(
         "reconstruct: means",
         "Problem",
@@ -102,7 +102,7 @@ def accuracy():
         "Seconds",
     )
     right = wrong = 0
-    for title in [*SIMULATED, *GIVEN]:
+    for title in titles:
         records = map(SIMULATED[title], seeds(5)) if title in SIMULATED else [GIVEN[title]()]
         auroc, precision, found, true, false, fit, seconds = np.mean([measure(p) for p in records], 0).tolist()
         shares = f"{found / true:.0%}", f"{false / max(found + false, 1):.1%}"
@@ -112,9 +112,9 @@ def accuracy():
     print(f"\nOver the simulated problems, {wrong / (right + wrong):.1%} of the links cut at 5% are false.")
 
 
-def beside_peers():
+def beside_peers(titles=(*SIMULATED, *GIVEN)):
     header("Peers on each problem's first record: AUROC / average precision", "Problem", *PEERS, "PCMCI")
-    for title in [*SIMULATED, *GIVEN]:
+    for title in titles:
         p = SIMULATED[title](seeds(1)[0]) if title in SIMULATED else GIVEN[title]()
         if len(p.A) <= 300:
             methods = [*PEERS.values(), *[pcmci] * (len(p.A) <= PCMCI_NODES)]

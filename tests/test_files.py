@@ -107,7 +107,7 @@ def test_errors_have_no_traceback_and_lose_nothing(arguments, message, tmp_path)
 
 
 def test_only_neural_work_loads_torch():
-    code = "import sys, netlaw as nl; nl.discover, nl.reconstruct, nl.simulate, nl.kernels; sys.exit('torch' in sys.modules)"
+    code = "import sys; from netlaw import *; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+_FEWEST = 6
 _MOMENTS = 2000
 _ALIKE = 1e-6  # Traces whose changes differ by less than this share of their variance are one trace.
 
@@ -12,8 +13,10 @@ def unjudged_nodes(x: np.ndarray) -> dict[int, str]:
         changes = np.diff(x, axis=1)
         seen = np.isfinite(changes)
         still = ~(np.abs(changes) > 1e-14 * np.abs(x[:, 1:])).any(1)
-    reasons = {int(i): "constant" if seen[i].sum() > 2 else "not recorded" for i in np.flatnonzero(still)}
-    live = np.flatnonzero(~still)
+        straight = np.fmax.reduce(changes, 1) - np.fmin.reduce(changes, 1) <= 1e-13 * np.fmax.reduce(np.abs(x), 1)
+    kinds = np.select([seen.sum(1) < _FEWEST, still, straight], ["hardly recorded", "constant", "a straight line"], "")
+    reasons = {int(i): str(kinds[i]) for i in np.flatnonzero(kinds != "")}
+    live = np.flatnonzero(kinds == "")
     if len(live) < 2:
         return reasons
     changes = changes[live][:, :: max(1, changes.shape[1] // _MOMENTS)]

@@ -35,6 +35,13 @@ def as_network(network: Any, nodes: Sequence[str] | None = None) -> Network:
 
     A network that names its nodes is put in the order of `nodes`.
     """
+    if isinstance(network, list) and network and all(isinstance(link, tuple) for link in network):
+        raise ValueError(
+            "a list of tuples may be links or a matrix's rows; give links as networkx.DiGraph(links), or as a "
+            "table with the columns source and target, and a matrix as an array"
+        )
+    if {"source", "target"} <= set(getattr(network, "columns", ())):
+        return from_links(network, nodes, "the table of links")
     if hasattr(network, "layers"):
         network, nodes = _layers_by_name(network, nodes)
     given = network if isinstance(network, Mapping) else {DEFAULT_LAYER: network}
@@ -56,6 +63,30 @@ def as_network(network: Any, nodes: Sequence[str] | None = None) -> Network:
     return Network(layers, next(iter(sizes.values())), nodes)
 
 
+def from_links(links: Any, nodes: Sequence[str] | int | None, what: str) -> Network:
+    """From a table with the columns source and target, and perhaps weight and kind, on these nodes or so many."""
+    ends = links[["source", "target"]].to_numpy().astype(str)
+    labels = list(dict.fromkeys(ends.ravel().tolist()))
+    if nodes is None or isinstance(nodes, int):
+        numbered = all(label.isdecimal() and len(label) < 9 for label in labels)
+        if nodes is not None and not numbered:
+            raise ValueError(f"{what} names its nodes ({abridged(labels)}), but the series does not")
+        names = [str(k) for k in range(nodes or max(map(int, labels), default=0) + 1)] if numbered else labels
+    else:
+        numbered, names = False, list(nodes)
+    position = {name: k for k, name in enumerate(names)}
+    if unknown := [label for label in labels if label not in position]:
+        raise ValueError(f"{what} has nodes ({abridged(unknown)}) that are not among {abridged(names)}")
+    places = np.array([position[label] for label in ends.ravel()], int).reshape(-1, 2)[:, ::-1]
+    weights = real_array("the weights", links["weight"]) if "weight" in links else np.ones(len(ends))
+    kinds = links["kind"].to_numpy().astype(str) if "kind" in links else np.full(len(ends), DEFAULT_LAYER)
+    layers = {
+        kind: as_sparse(sparse.coo_array((weights[kinds == kind], places[kinds == kind].T), shape=(len(names),) * 2), what)
+        for kind in dict.fromkeys(kinds.tolist() or [DEFAULT_LAYER])
+    }
+    return Network(layers, len(names), None if numbered else names)
+
+
 def _layers_by_name(wiring: Any, nodes: Sequence[str] | None) -> tuple[Mapping[str, Any], Sequence[str] | None]:
     if wiring.nodes is None or nodes is None:
         return wiring.layers, nodes or wiring.nodes
@@ -68,7 +99,8 @@ def _named_matrix(value: Any, what: str) -> tuple[sparse.csr_array, list[str] | 
     if hasattr(value, "is_directed"):
         import networkx
 
-        labels = list(value)
+        if not (labels := list(value)):
+            raise ValueError(f"{what} has no nodes")
         numbered = set(labels) == set(range(len(labels)))
         order = sorted(labels) if numbered else labels
         # networkx has row = source.

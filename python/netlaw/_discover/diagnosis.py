@@ -8,7 +8,7 @@ from scipy.stats import chi2, norm
 
 from netlaw._discover.choose import Choice
 from netlaw._discover.design import Design, batch_sums, defect_share
-from netlaw._discover.equation import Equation
+from netlaw._discover.equation import ROUNDING, Equation
 from netlaw._discover.shapes import crowded_slots
 from netlaw._formula import rounded
 from netlaw._program import LinkSum
@@ -26,7 +26,7 @@ def is_exact(design: Design, equation: Equation) -> bool:
         persistent = np.sum(equation.residuals[:, 1:] * equation.residuals[:, :-1]) > 0.5 * size**2
         if persistent and size < 3 * defect_share(design.blend) * np.linalg.norm(design.defect[equation.index][fitted]):
             return True
-    return bool(size < 1e-5 * np.linalg.norm(design.targets[equation.index][fitted]))
+    return equation.leaves(design) < 10 * ROUNDING
 
 
 def findings(design: Design, equations: Sequence[Equation]) -> list[str]:
@@ -34,11 +34,9 @@ def findings(design: Design, equations: Sequence[Equation]) -> list[str]:
     record = design.record
     span = slice(0, min(len(record.steps), max(8, _TESTED // record.size)))
     probes = dict(_probes(design, span))
-    level = _FALSE_ALARM / (len(equations) * (len(probes) + 3))
+    level = _FALSE_ALARM / (len(record.variables) * (len(probes) + 3))
     found = []
     for equation in equations:
-        if is_exact(design, equation):
-            continue
         name = record.variables[equation.index]
         weights = equation.weights[:, span]
         z = equation.residuals[:, span] * np.sqrt(weights)

@@ -10,6 +10,8 @@ import sympy
 from netlaw._discover.design import Design, batch_sums
 from netlaw._discover.terms import Term
 
+ROUNDING = 1e-6  # Residuals below this share of the targets are the solver's own.
+
 
 @dataclass(frozen=True)
 class Equation:
@@ -33,6 +35,11 @@ class Equation:
     @cached_property
     def samples(self) -> int:
         return int(np.count_nonzero(self.weights))
+
+    def leaves(self, design: Design) -> float:
+        """The residuals' size, relative to the targets'."""
+        fitted = self.weights > 0
+        return float(np.linalg.norm(self.residuals[fitted]) / (np.linalg.norm(design.targets[self.index][fitted]) + 1e-300))
 
     def long_run_variance(self, batch: int) -> tuple[float, float]:
         """The weighted residual's variance per step: within one step, and summed over a batch."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from netlaw._discover.choose import Choice, choose, refitted
 from netlaw._discover.design import Design
-from netlaw._discover.equation import Equation, with_residuals
+from netlaw._discover.equation import ROUNDING, Equation, with_residuals
 from netlaw._discover.library import Library
 from netlaw._discover.noise import Noise, NoiseFit, reweighted
 from netlaw._discover.pairs import Pairs
@@ -67,6 +67,9 @@ class Fit:
 
     def correct(self) -> None:
         """Weights the steps and corrects for the record's roughness, with the terms as they are."""
+        if all(equation.leaves(self.design) < ROUNDING for equation in self.equations):
+            self.reweight()
+            return
         was_noisy = self.design.predicted is not None
         for attempt in range(2):
             if not was_noisy or attempt:

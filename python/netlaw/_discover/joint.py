@@ -33,6 +33,7 @@ class Rewired:
 
     fit: Fit
     links: Links | None
+    hidden_links: bool = False  # Whether nodes drive each other though the law has no coupling.
 
 
 def find_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
@@ -65,11 +66,14 @@ def audit_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[
     couplings = [g for g in couplings_of(fit.equations, len(record.network.layers)) if g]
     pairs, nodes = fit.pairs(), np.flatnonzero(~barred)
     effort = record.size**2 * len(record.steps) * (1 if all(map(pairs.is_separable, couplings)) else 100)
-    if not couplings or not len(nodes) or effort > _AUDITED:
+    if len(nodes) < 2 or effort > _AUDITED:
         return Rewired(fit, None)
-    strongest = max(np.abs(pairs.screen(g, nodes)[:, nodes]).max() for g in couplings)
-    if strongest**2 < link_cost(record.size, len(couplings)):
+    probes = couplings or [{index: term.formula} for index, term in _probes(fit) if term.complexity <= 2]
+    strongest = max((np.abs(pairs.screen(g, nodes)[:, nodes] * (bool(couplings) | (nodes != nodes[:, None]))).max() for g in probes), default=0)
+    if strongest**2 < link_cost(record.size, max(1, len(probes))):
         return Rewired(fit, None)
+    if not couplings:
+        return Rewired(fit, None, hidden_links=True)
     given = list(record.network.layers.values())
     found = _alternate(replace(fit), whole, given, barred, report, [0.0])
     changed = 0 if found.links is None else sum(matrix.nnz for matrix in found.links.changes)

@@ -7,14 +7,17 @@ from itertools import combinations, product
 import numpy as np
 import sympy
 from scipy.optimize import least_squares
+from scipy.signal import lfilter
 
 from netlaw._discover.design import Block, Design
-from netlaw._discover.equation import Equation, drifts
+from netlaw._discover.equation import ROUNDING, Equation, drifts
 from netlaw._discover.terms import Term
 from netlaw._regression.selection import Selection, solve_scaled, term_costs, whitened
 from netlaw._work import parallel_map
 
 _SAMPLES = 60_000
+_MOST_RECENT = 2_000_000
+_LARGEST_SQUARE = 25  # In variances: a normal draw all but never exceeds it.
 _CACHED = 2048  # Samples whose columns stay in cache.
 _RELEVANT = 1e-4  # A term must change the variance by about 1.4% (root mean square), or more.
 
@@ -48,6 +51,7 @@ class NoiseFit:
         self, design: Design, equations: Sequence[Equation], terms: Sequence[Term], samples: int = _SAMPLES
     ) -> None:
         self._design, self._terms = design, terms
+        self._silent = [equation.leaves(design) < ROUNDING for equation in equations]
 
         def visit(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             return block.instruments, block.regressors(), np.arange(block.span.start, block.span.stop)
@@ -117,16 +121,21 @@ class NoiseFit:
         )
 
     def _variance(self, index: int) -> Noise:
+        if self._silent[index]:
+            return Noise()
         z, x, y, rows = self._rows(index, index)
         # What sensors add to a residual's square is no part of the noise, but scatters it as much.
         blur = np.mean((self._kicks[index] ** 2).ravel()[rows] - y) if len(y) else 0
         if not len(y) or not y.mean() + blur > 0:
             return Noise()
-        fitted, support = np.full(len(y), max(y.mean(), 0)), [0]
-        # The weights come from the fit, and sharpen as it settles.
-        for floor in (1.0, 0.3, 0.05, 0.05) if self._design.plain else (1.0, 0.3, 0.2):
-            typical = fitted.mean() if floor > 0.1 else max(np.median(fitted), 1e-4 * fitted.mean())
-            spread = fitted + floor * typical + blur
+        # The weights come from the fit. A variance may span many decades, so they start from the
+        # recent residuals, which also keep a fit that falls short from giving a step all the weight.
+        recent = _recent(self._kicks[index] ** 2, self._known[index]).ravel()[rows]
+        least = np.maximum(0.2 * recent, y / _LARGEST_SQUARE)
+        fitted, support = recent - blur, [0]
+        for floor in (0.3, 0.1, 0.05) if self._design.plain else (0.3, 0.2, 0.2):
+            spread = np.maximum(fitted + blur, least)
+            spread += floor * max(np.median(spread), 1e-6 * spread.mean())
             selection = self._selection(z, x, y, (spread.mean() / spread) ** 2)
             support = selection.search([support, []], thorough=floor < 0.25)
             if not support and blur:
@@ -167,11 +176,19 @@ class NoiseFit:
         if len(roots) > 1 and self._design.plain:
             # The steps nearest to where the noise vanishes weigh most, so that place must be sharp.
             fitted = (amplitudes @ z[[position[u] for u in roots]]) ** 2
-            weights = (fitted.mean() / (fitted + 2e-3 * np.median(fitted))) ** 2
+            weights = (fitted.mean() / (fitted + 2e-3 * max(np.median(fitted), 1e-4 * fitted.mean()))) ** 2
             rows = np.vstack([z[used], y]) * np.sqrt(weights)
             sharp = fit(rows @ rows.T, amplitudes)[1]
             amplitudes = sharp if np.all(np.abs(sharp - amplitudes) < 5 * errors) else amplitudes
         return Noise(tuple(roots), tuple(amplitudes.tolist()), tuple(errors.tolist()), squared=True)
+
+
+def _recent(squares: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The mean of the squares shortly before each step. The nearest is skipped, as it shares a sample."""
+    totals, counts = (lfilter([0, 0, 1], [1, -0.85], values) for values in (squares, known))
+    overall = squares[known].mean()
+    recent = np.where(counts > 2, totals / np.maximum(counts, 2), overall) + 1e-12 * overall
+    return np.maximum(recent, squares / _LARGEST_SQUARE)
 
 
 def _sensor_echoes(design: Design, equations: Sequence[Equation], times: np.ndarray) -> list[np.ndarray]:
@@ -204,7 +221,16 @@ def reweighted(design: Design, equations: Sequence[Equation], noises: Sequence[N
             floor = 0.3 * levels.mean() + 0.01 * squares.mean()
         else:
             floors = np.geomspace(1e-5 * max(np.median(levels), 1e-4 * levels.mean()), squares.mean(), 16)
-            floor = min(floors, key=lambda f: np.mean(np.log(levels + f) + squares / (levels + f)))
+
+            def cost(guess: np.ndarray, squares: np.ndarray = squares) -> float:
+                return float(np.mean(np.log(guess) + squares / guess))
+
+            floor = floors[np.argmin([cost(levels + level) for level in floors])]
+            # While the drift is far off, so is the noise's formula, and the recent residuals are the better guide.
+            if variance.size <= _MOST_RECENT:
+                recent = _recent(equation.residuals**2 * np.nan_to_num(steps), equation.weights > 0)
+                if cost(recent.flat[fitted]) < cost(levels + floor):
+                    variance[:], floor = recent, 0.0
         variance += floor
         weights = np.divide(steps, variance, out=variance)
         weights[unknown] = 0

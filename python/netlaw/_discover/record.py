@@ -24,6 +24,7 @@ class Record:
     network: Network
     wrapped: tuple[str, ...] = ()  # variables that were recorded modulo a turn, and are unwrapped here
     usable: np.ndarray | None = None  # (node, time - 1): the steps to fit, if not all
+    unrecorded: tuple[int, ...] = ()  # nodes that are nearly all gaps
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -39,6 +40,8 @@ class Record:
         x = self.states[: len(self.variables)]
         targets = x[..., 1:].copy() if self.discrete else np.diff(x)
         targets /= self.steps
+        # A stuck sensor or a clamped node does not follow the law, and would outweigh those that do.
+        targets[~(np.fmax.reduce(x, 2) > np.fmin.reduce(x, 2))] = np.nan
         if self.usable is not None:
             targets[:, ~self.usable] = np.nan
         return targets
@@ -81,6 +84,11 @@ def as_record(series: Series, network: Network) -> Record:
             f"but the network has shape {(network.size, network.size)}"
             + ("; the series looks transposed" if len(series.runs[0]) == network.size else "")
         )
+    if sum(map(len, series.runs)) < min(series.size, 8):
+        raise ValueError(
+            f"the record is too short to fit: its shape is {series.runs[0].shape}, read as (time, node, variable). "
+            "Is it transposed?"
+        )
     x = (np.concatenate(series.runs) if len(series.runs) > 1 else series.runs[0]).T
     signals = [np.concatenate(runs).T[None] for runs in series.inputs.values()]
     states = np.concatenate([x, *signals], out=np.empty((len(x) + len(signals), *x.shape[1:])))
@@ -112,7 +120,14 @@ def as_record(series: Series, network: Network) -> Record:
     spoiled = sum(abs(matrix) @ (~complete[:, :-1]).astype(float) for matrix in network.layers.values())
     if network.layers and (usable & (spoiled == 0)).sum() >= _SURVIVING * usable.sum():
         return record
-    return replace(record, states=record.filled, usable=usable & complete[:, 1:])
+    # A source that was hardly recorded cannot be bridged, so its targets are left out.
+    unknown = (complete.mean(1) < 0.1).astype(float)
+    for matrix in network.layers.values():
+        usable[abs(matrix) @ unknown > 0] = False
+    usable &= complete[:, 1:]
+    if usable.sum() < FEWEST_STEPS:
+        raise ValueError("the record has too many gaps: hardly any step is complete at a node whose sources were recorded")
+    return replace(record, states=record.filled, usable=usable, unrecorded=tuple(np.flatnonzero(unknown).tolist()))
 
 
 def _is_wrapped(values: np.ndarray, changes: np.ndarray) -> bool:

@@ -14,7 +14,8 @@ from netlaw._regression.selection import solve_scaled
 
 @dataclass(frozen=True)
 class Final:
-    equation: Equation  # Its residuals in each fold come from coefficients fitted to the other folds.
+    equation: Equation
+    held_out: Equation  # Its residuals in each fold come from coefficients fitted to the other folds.
     covariance: np.ndarray  # Of the coefficients, then the shapes' free constants.
 
 
@@ -30,14 +31,16 @@ def final_fit(design: Design, equation: Equation) -> Final:
         folds[..., -1] -= moments.fold_instruments @ fitted.constants
     others = folds.sum(0) - folds
     held_out = [solve_scaled(products[:p, :p], products[:p, -1]) for products in others]
-    residuals = design.targets[equation.index].copy()
+    residuals, unseen = (design.targets[equation.index].copy() for _ in range(2))
 
     def subtract(block: Block) -> None:
-        residuals[:, block.span] -= np.tensordot(held_out[block.fold], block.regressors(), 1)
+        columns = block.regressors()
+        residuals[:, block.span] -= np.tensordot(fitted.coefficients, columns, 1)
+        unseen[:, block.span] -= np.tensordot(held_out[block.fold], columns, 1)
 
     for _ in design.map([term.column for term in equation.terms], subtract):
         pass
-    return Final(with_these(fitted, residuals), _covariance(design, equation, centred))
+    return Final(with_these(fitted, residuals), with_these(fitted, unseen), _covariance(design, equation, centred))
 
 
 def _covariance(design: Design, equation: Equation, moments: Moments) -> np.ndarray:

@@ -55,7 +55,7 @@ def doubts(network: Network, links: Links | None, unjudged: Mapping[int, str]) -
     """Why a network that was found from the record alone may be far from the true one."""
     if unjudged:
         reasons = " or ".join(sorted(set(unjudged.values())))
-        yield f"the links of {len(unjudged)} {reasons} nodes: it cannot identify that part of the network"
+        yield f"the links of {len(unjudged)} node(s), {reasons}: it cannot identify that part of the network"
     count = 0 if links is None else sum(matrix.nnz for matrix in links.changes)
     if links is None or not count:
         yield "any link: the nodes are independent, or it is too short or synchronised to identify the network"

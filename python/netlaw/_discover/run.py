@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from netlaw._checks import one_of, whole_number
+from netlaw._checks import abridged, one_of, whole_number
 from netlaw._discover import rewiring
 from netlaw._discover.assembly import assemble
 from netlaw._discover.design import Design
@@ -63,6 +63,7 @@ def discover(
         record = whole.excerpt(_SEARCHED)
         library, design = Library(record, terms, extra_terms), Design(record, threads)
         unjudged = unjudged_nodes(np.concatenate(list(record.states[: len(record.variables)]), 1))
+        unjudged |= dict.fromkeys(whole.unrecorded, "hardly recorded")
         barred = np.isin(np.arange(record.size), list(unjudged))
         if given is None:
             fit = first_fit(design, library, None)
@@ -95,11 +96,18 @@ def discover(
             Noise() if is_exact(design, e) else noise for e, noise in zip(equations, noise_fit.variances(), strict=True)
         ]
         law, estimates = assemble(design.record, finals, noises, noise_fit.covariances(noises))
-        unexplained = findings(design, equations)
+        unexplained = findings(design, [final.held_out for final in finals if not is_exact(design, final.equation)])
 
     missing, unsupported, reweighted = ([], [], []) if given is None else rewiring.differences(given, used)
     if given is None:
         ambiguities += rewiring.doubts(used, rewired.links, unjudged)
+    elif silent := [used.nodes[k] if used.nodes else k for k, why in unjudged.items() if why in ("constant", "hardly recorded")]:
+        ambiguities.append(f"the law of nodes that are constant or hardly recorded, which were left out: {abridged(silent)}")
+    if rewired.hidden_links:
+        unexplained.append(
+            "nodes drive each other, but not along the given links. A[i, j] is the link j -> i: is the network "
+            "transposed, or in another order? Leave it out to have it found"
+        )
     rewired_at_all = given is None or missing or unsupported or reweighted
     return Discovery(
         law,

@@ -13,7 +13,7 @@ from scipy import sparse
 from netlaw._checks import abridged, check_distinct
 from netlaw._files.tables import Table, is_number, read_table
 from netlaw._law import Law
-from netlaw._network import DEFAULT_LAYER, Network, as_network
+from netlaw._network import Network, as_network, from_links
 from netlaw._series import Series
 
 AnyPath = str | PathLike[str]
@@ -60,6 +60,8 @@ def _runs(path: Path, variables: Sequence[str] | None) -> list[_Run]:
         x = _array(path)
         return [(run, None, None, variables) for run in (x if x.ndim == 4 else [x])]
     table = read_table(path)
+    if not len(table.cells):
+        raise ValueError(f"{path} has a header but no rows")
     time, node = table.column(*_TIME), table.column("node")
     index = 0 if table.header and not table.header[0] else None  # The unnamed row labels of pandas and R.
     if time is None and not is_number(table.cells[0, 0]) and node != 0:
@@ -92,7 +94,7 @@ def _long_runs(table: Table, time: int, node: int, index: int | None, variables:
         moments, steps = np.unique(times[rows], return_inverse=True)
         if len(moments) * len(nodes) > 2 * rows.sum():
             raise ValueError(
-                f"{table.path}: the nodes were sampled at different times; bring them onto one grid with netlaw.resample"
+                f"{table.path}: the nodes were sampled at different times; put them on one grid with netlaw.resample"
             )
         x = np.full((len(moments), len(nodes), len(columns)), np.nan)
         x[steps, places[rows]] = values[rows]
@@ -140,34 +142,15 @@ def read_network(path: AnyPath, nodes: Sequence[str] | int | None = None) -> Net
 
 
 def _edge_list(table: Table, source: int, target: int, nodes: Sequence[str] | int | None) -> Network:
-    ends = table.cells[:, [target, source]]
-    labels = list(dict.fromkeys(ends[:, ::-1].ravel()))
-    numbered = (nodes is None or isinstance(nodes, int)) and all(
-        label.isdecimal() and len(label) < 9 for label in labels
-    )
-    if numbered:
-        names = [str(k) for k in range(nodes if isinstance(nodes, int) else max(map(int, labels)) + 1)]
-    elif isinstance(nodes, int):
-        raise ValueError(
-            f"{table.path} names its nodes ({abridged(labels)}), but the series does not; give it a header"
-        )
-    else:
-        names = list(nodes or labels)
-    places = pandas.Index(names).get_indexer(ends.ravel()).reshape(-1, 2)
-    if (bad := np.argwhere(places < 0)).size:
-        raise table.error(bad[0, 0], f"the node {ends[tuple(bad[0])]!r} is not among {abridged(names)}")
     weight, kind = table.column("weight", "synapses"), table.column("kind", "layer", "type")
-    weights = np.ones(len(ends)) if weight is None else table.numbers([weight])[:, 0]
-    if not (finite := np.isfinite(weights)).all():
-        raise table.error(int(finite.argmin()), "the link needs a finite weight")
-    kinds = np.full(len(ends), DEFAULT_LAYER) if kind is None else table.cells[:, kind]
-    layers = {
-        str(layer): sparse.csr_array(
-            (weights[kinds == layer], places[kinds == layer].T), shape=(len(names), len(names))
-        )
-        for layer in dict.fromkeys(kinds)
-    }
-    return Network(layers, len(names), None if numbered else names)
+    links = pandas.DataFrame({"source": table.cells[:, source], "target": table.cells[:, target]})
+    if weight is not None:
+        links["weight"] = weights = table.numbers([weight])[:, 0]
+        if not (finite := np.isfinite(weights)).all():
+            raise table.error(int(finite.argmin()), "the link needs a finite weight")
+    if kind is not None:
+        links["kind"] = table.cells[:, kind]
+    return from_links(links, nodes, str(table.path))
 
 
 def read_law(path: AnyPath) -> Law:

@@ -107,8 +107,6 @@ def read_table(path: Path) -> Table:
         or not any(map(is_number, first))
         or any(is_number(b) and not is_number(a) for a, b in zip(first, second, strict=True))
     )
-    if named and len(cells) == 1:
-        raise ValueError(f"{path} has a header but no rows")
     return Table(path, list(first) if named else None, cells[named:], [line for line, _ in rows[named:]])
 
 

@@ -23,6 +23,7 @@ _KNOTS = (14, 22)
 _STRETCHES = 20
 _PROBED_SAMPLES = 80_000
 _LONGEST_DELAY = 64
+_PATIENCE = 12
 _AMPLE_GAIN = 0.15
 _LEAP = 6.0  # A window that the next one beats by this much does not embed the node at all.
 _NEAR = 0.5
@@ -156,9 +157,10 @@ class Search:
             settings = trial.settings
             if best is None or _supersedes(best, trial):
                 best = trial
-            elif (best.noiseless and best.gain > _AMPLE_GAIN) or (
-                len(trials) > 2 and not improves(trials[-3].losses, trial.losses, 1.0)
-            ):
+                continue
+            # Under sensor noise the loss can stall over short windows, and fall again over long ones.
+            stalled = window >= _PATIENCE and len(trials) > 2 and not improves(trials[-3].losses, trial.losses, 1.0)
+            if stalled or (best.noiseless and best.gain > _AMPLE_GAIN):
                 break
         assert best is not None
         return best

@@ -203,7 +203,8 @@ class Target:
         drive, which the other nodes give only roughly.
         """
         residual = self.groups.residual
-        misfit = min(residual, _TRUSTED * self.weights @ (self.y - np.average(self.y, weights=self.weights)) ** 2)
+        centred = self.y - self.weights @ self.y / self.weights.sum()
+        misfit = min(residual, _TRUSTED * float(self.weights @ centred**2))
         second, first = np.sort(np.append(gains, 0))[-2:]
         tolerance = np.minimum(_MISFIT_SHARE * misfit, _LINK_SHARE * np.where(gains < first, first, second))
         tolerance += self._driven * max(_DRIVE_SHARE, 0.25 / len(gains))

@@ -18,7 +18,7 @@ def term_costs(complexities: np.ndarray, samples: float) -> np.ndarray:
     is not taxed for the exotic ones beside it.
     """
     rivals = np.searchsorted(np.sort(complexities), complexities, "right")
-    return max(np.log(samples), 9.0) + 2 * np.log(rivals) + 2.5 * (complexities - 1)
+    return np.log(max(samples, 8000)) + 2 * np.log(rivals) + 2.5 * (complexities - 1)
 
 
 @dataclass
@@ -97,7 +97,7 @@ class Selection:
         """The change of misfit on adding each column, removing each member, and each swap (member, column)."""
         s = list(support)
         rows = self._products[s]
-        root = np.linalg.inv(np.linalg.cholesky(rows[:, s]))
+        root = np.linalg.inv(np.linalg.cholesky(rows[:, s] + 1e-14 * np.eye(len(s))))
         inside, fitted = root @ rows, root @ self._cross[s]
         residual = self._square - fitted @ fitted
         outside = self._norms - np.einsum("kp,kp->p", inside, inside)
