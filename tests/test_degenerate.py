@@ -1,11 +1,10 @@
 """Records and networks at the edge of what can be judged."""
 
+import netlaw as nl
 import numpy as np
 import pandas
 import pytest
 from conftest import assert_terms
-
-import netlaw as nl
 
 CHAIN = np.eye(4, k=-1)
 LAW = nl.Law({"x": "-x"}, {"x": "0.8*x_j"}, {"x": 0.5})

@@ -53,9 +53,7 @@ def _links_beside(truth: np.ndarray, wiring: "nl.Wiring") -> None:
     for target in range(4):
         print(f"sources of node {target}: true {np.flatnonzero(truth[target])}, found {np.flatnonzero(links[target])}")
     right, wrong = (links & (truth != 0)).sum(), (links & (truth == 0)).sum()
-    print(
-        f"{right} of {np.count_nonzero(truth)} true links and {wrong} false ones; AUROC {wiring.auroc(truth):.3f}"
-    )
+    print(f"{right} of {np.count_nonzero(truth)} true links and {wrong} false ones; AUROC {wiring.auroc(truth):.3f}")
 
 
 def run(seed: int, threads: int | None) -> None:

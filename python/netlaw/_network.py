@@ -81,7 +81,9 @@ def from_links(links: Any, nodes: Sequence[str] | int | None, what: str) -> Netw
     weights = real_array("the weights", links["weight"]) if "weight" in links else np.ones(len(ends))
     kinds = links["kind"].to_numpy().astype(str) if "kind" in links else np.full(len(ends), DEFAULT_LAYER)
     layers = {
-        kind: as_sparse(sparse.coo_array((weights[kinds == kind], places[kinds == kind].T), shape=(len(names),) * 2), what)
+        kind: as_sparse(
+            sparse.coo_array((weights[kinds == kind], places[kinds == kind].T), shape=(len(names),) * 2), what
+        )
         for kind in dict.fromkeys(kinds.tolist() or [DEFAULT_LAYER])
     }
     return Network(layers, len(names), None if numbered else names)

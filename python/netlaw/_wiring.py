@@ -134,7 +134,9 @@ class Wiring:
 
     def _model(self) -> Any:
         if self.model is None:
-            raise ValueError("this wiring has no model: it has no pair to judge, or was found with its law, which forecasts")
+            raise ValueError(
+                "this wiring has no model: it has no pair to judge, or was found with its law, which forecasts"
+            )
         return self.model
 
     def _number(self, node: Any) -> int:

@@ -43,7 +43,7 @@ def selection_of(
         shares = np.array([0.02 if term.layer is None else 1.0 for term in candidates])
         costs += shares * design.tolerance * min(1.0, moments.samples / equation.samples)
     shapes = {shape: k for k, shape in enumerate(shapes_of(candidates), 1)}
-    groups = np.array([shapes.get(term.shape, 0) for term in candidates], int)  # type: ignore[arg-type]
+    groups = np.array([shapes[term.shape] if term.shape else 0 for term in candidates], int)
     group_costs = np.array([0, *(CONSTANT_COST * len(shape.free) for shape in shapes)])
     samples = None
     if gram is None and design.plain:

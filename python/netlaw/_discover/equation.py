@@ -39,7 +39,9 @@ class Equation:
     def leaves(self, design: Design) -> float:
         """The residuals' size, relative to the targets'."""
         fitted = self.weights > 0
-        return float(np.linalg.norm(self.residuals[fitted]) / (np.linalg.norm(design.targets[self.index][fitted]) + 1e-300))
+        return float(
+            np.linalg.norm(self.residuals[fitted]) / (np.linalg.norm(design.targets[self.index][fitted]) + 1e-300)
+        )
 
     def long_run_variance(self, batch: int) -> tuple[float, float]:
         """The weighted residual's variance per step: within one step, and summed over a batch."""

@@ -1,9 +1,10 @@
 """The loop that both methods share: weights, corrections and terms, in turn, until they settle."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy import sparse
 
 from netlaw._discover.choose import Choice, choose, refitted
 from netlaw._discover.design import Design
@@ -15,6 +16,7 @@ from netlaw._discover.record import Record
 from netlaw._discover.roughness import along_step, observed, with_blend, with_sensor_noise
 from netlaw._discover.shapes import fit_constants, with_shapes
 from netlaw._discover.terms import Term
+from netlaw._network import Network
 
 _MOST_ROUNDS = 5
 
@@ -54,6 +56,19 @@ class Fit:
             design = replace(design, defect=along_step(design, equations)[1])
             equations = with_residuals(design, equations)
         return replace(self, design=design, equations=equations)
+
+    def on_layers(self, layers: Mapping[str, sparse.csr_array], equations: Sequence[Equation]) -> "Fit":
+        """These equations, on another network."""
+        record = self.design.record
+        record = record.on(Network(layers, record.size, record.network.nodes))
+        design = self.design.on(record)
+        return replace(
+            self,
+            design=design,
+            library=self.library.on(record),
+            equations=with_residuals(design, equations),
+            tried=set(),
+        )
 
     def pairs(self) -> Pairs:
         return Pairs(self.design, self.equations)

@@ -1,21 +1,18 @@
 """Alternates between the links given the law and the law given the links."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import sympy
 from scipy import sparse
 from scipy.stats import chi2
 
-from netlaw._discover.equation import Equation, with_residuals
 from netlaw._discover.fit import Fit
 from netlaw._discover.kinds import split_kinds
 from netlaw._discover.links import Links, LinkSearch, link_cost
 from netlaw._discover.pairs import couplings_of
+from netlaw._discover.probes import named, probes_for, unlike_probes, with_new_layer
 from netlaw._discover.record import Record
-from netlaw._discover.terms import Term
-from netlaw._network import DEFAULT_LAYER, Network
 
 # While links are wrong, a law would grow terms to make up for them. So, round by round, a term
 # must gain this share of what all links gain.
@@ -23,7 +20,6 @@ _ROUGH = (1e-2, 1e-2)
 _FINE = (1e-3, 1e-4, 1e-5, 0.0)
 _MOST_ROUNDS = 8
 _ROUGH_SAMPLES = 300_000
-_PROBED_NODES = 12
 _AUDITED = 4e10  # The most pair-steps that checking a given network may take.
 
 
@@ -38,19 +34,19 @@ class Rewired:
 
 def find_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
     """From a fit without coupling, on an excerpt of the whole record."""
-    probed = _with_new_layer(fit, whole, barred, _probes(fit), 4, 0.0) if (~barred).sum() > 1 else None
+    probed = with_new_layer(fit, whole, barred, probes_for(fit), 4, 0.0) if (~barred).sum() > 1 else None
     if probed is None:
         return Rewired(fit, None)
     found = _alternate(probed, whole, None, barred, report, _ROUGH)
     # A kind of link that looks nothing like the first is not among the links found so far.
     if found.links is not None:
         least = max(link_cost(whole.size, 2), 0.02 * found.links.gain / whole.size)
-        if probed := _with_new_layer(found.fit, whole, barred, _unlike(found.fit), 2, least):
+        if probed := with_new_layer(found.fit, whole, barred, unlike_probes(found.fit), 2, least):
             found = _alternate(probed, whole, None, barred, report, _ROUGH)
     for attempt in range(2):
         one_kind = found.links is not None and len(found.fit.design.record.network.layers) == 1
         if one_kind and (kinds := split_kinds(found.fit)):
-            fit = _on_layers(found.fit, _named(kinds[0]), kinds[1])
+            fit = found.fit.on_layers(named(kinds[0]), kinds[1])
             _law_round(fit, _FINE[1] * found.links.gain)  # type: ignore[union-attr]
             found = _alternate(fit, whole, None, barred, report, _FINE[2:])
         elif attempt == 0 and found.links is not None:
@@ -68,8 +64,14 @@ def audit_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[
     effort = record.size**2 * len(record.steps) * (1 if all(map(pairs.is_separable, couplings)) else 100)
     if len(nodes) < 2 or effort > _AUDITED:
         return Rewired(fit, None)
-    probes = couplings or [{index: term.formula} for index, term in _probes(fit) if term.complexity <= 2]
-    strongest = max((np.abs(pairs.screen(g, nodes)[:, nodes] * (bool(couplings) | (nodes != nodes[:, None]))).max() for g in probes), default=0)
+    probes = couplings or [{index: term.formula} for index, term in probes_for(fit) if term.complexity <= 2]
+    strongest = max(
+        (
+            np.abs(pairs.screen(g, nodes)[:, nodes] * (bool(couplings) | (nodes != nodes[:, None]))).max()
+            for g in probes
+        ),
+        default=0,
+    )
     if strongest**2 < link_cost(record.size, max(1, len(probes))):
         return Rewired(fit, None)
     if not couplings:
@@ -105,7 +107,7 @@ def _alternate(
         del search
         if given:
             layers = [_repaired(*parts) for parts in zip(given, links.changes, links.errors, strict=True)]
-            fit = _on_layers(fit, dict(zip(network.layers, layers, strict=True)), fit.equations)
+            fit = fit.on_layers(dict(zip(network.layers, layers, strict=True)), fit.equations)
         else:
             fit = _normalised(fit, links)
         fit.refit()
@@ -167,7 +169,7 @@ def _normalised(fit: Fit, links: Links) -> Fit:
             if t.layer in kept:
                 terms[replace(t, layer=kept.index(t.layer))] = c * scales[t.layer]
         equations.append(replace(e, terms=tuple(terms), coefficients=np.array(list(terms.values()))))
-    return _on_layers(fit, _named([layers[k] for k in kept]), equations)
+    return fit.on_layers(named([layers[k] for k in kept]), equations)
 
 
 def _repaired(given: sparse.csr_array, changes: sparse.csr_array, errors: sparse.csr_array) -> sparse.csr_array:
@@ -181,78 +183,3 @@ def _repaired(given: sparse.csr_array, changes: sparse.csr_array, errors: sparse
     repaired = given + sparse.csr_array((weights - old, changes.indices, changes.indptr), shape=given.shape)
     repaired.eliminate_zeros()
     return repaired
-
-
-def _on_layers(fit: Fit, layers: dict[str, sparse.csr_array], equations: Sequence[Equation]) -> Fit:
-    record = fit.design.record
-    record = record.on(Network(layers, record.size, record.network.nodes))
-    design = fit.design.on(record)
-    return replace(
-        fit, design=design, library=fit.library.on(record), equations=with_residuals(design, equations), tried=set()
-    )
-
-
-def _with_new_layer(
-    fit: Fit, whole: Record, barred: np.ndarray, probes: Iterable[tuple[int, Term]], groups: int, least: float
-) -> Fit | None:
-    """With an empty layer for the probe with which some nodes' new links gain most, if that is over `least`."""
-    network = fit.design.record.network
-    pairs, empty = fit.on(whole.on(network)).pairs(), sparse.csr_array((network.size, network.size))
-    taken = sum((abs(matrix) for matrix in network.layers.values()), empty)
-    nodes = np.flatnonzero(~barred)
-    nodes = nodes[np.unique(np.linspace(0, len(nodes) - 1, _PROBED_NODES).astype(int))]
-    gains, best = dict.fromkeys(probes, 0.0), 0.0
-    for group in (nodes[k::4] for k in range(min(groups, len(nodes)))):
-        for index, term in gains:
-            gains[index, term] += LinkSearch(pairs, [{index: term.formula}], [empty], barred, fit.design.threads).gain(
-                group, taken
-            )
-        best = max(gains.values(), default=0)
-        gains = {probe: gain for probe, gain in gains.items() if best < 100 or gain > 0.6 * best}
-        if len(gains) == 1 and best > least:
-            break
-    if best <= least:
-        return None
-    index, term = max(gains, key=gains.__getitem__)
-    equations, e = list(fit.equations), fit.equations[index]
-    equations[index] = replace(
-        e, terms=(*e.terms, replace(term, layer=len(network.layers))), coefficients=np.append(e.coefficients, 1)
-    )
-    return _on_layers(fit, _named([*network.layers.values(), empty]), equations)
-
-
-def _named(layers: Sequence[sparse.csr_array]) -> dict[str, sparse.csr_array]:
-    return {f"kind{k}" if len(layers) > 1 else DEFAULT_LAYER: matrix for k, matrix in enumerate(layers, 1)}
-
-
-def _unlike(fit: Fit) -> list[tuple[int, Term]]:
-    """The simplest probes that do not resemble the present coupling."""
-    (coupling,), values = couplings_of(fit.equations, 1), fit.library.values
-
-    def resembles(index: int, term: Term) -> bool:
-        if index not in coupling:
-            return False
-        a, b = (v - v.mean() for v in (values(term.formula), values(coupling[index])))
-        return bool(abs(a @ b) >= 0.6 * np.linalg.norm(a) * np.linalg.norm(b))
-
-    return sorted((probe for probe in _probes(fit) if not resembles(*probe)), key=lambda probe: probe[1].complexity)[
-        :16
-    ]
-
-
-def _probes(fit: Fit) -> Iterator[tuple[int, Term]]:
-    variables = fit.design.record.variables
-    for index, name in enumerate(variables):
-        for term in fit.library.couplings:
-            through_itself = term.formula.free_symbols <= set(sympy.symbols([name, f"{name}_j"]))
-            of_source = (
-                term.shape is not None
-                and term.factor == 1
-                and term.shape.argument.free_symbols == {sympy.Symbol(f"{name}_j")}
-            )
-            if (
-                not fit.library.open
-                or term.complexity <= 1
-                or (through_itself and ((term.complexity <= 4.25 and not term.shape) or of_source))
-            ):
-                yield index, replace(term, layer=0)

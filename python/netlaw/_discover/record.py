@@ -126,7 +126,9 @@ def as_record(series: Series, network: Network) -> Record:
         usable[abs(matrix) @ unknown > 0] = False
     usable &= complete[:, 1:]
     if usable.sum() < FEWEST_STEPS:
-        raise ValueError("the record has too many gaps: hardly any step is complete at a node whose sources were recorded")
+        raise ValueError(
+            "the record has too many gaps: hardly any step is complete at a node whose sources were recorded"
+        )
     return replace(record, states=record.filled, usable=usable, unrecorded=tuple(np.flatnonzero(unknown).tolist()))
 
 

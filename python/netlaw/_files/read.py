@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas
-from scipy import sparse
 
 from netlaw._checks import abridged, check_distinct
 from netlaw._files.tables import Table, is_number, read_table

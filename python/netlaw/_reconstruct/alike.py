@@ -12,8 +12,9 @@ import numpy as np
 from scipy.optimize import nnls
 
 from netlaw._reconstruct.own import own_model, sample_weights, solve_ridge, whitening
-from netlaw._reconstruct.search import Allowed, held_out_losses
+from netlaw._reconstruct.search import Allowed
 from netlaw._reconstruct.traces import Traces
+from netlaw._reconstruct.validation import held_out_losses
 from netlaw._work import parallel_map
 
 _PIECES = 40

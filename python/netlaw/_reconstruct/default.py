@@ -10,10 +10,11 @@ import numpy as np
 from netlaw._reconstruct.alike import shared_law
 from netlaw._reconstruct.model import LocalModel, TargetModel, first_responses
 from netlaw._reconstruct.ranking import log_factors, log_odds
-from netlaw._reconstruct.search import Allowed, Search, improves
+from netlaw._reconstruct.search import Allowed, Search
 from netlaw._reconstruct.sources import Sources
 from netlaw._reconstruct.target import Evidence, Target, batches, fit_targets
 from netlaw._reconstruct.traces import Traces
+from netlaw._reconstruct.validation import improves
 from netlaw._wiring import LARGEST_DENSE
 from netlaw._work import parallel_map
 

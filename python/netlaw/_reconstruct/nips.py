@@ -152,7 +152,8 @@ def nips(
     if complete.sum() <= unknowns:
         raise ValueError(
             f"method='nips' has {unknowns:,} unknowns a node here, but only {complete.sum():,} samples at which no "
-            "node has a gap or a run's end within the delays; lower the orders or the dimension, or use the default method, which needs fewer"
+            "node has a gap or a run's end within the delays; "
+            "lower the orders or the dimension, or use the default method, which needs fewer"
         )
 
     def delayed(which: np.ndarray, wanted: list[int]) -> np.ndarray:

@@ -6,7 +6,7 @@ window grows only while sources still add to the held-out likelihood.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.stats import norm
@@ -15,6 +15,7 @@ from netlaw._reconstruct.drive import Drive, share_a_pattern
 from netlaw._reconstruct.sources import Settings, Sources
 from netlaw._reconstruct.target import Target, fit_targets
 from netlaw._reconstruct.traces import Traces, spread
+from netlaw._reconstruct.validation import Trial, difference, held_out_losses, improves
 from netlaw._work import parallel_map
 
 _WINDOWS = (1, 2, 3, 4, 6, 12, 24, 48)
@@ -28,55 +29,13 @@ _AMPLE_GAIN = 0.15
 _LEAP = 6.0  # A window that the next one beats by this much does not embed the node at all.
 _NEAR = 0.5
 _REFERENCES = 32
-_NOISELESS = 1e-3  # Of the variance of a step.
 _NONE = np.zeros(0, int)
 
 Allowed = Callable[[int], np.ndarray]
 
 
-@dataclass(frozen=True)
-class Trial:
-    """Held-out losses (probe, time), NaN elsewhere, with the chosen sources and without any."""
-
-    settings: Settings
-    losses: np.ndarray
-    alone: np.ndarray
-    targets: Sequence[Target]
-
-    @property
-    def links(self) -> int:
-        return sum(len(target.chosen) for target in self.targets)
-
-    @property
-    def noiseless(self) -> bool:
-        """Whether steps are foreseen so well that what is left may be misfit."""
-        steps = [np.log(target.y[target.known].var() + 1e-300) for target in self.targets if target.usable]
-        return bool(steps) and bool(np.nanmean(self.losses) < np.mean(steps) + np.log(_NOISELESS))
-
-    @property
-    def gain(self) -> float:
-        """What the sources add to the held-out likelihood, or 0 if that may be chance."""
-        mean, error = _difference(self.alone, self.losses)
-        return mean if mean > 1.5 * error else 0.0
-
-
-def _difference(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
-    """The mean of first - second on the samples that both have, and its standard error."""
-    changes = first - second
-    changes = changes[np.isfinite(changes)]
-    if len(changes) < max(20, 0.5 * np.isfinite(first).sum()):
-        return -np.inf, 0.0
-    means = [part.mean() for part in np.array_split(changes, 20)]
-    return float(changes.mean()), float(np.std(means) / np.sqrt(19))
-
-
-def improves(old: np.ndarray, new: np.ndarray, errors: float = 2.0, margin: float = 0.0) -> bool:
-    mean, error = _difference(old, new)
-    return mean > errors * error + margin
-
-
 def _supersedes(shorter: Trial, longer: Trial) -> bool:
-    lead = _difference(shorter.losses, longer.losses)[0]
+    lead = difference(shorter.losses, longer.losses)[0]
     if lead > _LEAP and longer.settings.window == shorter.settings.window + 1:
         return True
     # With noise, sources that only stand in for the target's own past lose to more of that past.
@@ -87,12 +46,6 @@ def _supersedes(shorter: Trial, longer: Trial) -> bool:
     if longer.gain > 1.3 * shorter.gain:
         return improves(shorter.losses, longer.losses, -1.0)
     return longer.gain > min(0.3 * shorter.gain, _AMPLE_GAIN) and improves(shorter.losses, longer.losses, 1.0)
-
-
-def held_out_losses(residuals: np.ndarray) -> np.ndarray:
-    """The log of the local mean square: twice the negative log-likelihood, were that variance known."""
-    squares = np.pad(residuals**2, (0, -len(residuals) % 4), mode="edge").reshape(-1, 4).mean(1)
-    return np.log(np.repeat(squares, 4)[: len(residuals)] + 1e-26)
 
 
 class Search:
@@ -120,7 +73,7 @@ class Search:
             # and the shortest window near it keeps the most of a short record.
             for trial in self.trials:
                 best = trial if improves(best.losses, trial.losses, 1.0) else best
-            short = next(trial for trial in self.trials if _difference(trial.losses, best.losses)[0] < _NEAR)
+            short = next(trial for trial in self.trials if difference(trial.losses, best.losses)[0] < _NEAR)
             used = [best] if short is best else [short, best]
         last = self._with_course(self._with_common_drive(self._with_late_lags(best)))
         drive, judge = last.settings.drive, last.settings
@@ -145,13 +98,13 @@ class Search:
             settings, alone = self._with_pieces(replace(settings, window=window, knots=0))
             if (
                 k == 0 < len(windows) - 1
-                and _difference(alone, self._alone(replace(settings, window=2, pieces=8, knots=0)))[0] > _LEAP
+                and difference(alone, self._alone(replace(settings, window=2, pieces=8, knots=0)))[0] > _LEAP
             ):
                 continue
             trial = self._trial(settings, trials[-1:])
             if window <= 2 or settings.source_order > 1:
                 trial = self._with_source_order(trial)
-            if trials and _difference(trials[0].losses, trial.losses)[0] == -np.inf:
+            if trials and difference(trials[0].losses, trial.losses)[0] == -np.inf:
                 break
             trials.append(trial)
             settings = trial.settings

@@ -206,7 +206,7 @@ class Target:
         centred = self.y - self.weights @ self.y / self.weights.sum()
         misfit = min(residual, _TRUSTED * float(self.weights @ centred**2))
         second, first = np.sort(np.append(gains, 0))[-2:]
-        tolerance = np.minimum(_MISFIT_SHARE * misfit, _LINK_SHARE * np.where(gains < first, first, second))
+        tolerance = np.minimum(_MISFIT_SHARE * misfit, _LINK_SHARE * (second + (first - second) * (gains < first)))
         tolerance += self._driven * max(_DRIVE_SHARE, 0.25 / len(gains))
         return np.maximum(1 - np.sqrt(tolerance / (gains + 1e-300)), 0) ** 2
 

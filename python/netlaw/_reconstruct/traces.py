@@ -64,7 +64,9 @@ class Traces:
         if run.shape[1:] != self.centres.shape or len(run) < length or np.isnan(run[-length:]).any():
             raise ValueError(
                 f"a forecast starts from the last {length} samples, without gaps, of a series (time, node, variable) = "
-                f"(any, {self.size}, {self.centres.shape[1]}), but this one has shape {run.shape}" + " and gaps" * bool(np.isnan(run[-length:]).any())
+                f"(any, {self.size}, {self.centres.shape[1]}), but this one has shape {run.shape}"
+                + " and gaps"
+                * bool(np.isnan(run[-length:]).any())
             )
         return ((run[: -length - 1 : -1] - self.centres) / self.scales).transpose(1, 2, 0)
 

@@ -1,0 +1,77 @@
+"""From the settled search to the result: the refit on the whole record, its checks and its caveats."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from netlaw._checks import abridged
+from netlaw._discover import rewiring
+from netlaw._discover.assembly import assemble
+from netlaw._discover.diagnosis import findings, is_exact, rivals
+from netlaw._discover.fit import Fit
+from netlaw._discover.joint import Rewired
+from netlaw._discover.noise import Noise, NoiseFit
+from netlaw._discover.record import Record
+from netlaw._discover.refit import final_fit
+from netlaw._discover.result import Discovery
+from netlaw._discover.shapes import fit_constants
+from netlaw._network import Network
+
+_NOISE_SAMPLES = 200_000
+_WRONG_NETWORK = (
+    "nodes drive each other, but not along the given links. A[i, j] is the link j -> i: is the network "
+    "transposed, or in another order? Leave it out to have it found"
+)
+
+
+def conclude(rewired: Rewired, whole: Record, given: Network | None, unjudged: Mapping[int, str]) -> Discovery:
+    network = rewired.fit.design.record.network
+    fit = rewired.fit.on(whole.on(network))
+    design = fit.design
+    finals = [final_fit(design, fit_constants(design, equation, snap=True)) for equation in fit.equations]
+    exact = [is_exact(design, final.equation) for final in finals]
+    noise_fit = NoiseFit(design, [final.equation for final in finals], fit.library.variance_terms(), _NOISE_SAMPLES)
+    noises = [Noise() if silent else noise for silent, noise in zip(exact, noise_fit.variances(), strict=True)]
+    law, estimates = assemble(design.record, finals, noises, noise_fit.covariances(noises))
+
+    changes = ([], [], []) if given is None else rewiring.differences(given, network)
+    unexplained = [*rewiring.describe(*changes), *[_WRONG_NETWORK] * rewired.hidden_links]
+    unexplained += findings(design, [final.held_out for final, silent in zip(finals, exact, strict=True) if not silent])
+    ambiguities = list(_ambiguities(rewired.fit))
+    dead = [k for k, reason in unjudged.items() if reason in ("constant", "hardly recorded")]
+    if given is None:
+        ambiguities += rewiring.doubts(network, rewired.links, unjudged)
+    elif dead:
+        names = abridged(network.nodes[k] if network.nodes else k for k in dead)
+        ambiguities.append(f"the law of nodes that are constant or hardly recorded, which were left out: {names}")
+    wiring = rewiring.as_wiring(network, rewired.links, unjudged, given) if given is None or any(changes) else None
+    sensor = np.pad(design.sensor, (0, len(finals) - len(design.sensor)))
+    return Discovery(
+        law=law,
+        estimates=tuple(estimates),
+        network=network if network.layers else wiring,
+        dt=float(np.nanmedian(whole.steps)),
+        substeps=round(1 / (1 - design.blend)) if design.blend < 0.99 else np.inf,
+        sensor_noise=dict(zip(whole.variables, sensor.tolist(), strict=True)),
+        unexplained=tuple(unexplained),
+        ambiguities=tuple(ambiguities),
+        wiring=wiring,
+        missing_links=tuple(changes[0]),
+        unsupported_links=tuple(changes[1]),
+    )
+
+
+def _ambiguities(fit: Fit) -> Iterator[str]:
+    record = fit.design.record
+    layers = list(record.network.layers)
+    for k, layer in enumerate(layers):
+        if record.network.layers[layer].nnz and fit.library.is_regular(k):
+            yield (
+                f"own terms from the part of the coupling ({layer}) that depends on the target alone, as all nodes "
+                "have the same in-strength; the form with the fewest terms was taken"
+            )
+    for name, choice in zip(record.variables, fit.choices, strict=False):
+        for term, others in rivals(choice, layers):
+            yield f"{term} from {' or '.join(others)}, in the drift of {name}"
+    if not fit.blend_decided:
+        yield "whether the state moves in Euler steps or continuously between samples; Euler steps were taken"
