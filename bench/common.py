@@ -11,6 +11,7 @@ SHARED = Path(os.environ.get("NETLAW_SHARED", Path(__file__).resolve().parents[2
 sys.path.append(str(SHARED / "yardstick"))
 sys.dont_write_bytecode = True
 _cache = Memory(Path(__file__).resolve().parents[1] / "build/bench", verbose=0)
+SLOW = 5  # Seconds. A call this slow after its warm-up, or thrice as slow in it, is not repeated.
 
 
 def timed(call):
@@ -20,13 +21,15 @@ def timed(call):
 
 
 def fastest(calls, rounds=5):
-    """Each call's least time after a warm-up. Calls take turns, so that drift affects all alike."""
+    """Each call's least time, over a warm-up and the rounds. Calls take turns, so that drift affects all alike."""
     times = {name: [] for name in calls}
     for _ in range(rounds + 1):
         for name, call in calls.items():
+            if min(times[name], default=0) > SLOW * (3 if len(times[name]) == 1 else 1):
+                continue
             time.sleep(0.2)  # The last call's idle threads spin for a while.
             times[name].append(timed(call)[1])
-    return {name: min(seconds[1:]) for name, seconds in times.items()}
+    return {name: min(seconds) for name, seconds in times.items()}
 
 
 def header(title, *columns):

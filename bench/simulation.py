@@ -104,7 +104,7 @@ def main():
     peers = "Numba", "Numba, threaded", "JAX", "NumPy"
     header("Simulation: ns a node and step", "Nodes", "netlaw", *peers, "Fastest peer / netlaw", "NumPy / netlaw")
     for n, steps in ((20, 50_000), (10**4, 1000), (10**5, 200), (10**6, 100)):
-        ns = {name: 1e9 * t / n / steps for name, t in fastest(contenders(n, steps), rounds=3).items()}
+        ns = {name: 1e9 * t / n / steps for name, t in fastest(contenders(n, steps), rounds=4).items()}
         best = min(ns[peer] for peer in peers)
         row(f"{n:,}", *ns.values(), best / ns["netlaw"], ns["NumPy"] / ns["netlaw"])
 

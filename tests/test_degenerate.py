@@ -4,7 +4,7 @@ import netlaw as nl
 import numpy as np
 import pandas
 import pytest
-from conftest import assert_terms
+from conftest import assert_terms, random_network
 
 CHAIN = np.eye(4, k=-1)
 LAW = nl.Law({"x": "-x"}, {"x": "0.8*x_j"}, {"x": 0.5})
@@ -69,3 +69,12 @@ def test_links_as_a_table_and_as_ambiguous_tuples():
 def test_an_edge_list_without_links(tmp_path):
     (tmp_path / "links.csv").write_text("source,target,weight,score\n")
     assert nl.read_network(tmp_path / "links.csv", 3).layers["links"].toarray().tolist() == [[0] * 3] * 3
+
+
+def test_a_node_that_dies_out_under_multiplicative_noise(rng):
+    A = random_network(rng, 20, 2, 4)
+    A[6] = 0
+    found = nl.discover(nl.simulate(nl.laws.sis(0.9, 1.2, 0.3), A, 0.5, 0.02, 20_000, seed=0), A)
+    assert_terms(found.law.own["x"], {"x": -1.2}, 0.03)
+    assert_terms(found.law.coupling["links"]["x"], {"x_j": 0.9, "x*x_j": -0.9}, 0.05)
+    assert found.sensor_noise == {"x": 0}

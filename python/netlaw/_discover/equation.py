@@ -55,11 +55,13 @@ class Equation:
 
     def _measured(self, batch: int) -> tuple[float, float]:
         weighted = self.weights * self.residuals
-        within = (weighted**2).sum() / self.weights.sum()
-        summed = batch_sums(weighted, batch)
         totals = batch_sums(self.weights, batch)
-        ratios = summed[totals > 0] ** 2 / totals[totals > 0]
-        return float(max(within, 1e-300)), float(max(ratios.mean(), 1e-300))
+        # Both are means over batches, so that a node of very large weight cannot set one and not the other.
+        within, summed = (
+            float(np.mean(squares[totals > 0] / totals[totals > 0]))
+            for squares in (batch_sums(weighted**2, batch), batch_sums(weighted, batch) ** 2)
+        )
+        return max(within, 1e-300), max(summed, 1e-300)
 
 
 def drifts(design: Design, equations: Sequence[Equation], states: np.ndarray) -> np.ndarray:

@@ -229,8 +229,9 @@ def reweighted(design: Design, equations: Sequence[Equation], noises: Sequence[N
             # While the drift is far off, so is the noise's formula, and the recent residuals are the better guide.
             if variance.size <= _MOST_RECENT:
                 recent = _recent(equation.residuals**2 * np.nan_to_num(steps), equation.weights > 0)
-                if cost(recent.flat[fitted]) < cost(levels + floor):
-                    variance[:], floor = recent, 0.0
+                least = 1e-3 * max(np.median(recent.flat[fitted]), 1e-4 * squares.mean())
+                if cost(recent.flat[fitted] + least) < cost(levels + max(floor, least)):
+                    variance[:], floor = recent, least
         variance += floor
         weights = np.divide(steps, variance, out=variance)
         weights[unknown] = 0
