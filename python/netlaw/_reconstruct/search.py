@@ -12,7 +12,7 @@ import numpy as np
 from scipy.stats import norm
 
 from netlaw._reconstruct.drive import Drive, share_a_pattern
-from netlaw._reconstruct.sources import Settings, Sources
+from netlaw._reconstruct.sources import SHARP_WINDOW, Settings, Sources
 from netlaw._reconstruct.target import Target, fit_targets
 from netlaw._reconstruct.traces import Traces, spread
 from netlaw._reconstruct.validation import Trial, difference, held_out_losses, improves
@@ -75,7 +75,13 @@ class Search:
                 best = trial if improves(best.losses, trial.losses, 1.0) else best
             short = next(trial for trial in self.trials if difference(trial.losses, best.losses)[0] < _NEAR)
             used = [best] if short is best else [short, best]
-        last = self._with_course(self._with_common_drive(self._with_late_lags(best)))
+        delayed = self._with_late_lags(best)
+        if best.settings.window > SHARP_WINDOW and (sharp := [t for t in self.trials if t.settings.window <= 3]):
+            # A long window blurs its sources' lags, and may have won only by reaching a delayed link.
+            rival = self._with_late_lags(sharp[-1])
+            if improves(delayed.losses, rival.losses):
+                delayed, used = rival, [rival]
+        last = self._with_course(self._with_common_drive(delayed))
         drive, judge = last.settings.drive, last.settings
         # A link's strength is plainest in the shortest window that embeds the node.
         shortest = next((t.settings for t in self.trials if t.noiseless and t.gain and t.settings.window > 1), judge)

@@ -10,6 +10,7 @@ from netlaw._reconstruct.drive import Drive
 from netlaw._reconstruct.own import filters, whitening
 from netlaw._reconstruct.traces import Traces, spread
 
+SHARP_WINDOW = 6  # Up to this, each lag of a source is a column; beyond, a few smooth averages are.
 _FILTERS = 4
 _CHUNK = 64  # Nodes whose windows are held at once.
 
@@ -62,7 +63,7 @@ class Sources:
         self._lags = [-1, *range(settings.reach)]
         held = self.traces.held
         self.rows = self.traces.delays(held[0, 0], [-1, settings.reach - 1])[1]
-        smoothing = filters(settings.window, _FILTERS if settings.window > 6 else 6)
+        smoothing = filters(settings.window, _FILTERS if settings.window > SHARP_WINDOW else SHARP_WINDOW)
         late = np.eye(settings.reach)[[lag for lag in settings.late_lags if lag >= settings.window]]
         self._smoothing = np.vstack([np.pad(smoothing, ((0, 0), (0, settings.reach - settings.window))), late])
 
