@@ -151,7 +151,7 @@ def _weights(sources: Sources, found: Sequence[Evidence]) -> np.ndarray:
                 along,
                 estimates,
             )
-        weights.append(first_responses(sources.model, estimates))
+        weights.append(first_responses(sources.model, estimates, evidence.precision))
     return np.concatenate(weights)
 
 

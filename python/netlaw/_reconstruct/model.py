@@ -20,11 +20,12 @@ class TargetModel:
     coupling: np.ndarray  # (source, column)
 
 
-def first_responses(model: SourceModel, estimates: np.ndarray) -> np.ndarray:
+def first_responses(model: SourceModel, estimates: np.ndarray, precision: np.ndarray | None = None) -> np.ndarray:
     """For estimates (..., column): the effect of a unit of the source, before the target answers it.
 
     A target's own past carries its earlier input, which later lags then cancel. So of the
-    response over lags, only the peak of the first clear lobe is the link's own strength.
+    response over lags, only the peak of the first clear lobe is the link's own strength. With the
+    estimates' precision, a lobe within three standard errors of zero is not clear.
     """
     variables = model.low.shape[1]
     count = variables * len(model.smoothing)
@@ -34,7 +35,13 @@ def first_responses(model: SourceModel, estimates: np.ndarray) -> np.ndarray:
     responses = straight.reshape(*straight.shape[:-1], variables, -1) @ model.smoothing
     # On a smooth signal the later lobes are high differences, and far larger than the first.
     sizes, clear = np.abs(responses), 0.25 if np.linalg.cond(root) < 300 else 0.02
-    start = (sizes >= clear * sizes.max(-1, keepdims=True)).argmax(-1)[..., None]
+    least = clear * sizes.max(-1, keepdims=True)
+    if precision is not None:
+        loadings = (model.mixing @ model.root.T)[:, :count] @ np.linalg.pinv(root).T
+        loadings = loadings.reshape(len(loadings), variables, -1) @ model.smoothing
+        errors = np.sqrt(np.abs(np.einsum("avl,ab,bvl->vl", loadings, np.linalg.pinv(precision), loadings)))
+        least = np.where((sizes > 3 * errors).any(-1, keepdims=True), np.maximum(least, 3 * errors), least)
+    start = (sizes >= least).argmax(-1)[..., None]
     after = np.arange(responses.shape[-1]) >= start
     turned = np.cumsum(after & (responses * np.take_along_axis(responses, start, -1) <= 0), -1) > 0
     lobes = (responses * (after & ~turned)).reshape(*responses.shape[:-2], -1)
