@@ -112,7 +112,8 @@ class Stepper {
   void draw(Index first, Index last, Index step, Meanwhile meanwhile) {
     const Schedule& schedule = job_.schedule;
     const auto fill = [&](Index ahead, Index from, Index count, double* lanes) {
-      normals<W>(schedule.seed, schedule.first_step + step + ahead, first_run_, from, count, lanes);
+      normals<W>(schedule.seed, schedule.first_step + step + ahead, schedule.first_run + first_run_,
+                 from, count, lanes);
     };
     if (nodes_ <= kBlock) {
       // A draw is one long chain of dependent operations, and those of several steps overlap.

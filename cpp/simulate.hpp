@@ -12,6 +12,7 @@ struct Schedule {
   Index first_step, steps, every;
   double dt;
   std::uint64_t seed;
+  Index first_run;  // The number of the first run, which keys its noise.
 };
 
 // Steps taken, run, node and variable at which a state first stopped being finite.

@@ -52,7 +52,9 @@ std::optional<Overflow> bound_simulate(const Program& program, const Layers& lay
   system.densify();
   const Index variables = program.combine.outputs;
   require_threads(threads);
-  require(schedule.steps >= 0 && schedule.every > 0 && variables <= program.varying,
+  require(schedule.steps >= 0 && schedule.every > 0 && schedule.first_step >= 0 &&
+              schedule.first_step < (Index{1} << 62) && schedule.first_run >= 0 &&
+              schedule.first_run < (Index{1} << 32) && variables <= program.varying,
           "the schedule or the program cannot be simulated");
   require_shape(out, {kAny, schedule.steps / schedule.every + 1, system.nodes, variables},
                 "the output must be (run, time, node, variable)");
@@ -75,8 +77,9 @@ void register_program(py::module_& module) {
   py::class_<Tape>(module, "Tape", py::module_local())
       .def(py::init<std::vector<Instruction>, Index, Index, Index, Index>());
   py::class_<Schedule>(module, "Schedule", py::module_local())
-      .def(py::init<Index, Index, Index, double, std::uint64_t>(), py::arg("first_step"),
-           py::arg("steps"), py::arg("every"), py::arg("dt"), py::arg("seed"));
+      .def(py::init<Index, Index, Index, double, std::uint64_t, Index>(), py::arg("first_step"),
+           py::arg("steps"), py::arg("every"), py::arg("dt"), py::arg("seed"),
+           py::arg("first_run"));
   py::class_<Program>(module, "Program", py::module_local())
       .def(py::init<Index, Index, Index, Tape, std::vector<std::pair<Index, Index>>,
                     std::vector<std::pair<Index, Tape>>, Tape>())

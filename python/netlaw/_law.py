@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import sympy
 
-from netlaw._checks import check_distinct, check_finite, real_array
+from netlaw._checks import check_distinct, check_finite, positive_number, real_array
 from netlaw._formula import as_formula, check_name, rounded
 from netlaw._network import DEFAULT_LAYER
 
@@ -26,6 +26,7 @@ class Law:
             matrix over shared noise sources.
         parameters: By name, a number or one value a node.
         inputs: Names of measured signals that the formulas use. `t` is the time.
+        delay: The coupling sees the variables of both ends as they were this long ago.
 
     >>> law = Law({"x": "-k*x"}, {"x": "x_j - x"}, {"x": 0.5}, {"k": 2})
     >>> law.coupling["links"]["x"]
@@ -41,6 +42,7 @@ class Law:
         *,
         discrete: bool = False,
         inputs: Iterable[str] = (),
+        delay: float = 0.0,
     ) -> None:
         if not _mapping("own", own):
             raise ValueError('own needs a formula for each variable, as in own={"x": "-x"}')
@@ -48,6 +50,7 @@ class Law:
         self.inputs = tuple(check_name("input", name) for name in ([inputs] if isinstance(inputs, str) else inputs))
         self.parameters = _checked_parameters(_mapping("parameters", parameters))
         self.discrete = bool(discrete)
+        self.delay = positive_number("delay", delay) if delay != 0 else 0.0
         self._names = [*self.variables, *self.parameters, *self.inputs]
         check_distinct("the names of variables, parameters and inputs", self._names)
 
@@ -88,6 +91,12 @@ class Law:
         law.parameters = self.parameters | _checked_parameters(values)
         return law
 
+    def noiseless(self) -> "Law":
+        """The same law without its noise."""
+        law = copy(self)
+        law.noise = dict.fromkeys(self.variables, sympy.S.Zero)
+        return law
+
     def __str__(self) -> str:
         lines = []
         for v in self.variables:
@@ -104,6 +113,8 @@ class Law:
             by_node = np.ndim(value)
             shown = f"{np.min(value):.5g} to {np.max(value):.5g}, by node" if by_node else f"{value:.5g}"
             lines.append(f"{name} = {shown}")
+        if self.delay:
+            lines.append(f"The coupling is delayed by {self.delay:.5g}")
         return "\n".join(lines)
 
     def __repr__(self) -> str:

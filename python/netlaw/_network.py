@@ -22,6 +22,12 @@ class Network:
         self.graphs = [as_graph(matrix) for matrix in self.layers.values()]
         self._strengths: dict[int, np.ndarray] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Network, (self.layers, self.size, self.nodes)
+
+    def __repr__(self) -> str:
+        return f"<Network: {self.size} nodes, {', '.join(f'{m.nnz} {name}' for name, m in self.layers.items())}>"
+
     def in_strength(self, layer: int) -> np.ndarray:
         """The total weight of each node's incoming links in the layer with that number."""
         if layer not in self._strengths:

@@ -16,7 +16,7 @@ _AXES = ("time", "node", "variable")
 class Resume:
     """Where a simulation stopped, so that it can go on."""
 
-    state: np.ndarray  # (run, node, variable)
+    past: np.ndarray  # (run, time, node, variable): over the law's delay, up to the last state
     step: int
     dt: float
     seed: int

@@ -1,19 +1,21 @@
 """The `simulate` verb."""
 
-import os
 import secrets
 from collections.abc import Mapping
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
-from netlaw import _core
 from netlaw._checks import check_finite, positive_number, real_array, whole_number
 from netlaw._law import Law
 from netlaw._network import DEFAULT_LAYER, Network, as_network
 from netlaw._series import Resume, Series, checked_input, simulated_series
-from netlaw._simulate.scheme import ROOT_STEP, STEP, step_program
-from netlaw._work import progress, thread_count
+from netlaw._simulate.integrate import Job, Runs, check_room, integrate
+from netlaw._work import progress
+from netlaw._workers import check_executor, distribute
+
+_MOST_GROUPS = 512
 
 
 class Diverged(FloatingPointError):
@@ -39,6 +41,7 @@ def simulate(
     threads: int | None = None,
     *,
     inputs: Mapping[str, Any] | None = None,
+    executor: Executor | None = None,
 ) -> Series:
     """Integrate a law on a network by the Euler-Maruyama scheme, or iterate a map.
 
@@ -48,7 +51,8 @@ def simulate(
             graph, or a dict of those by layer. None for a law without coupling.
         x0: The start: (node, variable), (run, node, variable), one state for all nodes, or
             (node,) for one variable. A Series is continued from its end; one that was simulated
-            goes on with its own step and noise, so two half runs equal one whole run.
+            goes on with its own step and noise, so two half runs equal one whole run. Under a
+            delay, a Series also gives the past; a single state is taken to have always held.
         dt: The step. A map needs none.
         steps: How many steps to take.
         every: Row 0 of a run is x0, and then each `every`-th step is kept.
@@ -56,6 +60,7 @@ def simulate(
         seed: Gives the same bits on any number of threads. By default, a fresh one.
         threads: By default, all that the process may use.
         inputs: For each of the law's inputs, its value at each step: (steps,) or (steps, node).
+        executor: Its workers share the runs. The result is the same.
 
     Raises:
         Diverged: If a state becomes infinite or NaN.
@@ -66,71 +71,87 @@ def simulate(
     """
     if not isinstance(law, Law):
         raise TypeError(f"law must be a netlaw.Law, not {type(law).__name__}")
-    steps, every = whole_number("steps", steps, 0), whole_number("every", every, 1)
-    first_step, start_time, nodes = 0, 0.0, None
-    if isinstance(x0, Series):
-        resume, nodes = x0._resume, x0.nodes
-        if resume is None:
-            dt, x0 = x0.dt if dt is None else dt, np.stack([run[-1] for run in x0.runs])
-        else:
-            if dt not in (None, resume.dt):
-                raise ValueError(
-                    f"the series was simulated with dt={resume.dt}; to go on with {dt}, pass its last state"
-                )
-            x0, first_step, dt, start_time = resume.state, resume.step, resume.dt, resume.step * resume.dt
-            seed = resume.seed if seed is None else seed
+    steps, every = whole_number("steps", steps, 0, 2**50), whole_number("every", every, 1)
+    check_executor(executor)
+    earlier = x0 if isinstance(x0, Series) else None
+    resume = earlier._resume if earlier else None
+    if resume is not None:
+        if dt not in (None, resume.dt):
+            raise ValueError(f"the series was simulated with dt={resume.dt}; to go on with {dt}, pass its last state")
+        x0, dt, seed = resume.past[:, -1], resume.dt, resume.seed if seed is None else seed
+    elif earlier:
+        dt, x0 = earlier.dt if dt is None else dt, np.stack([run[-1] for run in earlier.runs])
     if dt is None and not law.discrete:
         raise ValueError("a flow needs its step: simulate(law, network, x0, dt=0.01, steps=...)")
     dt = positive_number("dt", 1.0 if dt is None else dt)
     seed = secrets.randbits(64) if seed is None else whole_number("seed", seed, 0, 2**64 - 1)
     x0 = real_array("x0", x0)
-    wiring = _layers_of(law, network, x0, nodes)
+    wiring = _layers_of(law, network, x0, earlier.nodes if earlier else None)
     x0 = _starts(x0, wiring.size, len(law.variables), runs)
     for name, value in law.parameters.items():
         if np.shape(value) not in ((), (wiring.size,)):
             raise ValueError(f"parameter {name!r} has {np.size(value)} values, but there are {wiring.size} nodes")
+    check_room((len(x0), steps // every + 1 + int(min(law.delay / dt, 1e18)), *x0.shape[1:]))
     drive = _stacked_inputs(law, inputs or {}, steps, wiring.size)
+    job = Job(law, wiring, drive, dt, seed, resume.step if resume else 0, every, threads)
+    past = _past(x0, earlier, law.delay, dt)
+    return _as_series(job, [integrate(job, (0, past))] if executor is None else _on_workers(job, past, executor))
 
-    program = step_program(law)
-    system = program.bind(wiring, law.parameters | {STEP: dt, ROOT_STEP: dt**0.5})
 
-    def advance(start: np.ndarray, first: int, last: int, stride: int) -> tuple[np.ndarray, Any]:
-        out = _allocate((len(start), (last - first) // stride + 1, *start.shape[1:]))
-        out[:, 0] = start
-        schedule = _core.Schedule(first_step + first, last - first, stride, dt, seed)
-        with progress("Simulating") as report:
-            overflow = program.core.simulate(*system, schedule, drive[first:last], out, thread_count(threads), report)
-        return out, overflow and (first + overflow[0], *overflow[1:])
+def _on_workers(job: Job, past: np.ndarray, executor: Executor) -> list[Runs]:
+    # Small networks run eight at a time in the core's lanes.
+    size = -(-len(past) // _MOST_GROUPS // 8) * 8 if job.network.size <= 256 else -(-len(past) // _MOST_GROUPS)
+    groups = [(first, past[first : first + size]) for first in range(0, len(past), size)]
+    heavy = past[:size].size > sum(matrix.nnz for matrix in job.network.layers.values()) + job.drive.size
+    found: dict[int, Runs] = {}
+    with progress("Simulating") as report:
+        for k, result in distribute(integrate, job, groups, executor, heavy):
+            found[k] = result
+            report(len(found) / len(groups))
+    return [found[k] for k in range(len(groups))]
 
-    # Steps after the last kept row are taken too, so that a continued run starts in the right place.
-    kept = steps - steps % every
-    out, overflow = advance(x0, 0, kept, every)
-    end = out
-    if kept < steps and not overflow:
-        end, overflow = advance(out[:, -1], kept, steps, steps - kept)
-    rows = (overflow[0] - 1) // every + 1 if overflow else out.shape[1]
-    # The value after the last step was not given; it is a gap.
-    padded = np.concatenate([drive[::every], np.full((1, *drive.shape[1:]), np.nan)]) if law.inputs else drive
-    series = simulated_series(
-        list(out[:, :rows]),
-        dt * every,
-        law.variables,
-        law.discrete,
-        wiring.nodes,
-        {name: [padded[:rows, :, k]] * len(out) for k, name in enumerate(law.inputs)},
-        start_time,
-    )
+
+def _as_series(job: Job, groups: list[Runs]) -> Series:
+    law, dt, nodes = job.law, job.dt, job.network.nodes
+    overflow = min((group.overflow for group in groups if group.overflow), default=None)
+    rows = ((overflow[0] - 1) if overflow else len(job.drive)) // job.every + 1
+    runs, inputs = [run[:rows] for group in groups for run in group.kept], {}
+    for k, name in enumerate(law.inputs):
+        # The value after the last step was not given; it is a gap.
+        values = np.pad(job.drive[:: job.every, :, k], ((0, 1), (0, 0)), constant_values=np.nan)[:rows]
+        inputs[name] = [np.broadcast_to(values, (rows, job.network.size))] * len(runs)
+    series = simulated_series(runs, dt * job.every, law.variables, law.discrete, nodes, inputs, job.first_step * dt)
     if overflow:
         step, run, node, v = overflow
-        time = start_time + step * dt
+        time = (job.first_step + step) * dt
         raise Diverged(
-            f"variable {law.variables[v]} of node {wiring.nodes[node] if wiring.nodes else node} stopped being "
-            f"finite at time {time:g} (step {first_step + step} of run {run}). Try a smaller dt, and check that "
+            f"variable {law.variables[v]} of node {nodes[node] if nodes else node} stopped being "
+            f"finite at time {time:g} (step {job.first_step + step} of run {run}). Try a smaller dt, and check that "
             "no formula leaves its domain. The error's .series holds the record up to there",
             *(series, time, run, node, law.variables[v]),
         )
-    series._resume = Resume(end[:, -1], first_step + steps, dt, seed)
+    past = groups[0].past if len(groups) == 1 else np.concatenate([group.past for group in groups])
+    series._resume = Resume(past, job.first_step + len(job.drive), dt, job.seed)
     return series
+
+
+def _past(x0: np.ndarray, earlier: Series | None, delay: float, dt: float) -> np.ndarray:
+    """(run, time, node, variable): the states at each step of the delay, ending with x0."""
+    lag = round(delay / dt)
+    if abs(delay / dt - lag) > 1e-6 * lag:
+        raise ValueError(f"the law's delay, {delay:g}, must be a whole number of steps, but dt is {dt:g}")
+    past = x0[:, None]
+    if earlier and lag and earlier._resume and earlier._resume.past.shape[1] == lag + 1:
+        past = earlier._resume.past
+    elif earlier and lag:
+        windows = []
+        for run, times in zip(earlier.runs, earlier.times, strict=True):
+            place = np.interp(times[-1] - dt * np.arange(lag, 0, -1), times, np.arange(len(run)))
+            share = (place % 1)[:, None, None]
+            windows.append((1 - share) * run[place.astype(int)] + share * run[np.ceil(place).astype(int)])
+        past = np.concatenate([np.broadcast_to(windows, (len(x0), lag, *x0.shape[1:])), past], 1)
+        check_finite("the series, over the law's delay,", past, ("run", "step", "node", "variable"))
+    return np.broadcast_to(past, (len(x0), lag + 1, *x0.shape[1:]))
 
 
 def _layers_of(law: Law, network: Any, x0: np.ndarray, nodes: tuple[str, ...] | None) -> Network:
@@ -171,23 +192,12 @@ def _starts(x0: np.ndarray, size: int, dimension: int, runs: int | None) -> np.n
 
 
 def _stacked_inputs(law: Law, inputs: Mapping[str, Any], steps: int, size: int) -> np.ndarray:
-    """(step, node, input)"""
+    """(step, node, input), or (step, 1, input) if all nodes get the same."""
     if set(inputs) != set(law.inputs):
         raise ValueError(f"the law has the inputs {list(law.inputs)}, but inputs= gives {list(inputs)}")
     signals = [checked_input(name, inputs[name], steps, size) for name in law.inputs]
     if not signals:
-        return np.empty((steps, size, 0))
+        return np.empty((steps, 1, 0))
     if all(signal.strides[1] == 0 for signal in signals):
         signals = [signal[:, :1] for signal in signals]
-    return np.broadcast_to(np.stack(signals, 2, dtype=float), (steps, size, len(signals)))
-
-
-def _allocate(shape: tuple[int, ...]) -> np.ndarray:
-    """Refuses at once what the system would grant now and kill the process for later."""
-    needed = 8 * np.prod(shape, dtype=float)
-    if hasattr(os, "sysconf") and needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        raise MemoryError(
-            f"the output, (run, time, node, variable) = {shape}, needs {needed / 1e9:,.1f} GB and this machine "
-            f"has {memory / 1e9:,.1f}; keep fewer steps with every="
-        )
-    return np.empty(shape)
+    return np.stack(signals, 2, dtype=float)

@@ -19,6 +19,7 @@ def step_program(law: Law) -> Program:
         law.noise_matrix,
         law.discrete,
         law.inputs,
+        bool(law.delay),
         tuple(name for name, value in law.parameters.items() if np.ndim(value)),
         tuple(name for name, value in law.parameters.items() if not np.ndim(value)),
     )
@@ -31,17 +32,22 @@ def _prepare(
     noise: tuple[tuple[sympy.Expr, ...], ...],
     discrete: bool,
     inputs: tuple[str, ...],
+    delayed: bool,
     by_node: tuple[str, ...],
     shared: tuple[str, ...],
 ) -> Program:
-    varying = (*(name for name, _ in own), *inputs)
+    earlier = {name: f"_past{k}" for k, (name, _) in enumerate(own) if delayed}
+    varying = (*(name for name, _ in own), *inputs, *earlier.values())
+    seen = {sympy.Symbol(now + end): sympy.Symbol(past + end) for now, past in earlier.items() for end in ("", "_j")}
     draws = [f"_normal{k}" for k in range(len(noise[0]))]
     renamed = {sympy.Symbol(f"{name}_j"): sympy.Symbol(name) for name in shared}
     if "t" not in (*varying, *by_node, *shared):
         renamed[sympy.Symbol("t")] = TIME
     outputs = []
     for (name, drift), amplitudes in zip(own, noise, strict=True):
-        drift += sum(LinkSum(k, g) for k, layer in enumerate(coupling) for v, g in layer if v == name and g != 0)
+        drift += sum(
+            LinkSum(k, g.xreplace(seen)) for k, layer in enumerate(coupling) for v, g in layer if v == name and g != 0
+        )
         kick = sympy.Add(*(a * sympy.Symbol(draw) for a, draw in zip(amplitudes, draws, strict=True)))
         if discrete:
             following = drift + kick
