@@ -9,20 +9,28 @@ if TYPE_CHECKING:
     from netlaw._discover.run import discover
     from netlaw._files.archive import load
     from netlaw._files.read import read_law, read_network, read_series
+    from netlaw._flock.result import Flock
+    from netlaw._flock.run import discover_flock
     from netlaw._law import Law
     from netlaw._reconstruct.run import reconstruct
     from netlaw._resample import resample
     from netlaw._series import Series
     from netlaw._simulate.run import Diverged, simulate
+    from netlaw._spread.result import Spread
+    from netlaw._spread.run import discover_spread
     from netlaw._wiring import Wiring
 
 __all__ = [
     "Discovery",
     "Diverged",
+    "Flock",
     "Law",
     "Series",
+    "Spread",
     "Wiring",
     "discover",
+    "discover_flock",
+    "discover_spread",
     "kernels",
     "laws",
     "load",
@@ -38,6 +46,10 @@ __all__ = [
 _HOMES = {
     "Discovery": "_discover.result",
     "Diverged": "_simulate.run",
+    "Flock": "_flock.result",
+    "Spread": "_spread.result",
+    "discover_flock": "_flock.run",
+    "discover_spread": "_spread.run",
     "Law": "_law",
     "Series": "_series",
     "Wiring": "_wiring",

@@ -6,22 +6,28 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from netlaw._checks import check_finite, positive_number, real_array
+from netlaw._checks import check_finite, one_of, positive_number, real_array
 from netlaw._series import Series
 
 _MOST_VALUES = 10**9
 
 
 def resample(
-    channels: Mapping[Any, Any] | Sequence[Any], dt: float | None = None, *, longest_gap: float = 4.0
+    channels: Mapping[Any, Any] | Sequence[Any],
+    dt: float | None = None,
+    *,
+    longest_gap: float = 4.0,
+    span: str = "common",
 ) -> Series:
-    """A Series on an even grid over the span that all channels cover, by cubic splines.
+    """A Series on an even grid, by cubic splines.
 
     Args:
         channels: For each node (by name, or in a list), its times and its values: (time,) or
             (time, variable).
         dt: The new step; by default the slowest channel's median step.
         longest_gap: A pause of more than this many of a channel's median steps stays a gap.
+        span: "common" is the time that all channels cover. "all" is the time that any does, with
+            gaps before a channel's start and after its end.
 
     >>> resample({"a": ([0, 1, 2], [0, 2, 4]), "b": ([0, 0.5, 2], [1, 1, 1])}, 1.0).runs[0][..., 0].round(9).tolist()
     [[0.0, 1.0], [2.0, 1.0], [4.0, 1.0]]
@@ -32,7 +38,9 @@ def resample(
         raise ValueError("give at least one channel, and the same number of variables in each")
     steps = [float(np.median(np.diff(times))) for times, _ in traces]
     dt = positive_number("dt", max(steps) if dt is None else dt)
-    start, end = max(times[0] for times, _ in traces), min(times[-1] for times, _ in traces)
+    starts, ends = np.array([times[[0, -1]] for times, _ in traces]).T
+    common = one_of("span", span, ("common", "all")) == "common"
+    start, end = (starts.max(), ends.min()) if common else (starts.min(), ends.max())
     if end - start < dt:
         raise ValueError(f"the channels share less than one step: one starts at {start:g} and one ends at {end:g}")
     if (end - start) / dt * len(traces) > _MOST_VALUES:
@@ -63,3 +71,22 @@ def _checked_channel(name: Any, channel: Any) -> tuple[np.ndarray, np.ndarray]:
     if seen.sum() < 2 or (np.diff(times) <= 0).any():
         raise ValueError(f"{what} needs at least two samples, at rising times")
     return times[seen], values[seen]
+
+
+def even_runs(series: Series, longest: int) -> tuple[list[np.ndarray], float]:
+    """The runs at one step, and that. Samples that skip whole steps leave a gap, cut to the `longest` rows."""
+    if series.dt or series.discrete:
+        return series.runs, series.dt or 1.0
+    steps = np.concatenate([np.diff(times) for times in series.times])
+    dt = float(np.median(steps[steps < 1.5 * steps.min()]))
+    if np.abs(steps / dt - np.round(steps / dt)).max() > 0.05 or np.median(steps) > 1.5 * dt:
+        raise ValueError(
+            f"this needs even steps, but they range from {steps.min():g} to {steps.max():g}; bring the "
+            "channels onto one grid with netlaw.resample"
+        )
+    runs = []
+    for run, times in zip(series.runs, series.times, strict=True):
+        places = np.append(0, np.minimum(np.round(np.diff(times) / dt), longest + 1).cumsum()).astype(int)
+        runs.append(np.full((places[-1] + 1, *run.shape[1:]), np.nan))
+        runs[-1][places] = run
+    return runs, dt

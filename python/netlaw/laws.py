@@ -7,10 +7,12 @@
 import numpy as np
 
 from netlaw._law import Law
+from netlaw._second_order import flock
 
 __all__ = [
     "clock_cells",
     "fitzhugh_nagumo",
+    "flock",
     "gene_regulation",
     "hindmarsh_rose",
     "kuramoto",

@@ -41,9 +41,9 @@ def assemble(
                 part = own if layer is None else coupling[layers[layer]]
                 part[name] = part.get(name, 0) + value * written_out(formula)
             estimates.append(Estimate(name, "own" if layer is None else layers[layer], label, value, error))
-        estimates += _noise_estimates(name, "noise" if noise.squared else "variance", noise)
+        estimates += noise.estimates(name, "noise" if noise.squared else "variance")
     for (a, b), noise in covariances.items():
-        estimates += _noise_estimates(f"{record.variables[a]}, {record.variables[b]}", "covariance", noise)
+        estimates += noise.estimates(f"{record.variables[a]}, {record.variables[b]}", "covariance")
     amplitudes: list[Any] = _root(noises, covariances) if covariances else [noise.amplitude for noise in noises]
     by_variable = dict(zip(record.variables, amplitudes, strict=True))
     return Law(own, coupling, by_variable, parameters, discrete=record.discrete, inputs=record.inputs), estimates
@@ -80,11 +80,6 @@ def _parts(final: Final) -> Iterator[tuple[int | None, sympy.Expr | None, str, f
         layer = next(term.layer for term in equation.terms if term.shape == shape)
         label = f"{shape.family.constants[which]} of {shape.family.name}({rounded(shape.argument)})"
         yield layer, None, label, float(shape.constants[which]), error
-
-
-def _noise_estimates(variable: str, part: str, noise: Noise) -> list[Estimate]:
-    numbers = zip(noise.terms, noise.coefficients, noise.errors, strict=True)
-    return [Estimate(variable, part, rounded(term), value, error) for term, value, error in numbers]
 
 
 def _root(variances: Sequence[Noise], covariances: Mapping[tuple[int, int], Noise]) -> list[list[sympy.Expr]]:

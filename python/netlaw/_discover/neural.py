@@ -1,8 +1,6 @@
 """LaGNA: trains the three networks on the likelihood of each next state, then ranks terms on them."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from copy import deepcopy
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,13 +13,12 @@ from netlaw._discover.library import Library
 from netlaw._discover.networks import Modules, TrainedNetworks
 from netlaw._discover.record import Record
 from netlaw._discover.terms import Term
+from netlaw._discover.training import incoming, minimise, torch_settings
 from netlaw._regression.lasso import rank_columns
 from netlaw._regression.selection import Selection, term_costs
 
 _BATCH = 512
-_STEPS_PER_CHECK = 200
 _MOST_CHECKS = 40
-_RATES = (1e-2, 3e-3, 1e-3, 2e-4)  # Each is used until the held-out likelihood stops improving.
 _SOLVED = 400_000  # Node-steps on which the readouts are solved.
 # A network's output is smooth, so its many samples say as much about a formula as this few would.
 _EFFECTIVE_SAMPLES = 60
@@ -57,11 +54,8 @@ class _Samples:
         node, time = self.node[rows], self.time[rows]
         x, links = self._x[node, time], []
         for matrix, strength in zip(self._record.network.layers.values(), self.strengths, strict=True):
-            counts = matrix.indptr[node + 1] - matrix.indptr[node]
-            starts, owner = np.append(0, counts.cumsum()), np.repeat(np.arange(len(rows)), counts)
-            link = np.arange(len(owner)) + (matrix.indptr[node] - starts[:-1])[owner]
-            graph = _core.Graph(starts, np.arange(len(link)), matrix.data[link] / strength, len(link))
-            links.append((graph, torch.cat([x[owner], self._x[matrix.indices[link], time[owner]]], 1)))
+            graph, owner, source = incoming(matrix, node, 1 / strength)
+            links.append((graph, torch.cat([x[owner], self._x[source, time[owner]]], 1)))
         return _Batch(x, self._targets[rows], self._tensor(np.sqrt(self._record.steps[time, None] / self.step)), links)
 
 
@@ -75,25 +69,12 @@ def _loss(modules: Modules, batch: _Batch) -> torch.Tensor:
     return (whitened.square().sum((1, 2)) / 2 + root.diagonal(0, 1, 2).log().sum(1)).mean()
 
 
-@contextmanager
-def _torch_settings(seed: int, threads: int) -> Iterator[None]:
-    """Leaves torch's thread count and random state as the caller had them."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            torch.default_generator.manual_seed(seed)
-            yield
-    finally:
-        torch.set_num_threads(before)
-
-
 def train(record: Record, seed: int, threads: int, device: str, report: Callable[[float], None]) -> TrainedNetworks:
     rng, sample = np.random.default_rng(seed), record.sample
     # A variable that drifts through many turns is a phase that was not wrapped.
     travel = np.abs(sample[..., -1] - sample[..., 0]).mean(1)
     phases = np.isin(record.fields, record.wrapped) | ((travel > 30) & (travel > 2.5 * sample.std(2).mean(1)))
-    with _torch_settings(seed, min(threads, 4)):
+    with torch_settings(seed, threads):
         spreads = sample.std((1, 2))
         shape = len(record.variables), len(record.network.layers)
         modules = Modules(sample.mean((1, 2)), np.where(spreads > 0, spreads, 1), phases, *shape).to(
@@ -103,27 +84,13 @@ def train(record: Record, seed: int, threads: int, device: str, report: Callable
         order = np.argsort(samples.time, kind="stable")
         fitted, held_out = np.split(order, [len(order) * 9 // 10])
         check = samples.batch(rng.permutation(held_out)[:20_000])
-        optimiser = torch.optim.Adam(modules.parameters(), fused=True)
-        best, state, stage, stalls = np.inf, deepcopy(modules.state_dict()), 0, 0
-        for turn in range(_MOST_CHECKS):
-            stage = max(stage, turn * len(_RATES) // _MOST_CHECKS)
-            optimiser.param_groups[0]["lr"] = _RATES[stage]
-            for _ in range(_STEPS_PER_CHECK):
-                optimiser.zero_grad()
-                _loss(modules, samples.batch(rng.choice(fitted, _BATCH))).backward()
-                torch.nn.utils.clip_grad_norm_(modules.parameters(), 1.0, foreach=True)
-                optimiser.step()
-            with torch.no_grad():
-                loss = float(_loss(modules, check))
-            stalls = 0 if loss < best - 1e-3 else stalls + 1
-            if loss < best:
-                best, state = loss, deepcopy(modules.state_dict())
-            if stalls == 3:
-                stage, stalls = stage + 1, 0
-            if stage == len(_RATES):
-                break
-            report(0.8 * turn / _MOST_CHECKS)
-        modules.load_state_dict(state)
+        minimise(
+            modules,
+            lambda: _loss(modules, samples.batch(rng.choice(fitted, _BATCH))),
+            lambda: _loss(modules, check),
+            _MOST_CHECKS,
+            report,
+        )
         _solve_readouts(modules, samples, rng.permutation(order)[:_SOLVED])
     layers = tuple(record.network.layers)
     return TrainedNetworks(

@@ -11,7 +11,9 @@ from scipy.signal import lfilter
 
 from netlaw._discover.design import Block, Design
 from netlaw._discover.equation import ROUNDING, Equation, drifts
+from netlaw._discover.result import Estimate
 from netlaw._discover.terms import Term
+from netlaw._formula import rounded
 from netlaw._regression.selection import Selection, solve_scaled, term_costs, whitened
 from netlaw._work import parallel_map
 
@@ -42,6 +44,10 @@ class Noise:
     @property
     def amplitude(self) -> sympy.Expr:
         return sympy.Abs(self.total) if self.squared else sympy.sqrt(sympy.Max(self.total, 0))
+
+    def estimates(self, variable: str, part: str) -> list[Estimate]:
+        numbers = zip(self.terms, self.coefficients, self.errors, strict=True)
+        return [Estimate(variable, part, rounded(term), value, error) for term, value, error in numbers]
 
 
 class NoiseFit:

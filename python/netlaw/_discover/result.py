@@ -16,8 +16,6 @@ from netlaw._wiring import Wiring
 if TYPE_CHECKING:
     import pandas
 
-    from netlaw._discover.networks import TrainedNetworks
-
 _CONTINUOUS_SUBSTEPS = 50
 
 
@@ -68,7 +66,7 @@ class Discovery:
     wiring: Wiring | None = None
     missing_links: tuple[Link, ...] = ()
     unsupported_links: tuple[Link, ...] = ()
-    networks: "TrainedNetworks | None" = None
+    networks: Any = None
 
     @property
     def explained(self) -> bool:
@@ -96,7 +94,8 @@ class Discovery:
         The mean over the runs is the forecast, and their spread its uncertainty.
         """
         every = int(min(self.substeps, _CONTINUOUS_SUBSTEPS))
-        start = start.runs[-1][-1] if isinstance(start, Series) else start
+        if isinstance(start, Series):
+            start = Series(start.runs[-1], None, start.variables, nodes=start.nodes, times=start.times[-1])
         inputs = {name: np.repeat(values, every, axis=0) for name, values in (inputs or {}).items()}
         total = whole_number("steps", steps, 0) * every
         return simulate(self.law, self.network, start, self.dt / every, total, every, runs, seed, inputs=inputs)
@@ -107,11 +106,15 @@ class Discovery:
 
         save(self, path)
 
+    def equations(self) -> str:
+        """The law as text."""
+        return str(self.law)
+
     def __repr__(self) -> str:
         rows = [("variable", "part", "term", "estimate", "std. error")]
         rows += [(e.variable, e.part, e.term, f"{e.value:.5g}", f"{e.error:.2g}") for e in self.estimates]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [str(self.law), ""]
+        lines = [self.equations(), ""]
         lines += ["  ".join(f"{c:{side}{w}}" for c, side, w in zip(row, "<<<>>", widths, strict=True)) for row in rows]
         lines.append("")
         if self.substeps > 1:
@@ -121,11 +124,11 @@ class Discovery:
             lines.append(f"Corrected for sensor noise, of standard deviation {', '.join(noisy)}.")
         if self.wiring is not None:
             lines.append(repr(self.wiring))
-        if self.networks is not None:
+        if hasattr(self.networks, "misfit"):
             misfits = ", ".join(f"{part} {share:.1%}" for part, share in self.networks.misfit.items())
             lines.append(f"The trained networks differ from the formulas by: {misfits}.")
         if self.explained:
-            lines.append("The law explains the record: nothing is left in the held-out residuals.")
+            lines.append("The law explains the record.")
         else:
             lines += [
                 "The law does not explain the record; this is unexplained:",

@@ -92,7 +92,7 @@ def _foreseen(design: Design, equations: Sequence[Equation], gains: np.ndarray) 
     inputs = np.concatenate([record.filled[count:, :, :-1], record.filled[:count, :, :-1], trust[..., :-1], steps])
     out = np.full((1, *x.T.shape), np.nan)
     out[0, 0] = record.filled[:count, :, 0].T
-    schedule = _core.Schedule(0, len(record.steps), 1, 1.0, 0)
+    schedule = _core.Schedule(0, len(record.steps), 1, 1.0, 0, 0)
     failed = program.core.simulate(
         *program.bind(record.network, constants), schedule, inputs.T, out, design.threads, None
     )

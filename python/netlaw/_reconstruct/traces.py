@@ -7,6 +7,7 @@ import numpy as np
 from numpy.polynomial import legendre
 
 from netlaw import _core
+from netlaw._resample import even_runs
 from netlaw._series import Series
 
 
@@ -76,7 +77,7 @@ class Traces:
 
 
 def as_traces(series: Series) -> Traces:
-    runs, dt = (series.runs, series.dt or 1.0) if series.dt or series.discrete else _on_one_grid(series)
+    runs, dt = even_runs(series, 1)  # One missing row marks a pause of any length, as no window spans it.
     x = np.ascontiguousarray(np.concatenate(runs).transpose(1, 2, 0), float)
     seen = np.maximum(np.isfinite(x).sum(2), 1)
     centres = np.nansum(x, 2) / seen
@@ -87,24 +88,6 @@ def as_traces(series: Series) -> Traces:
     scales[still] = 1
     x /= scales[..., None]
     return Traces(x, np.cumsum([len(run) for run in runs]).tolist(), centres, scales, dt, series.discrete)
-
-
-def _on_one_grid(series: Series) -> tuple[list[np.ndarray], float]:
-    """Samples that skip whole steps are an even record with gaps; other uneven ones have no delays."""
-    steps = np.concatenate([np.diff(times) for times in series.times])
-    dt = float(np.median(steps[steps < 1.5 * steps.min()]))
-    if np.abs(steps / dt - np.round(steps / dt)).max() > 0.05 or np.median(steps) > 1.5 * dt:
-        raise ValueError(
-            f"reconstruct needs even steps, but these range from {steps.min():g} to {steps.max():g}; bring the "
-            "channels onto one grid with netlaw.resample"
-        )
-    runs = []
-    for run, times in zip(series.runs, series.times, strict=True):
-        # One missing row marks a pause of any length, as no window spans it.
-        places = np.append(0, np.minimum(np.round(np.diff(times) / dt), 2).cumsum()).astype(int)
-        runs.append(np.full((places[-1] + 1, *run.shape[1:]), np.nan))
-        runs[-1][places] = run
-    return runs, dt
 
 
 def spread(nodes: np.ndarray, most: int) -> np.ndarray:

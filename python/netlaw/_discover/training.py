@@ -1,0 +1,79 @@
+"""What the neural methods share: torch's settings, a batch's links, and descent with early stopping."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from threading import RLock
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from netlaw import _core
+
+_STEPS_PER_CHECK = 200
+_RATES = (1e-2, 3e-3, 1e-3, 2e-4)  # Each is used until the held-out loss stops improving.
+_SETTINGS = RLock()
+
+
+@contextmanager
+def torch_settings(seed: int, threads: int) -> Iterator[None]:
+    """Leaves torch's thread count and random state as the caller had them. They are global, so callers take turns."""
+    with _SETTINGS:
+        before = torch.get_num_threads()
+        torch.set_num_threads(min(threads, 4))
+        try:
+            with torch.random.fork_rng(devices=[]), torch.enable_grad():
+                torch.default_generator.manual_seed(seed)
+                yield
+        finally:
+            torch.set_num_threads(before)
+
+
+def incoming(
+    matrix: sparse.csr_array,
+    nodes: np.ndarray,
+    scale: float,
+    kept: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
+) -> tuple[_core.Graph, np.ndarray, np.ndarray]:
+    """The sum over these nodes' links, and each link's place among the nodes and its source. `kept` picks by those."""
+    counts = matrix.indptr[nodes + 1] - matrix.indptr[nodes]
+    owner = np.repeat(np.arange(len(nodes)), counts)
+    link = np.arange(len(owner)) + (matrix.indptr[nodes] - counts.cumsum() + counts)[owner]
+    if kept is not None:
+        chosen = kept(owner, matrix.indices[link])
+        owner, link = owner[chosen], link[chosen]
+    starts = np.searchsorted(owner, np.arange(len(nodes) + 1))
+    return _core.Graph(starts, np.arange(len(link)), matrix.data[link] * scale, len(link)), owner, matrix.indices[link]
+
+
+def minimise(
+    modules: torch.nn.Module,
+    batch_loss: Callable[[], torch.Tensor],
+    held_out_loss: Callable[[], torch.Tensor],
+    checks: int,
+    report: Callable[[float], None],
+) -> None:
+    """Leaves the modules as they were at the least held-out loss, over at most so many checks."""
+    parameters = list(modules.parameters())
+    optimiser = torch.optim.Adam(parameters, fused=True)
+    best, state, stage, stalls = np.inf, deepcopy(modules.state_dict()), 0, 0
+    for turn in range(checks):
+        stage = max(stage, turn * len(_RATES) // checks)
+        optimiser.param_groups[0]["lr"] = _RATES[stage]
+        for _ in range(_STEPS_PER_CHECK):
+            optimiser.zero_grad()
+            batch_loss().backward()
+            torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
+            optimiser.step()
+        with torch.no_grad():
+            loss = float(held_out_loss())
+        stalls = 0 if loss < best - 1e-3 else stalls + 1
+        if loss < best:
+            best, state = loss, deepcopy(modules.state_dict())
+        if stalls == 3:
+            stage, stalls = stage + 1, 0
+        if stage == len(_RATES):
+            break
+        report(0.8 * turn / checks)
+    modules.load_state_dict(state)

@@ -1,0 +1,1 @@
+"""From positions alone to a law of second order."""

@@ -1,0 +1,143 @@
+"""Positions as the fit sees them, and the states that differences of them give."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.signal import lfilter
+from scipy.spatial import KDTree
+
+from netlaw._network import DEFAULT_LAYER, Network, as_network
+from netlaw._resample import even_runs
+from netlaw._series import Series
+
+BRIDGED = 8  # A neighbour's drop-out of up to this many samples is bridged. In a longer one it is absent.
+MOST_ANIMALS = 3000  # Without a network.
+_FEW = 40  # Animals among whom all pairs cost less than a search for the near ones.
+
+
+@dataclass(frozen=True)
+class Tracks:
+    """Step t runs over the samples t, t + 1 and t + 2. States are (position or velocity, node, step)."""
+
+    r: np.ndarray  # (axis, node, time); NaN is a drop-out, and runs are parted by a long one
+    dt: float
+    network: Network
+    radius: float | None
+
+    @property
+    def dimension(self) -> int:
+        return len(self.r)
+
+    @cached_property
+    def accelerations(self) -> np.ndarray:
+        return np.diff(self.r, 2) / self.dt**2
+
+    @cached_property
+    def bridged(self) -> np.ndarray:
+        seen, time = np.isfinite(self.r[0]), np.arange(self.r.shape[2])
+        if seen.all():
+            return self.r
+        before = np.maximum.accumulate(np.where(seen, time, -BRIDGED - 2), 1)
+        after = np.minimum.accumulate(np.where(seen, time, len(time) + BRIDGED + 2)[:, ::-1], 1)[:, ::-1]
+        low, high = (np.take_along_axis(self.r, np.clip(end, 0, len(time) - 1)[None], 2) for end in (before, after))
+        line = low + (high - low) * (time - before) / np.maximum(after - before, 1)
+        return np.where(after - before <= BRIDGED + 1, line, np.nan)
+
+    def states(self, blend: float, delay: int = 0) -> np.ndarray:
+        """The mean state over each step, or `delay` steps before. `blend` is 1 - 1/m for m Euler steps a sample."""
+        r, v = self.bridged[..., :-2], np.diff(self.bridged) / self.dt
+        return shifted(np.concatenate([r + blend * self.dt * v[..., :-1], v[..., :-1] + blend / 2 * np.diff(v)]), delay)
+
+    def foreseen(self, lag: int, gain: float = 1.0) -> np.ndarray:
+        """Each step's state from the samples up to t + 1 - lag, with velocities smoothed at the rate `gain`."""
+        v = np.diff(self.bridged[..., :-1]) / self.dt
+        # A bridge is made from a later sample, so the velocities along it are not yet known.
+        seen = np.isfinite(v + self.r[..., 1:-1])
+        memory = [1, gain - 1 if gain < 1 else -1e-6]
+        total, count = (lfilter([1], memory, values) for values in (np.where(seen, v, 0), seen))
+        v = np.where(np.isfinite(v) & (count > 0), total / np.maximum(count, 1e-300), np.nan)
+        latest = np.where(seen, self.bridged[..., 1:-1], self.bridged[..., :-2] + self.dt * v)
+        return shifted(np.concatenate([latest + (lag - 1) * self.dt * v, v]), lag)
+
+    def followed(self, reach: int) -> np.ndarray:
+        """(node, step): whether the step was recorded, and the animal's track goes back `reach` steps before it."""
+        breaks = np.isnan(self.bridged[0, :, :-2]).cumsum(1)
+        unbroken = breaks == shifted(breaks - np.isnan(self.bridged[0, :, :-2]), reach)
+        return unbroken & np.isfinite(self.accelerations[0])
+
+    def neighbours(self, states: np.ndarray) -> Network:
+        """A network that holds every pair that interacts at any of these states."""
+        size = self.network.size
+        if self.radius is None or size <= _FEW:
+            return self.network
+        codes = [np.zeros(0, int)]
+        for r in states[: self.dimension].T:
+            present = np.flatnonzero(np.isfinite(r).all(1))
+            first, second = present[KDTree(r[present]).query_pairs(self.radius, output_type="ndarray")].T
+            codes += [first * size + second, second * size + first]
+        ends = np.divmod(np.unique(np.concatenate(codes)), size)
+        near = sparse.csr_array((np.ones(len(ends[0])), ends), shape=(size, size))
+        return Network({DEFAULT_LAYER: sparse.csr_array(self.network.layers[DEFAULT_LAYER].multiply(near))}, size)
+
+    @cached_property
+    def visited(self) -> tuple[np.ndarray, np.ndarray]:
+        """Samples of the speeds, and of the distances between neighbours."""
+        rng, states = np.random.default_rng(0), self.states(1.0)
+        steps = np.flatnonzero(np.isfinite(states[-1]).any(0))
+        states = states[..., rng.permutation(steps)[: max(10, 20_000 // self.network.size)]]
+        speeds = np.linalg.norm(states[self.dimension :], axis=0).ravel()
+        return rng.permutation(speeds[speeds > 0])[:4000], rng.permutation(self._distances(states[..., :400]))[:4000]
+
+    @cached_property
+    def farthest(self) -> float:
+        """About the largest distance between neighbours. However rare, it pulls hard on a fit."""
+        extents = np.nan_to_num(np.fmax.reduce(self.r, 1) - np.fmin.reduce(self.r, 1)).sum(0)
+        return float(np.append(self._distances(self.r[..., np.argsort(-extents)[:10]]), self.visited[1]).max(initial=0))
+
+    def _distances(self, states: np.ndarray) -> np.ndarray:
+        distances = [np.zeros(0)]
+        for r in states[: self.dimension].transpose(2, 0, 1):
+            target, source = self.neighbours(r[..., None]).layers[DEFAULT_LAYER].nonzero()
+            few = np.random.default_rng(len(distances)).permutation(len(target))[:2000]
+            distances.append(np.linalg.norm(r[:, source[few]] - r[:, target[few]], axis=0))
+        rho = np.concatenate(distances)
+        return rho[(rho > 0) & (rho < (self.radius or np.inf))]
+
+
+def shifted(values: np.ndarray, steps: int) -> np.ndarray:
+    """As they were that many steps before; NaN where there was no such step."""
+    out = np.full(values.shape, np.nan)
+    out[..., steps:] = values[..., : max(0, values.shape[-1] - steps)]
+    return out
+
+
+def positions(series: Series) -> tuple[np.ndarray, float]:
+    """(axis, node, time) on an even grid, and the step."""
+    if len(series.variables) > 3:
+        raise ValueError(
+            f"a flock is given by its positions alone, (time, animal, axis) with up to 3 axes, but the series has "
+            f"shape {series.runs[0].shape}"
+        )
+    runs, dt = even_runs(series, BRIDGED + 1)
+    pause = np.full((BRIDGED + 1, *runs[0].shape[1:]), np.nan)
+    r = np.ascontiguousarray(np.concatenate([part for run in runs for part in (run, pause)][:-1]).T)
+    r[:, np.isnan(r).any(0)] = np.nan
+    return r, dt
+
+
+def as_tracks(series: Series, network: object, radius: float | None) -> Tracks:
+    if network is None and series.size > MOST_ANIMALS:
+        raise ValueError(
+            f"the series has shape {series.runs[0].shape}, read as (time, animal, axis), and the limit is "
+            f"{MOST_ANIMALS:,} animals unless a network says who sees whom"
+        )
+    given = as_network(1 - np.eye(series.size) if network is None else network, series.nodes)
+    if given.size != series.size or len(given.layers) > 1:
+        raise ValueError(
+            f"the series has shape {series.runs[0].shape}, read as (time, animal, axis), so the network must be one "
+            f"layer of shape {(series.size, series.size)}, not {len(given.layers)} of {(given.size, given.size)}"
+        )
+    (matrix,) = given.layers.values()
+    return Tracks(*positions(series), Network({DEFAULT_LAYER: matrix}, given.size, given.nodes), radius)
