@@ -67,5 +67,6 @@ void register_program(py::module_& module);
 void register_delays(py::module_& module);
 void register_least_squares(py::module_& module);
 void register_lasso(py::module_& module);
+void register_groups(py::module_& module);
 
 }  // namespace netlaw

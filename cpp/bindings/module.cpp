@@ -24,4 +24,5 @@ PYBIND11_MODULE(NETLAW_MODULE, module) {
   netlaw::register_delays(module);
   netlaw::register_least_squares(module);
   netlaw::register_lasso(module);
+  netlaw::register_groups(module);
 }

@@ -53,12 +53,15 @@ def check_finite(name: str, array: np.ndarray, axes: Sequence[str], gaps: bool =
     with np.errstate(all="ignore"):
         if np.isfinite(array.sum()):
             return
-    bad = np.isinf(array) if gaps else ~np.isfinite(array)
-    if bad.any():
-        index = np.unravel_index(bad.argmax(), array.shape)
-        place = ", ".join(f"{axis} {k}" for axis, k in zip(axes, index, strict=False))
-        advice = "; mark a missing sample with NaN" if gaps else ""
-        raise ValueError(f"{name} holds {array[index]}{' at ' if place else ''}{place}{advice}")
+    rows = np.atleast_1d(array)
+    step = max(1, 2**22 * len(rows) // rows.size)  # A file that is mapped may be far larger than memory.
+    for first in range(0, len(rows), step):
+        part = rows[first : first + step]
+        if (bad := np.isinf(part) if gaps else ~np.isfinite(part)).any():
+            index = np.unravel_index(first * (rows.size // len(rows)) + bad.argmax(), array.shape)
+            place = ", ".join(f"{axis} {k}" for axis, k in zip(axes, index, strict=False))
+            advice = "; mark a missing sample with NaN" if gaps else ""
+            raise ValueError(f"{name} holds {array[index]}{' at ' if place else ''}{place}{advice}")
 
 
 def check_distinct(what: str, names: Iterable[Any]) -> None:

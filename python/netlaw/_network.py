@@ -13,17 +13,23 @@ DEFAULT_LAYER = "links"
 
 
 class Network:
-    """One sparse matrix a kind of link, on the same nodes."""
+    """One sparse matrix a kind of link, on the same nodes.
 
-    def __init__(self, layers: Mapping[str, sparse.csr_array], size: int, nodes: Sequence[str] | None = None) -> None:
-        self.layers = dict(layers)
+    SciPy sorts a matrix's rows in place when it needs to, behind the back of the core and of the
+    matrix's owner. So an unsorted one is copied, unless it is taken `as_is` for the core alone.
+    """
+
+    def __init__(
+        self, layers: Mapping[str, sparse.csr_array], size: int, nodes: Sequence[str] | None = None, as_is: bool = False
+    ) -> None:
+        self.layers = {name: matrix if as_is else _canonical(matrix) for name, matrix in layers.items()}
         self.size = size
         self.nodes = None if nodes is None else tuple(nodes)
         self.graphs = [as_graph(matrix) for matrix in self.layers.values()]
         self._strengths: dict[int, np.ndarray] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Network, (self.layers, self.size, self.nodes)
+        return Network, (self.layers, self.size, self.nodes, True)
 
     def __repr__(self) -> str:
         return f"<Network: {self.size} nodes, {', '.join(f'{m.nnz} {name}' for name, m in self.layers.items())}>"
@@ -35,7 +41,14 @@ class Network:
         return self._strengths[layer]
 
 
-def as_network(network: Any, nodes: Sequence[str] | None = None) -> Network:
+def _canonical(matrix: sparse.csr_array) -> sparse.csr_array:
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+def as_network(network: Any, nodes: Sequence[str] | None = None, as_is: bool = False) -> Network:
     """From an array, a sparse array, a networkx graph, a labelled table, a dict of those by
     layer, or a Wiring.
 
@@ -66,7 +79,7 @@ def as_network(network: Any, nodes: Sequence[str] | None = None) -> Network:
     sizes = {layer: matrix.shape[0] for layer, matrix in layers.items()}
     if len(set(sizes.values())) > 1:
         raise ValueError(f"all layers need the same nodes, but their sizes are {sizes}")
-    return Network(layers, next(iter(sizes.values())), nodes)
+    return Network(layers, next(iter(sizes.values())), nodes, as_is)
 
 
 def from_links(links: Any, nodes: Sequence[str] | int | None, what: str) -> Network:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -51,16 +51,21 @@ class _SerialBlas:
 
 
 serial_blas = _SerialBlas()
+_thread = threading.local()
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """Results in order. Few items are in flight, so memory stays flat and Ctrl-C acts at once."""
-    items = list(items)
+    """Results in order. Few items are in flight, so memory stays flat, and Ctrl-C ends nested maps too."""
+    items, outer = list(items), getattr(_thread, "stopped", None)
     if threads == 1 or len(items) < 2:
-        yield from map(function, items)
+        for item in items:
+            if outer is not None and outer.is_set():
+                raise CancelledError
+            yield function(item)
         return
     pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(threads)
+    stopped = threading.Event()
+    pool = ThreadPoolExecutor(threads, initializer=lambda: setattr(_thread, "stopped", outer or stopped))
     try:
         for item in items:
             pending.append(pool.submit(function, item))
@@ -69,6 +74,7 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], thre
         while pending:
             yield pending.popleft().result()
     finally:
+        stopped.set()
         pool.shutdown(cancel_futures=True)
 
 
@@ -76,7 +82,9 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], thre
 def progress(description: str) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with the fraction done. A bar appears on a terminal after a second."""
     started, bar = time.monotonic(), None
-    on_terminal = sys.stderr is not None and sys.stderr.isatty()
+    # One bar at a time: that of the outermost job on the main thread.
+    outermost = threading.current_thread() is threading.main_thread() and not getattr(_thread, "reporting", False)
+    on_terminal = outermost and sys.stderr is not None and sys.stderr.isatty()
 
     def report(fraction: float) -> None:
         nonlocal bar
@@ -91,4 +99,7 @@ def progress(description: str) -> Iterator[Callable[[float], None]]:
         bar.update(bar.task_ids[0], completed=fraction)
 
     with ExitStack() as stack:
+        if outermost:
+            _thread.reporting = True
+            stack.callback(setattr, _thread, "reporting", False)
         yield report

@@ -1,4 +1,4 @@
-"""Runs a job's parts on any `concurrent.futures` executor, which does all of the scheduling."""
+"""Runs a job's parts on local threads, or on any `concurrent.futures` executor, which does all of the scheduling."""
 
 import itertools
 import os
@@ -6,7 +6,15 @@ import secrets
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future, wait
+from contextlib import closing
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any, TypeVar
+
+import joblib
+
+from netlaw._work import parallel_map, serial_blas, thread_count
 
 Common = TypeVar("Common")
 Part = TypeVar("Part")
@@ -18,66 +26,119 @@ _SERVED: dict[str, Any] = {}
 _REMEMBERED = 2
 
 
-def check_executor(executor: Any) -> None:
-    if executor is not None and not isinstance(executor, Executor):
-        raise TypeError(
-            f"executor must be a concurrent.futures.Executor, not {type(executor).__name__}; "
-            "a Dask client gives one with client.get_executor()"
+@dataclass(frozen=True)
+class Crew:
+    """Who does a job. `threads` is for each process, and `checkpoint` a folder for finished parts."""
+
+    threads: int | None
+    executor: Executor | None = None
+    checkpoint: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        thread_count(self.threads)
+        if self.executor is not None and not isinstance(self.executor, Executor):
+            raise TypeError(
+                f"executor must be a concurrent.futures.Executor, not {type(self.executor).__name__}; "
+                "a Dask client gives one with client.get_executor()"
+            )
+        if self.checkpoint is not None:
+            Path(self.checkpoint).mkdir(parents=True, exist_ok=True)
+
+    @property
+    def local_threads(self) -> int:
+        return thread_count(self.threads)
+
+    def map(
+        self,
+        function: Callable[[Common, Part, int], Result],
+        common: Common,
+        parts: Sequence[Part],
+        report: Callable[[float], None],
+        *,
+        threaded: bool = False,
+        at_once: int | None = None,
+    ) -> Iterator[Result]:
+        """function(common, part, threads) for each part, in order.
+
+        Locally, `at_once` bounds how many parts run side by side. A `threaded` function gets all threads instead.
+        """
+        from netlaw._files.archive import load, save
+
+        files: list[Path] = []
+        if self.checkpoint is not None:
+            # The name holds all that the result depends on, so no other job's part is ever taken.
+            key = joblib.hash((version("netlaw"), function.__qualname__, common, parts), "sha1")
+            files = [Path(self.checkpoint) / f"{key[:20]}-{k:05}.netlaw" for k in range(len(parts))]
+        waiting = [k for k in range(len(parts)) if not (files and files[k].exists())]
+        finished = self._finished(function, common, [parts[k] for k in waiting], 1 if threaded else at_once)
+        early: dict[int, Result] = {}
+        kept, done = set(range(len(parts))) - set(waiting), len(parts) - len(waiting)
+        with closing(finished):  # type: ignore[type-var]
+            for k in range(len(parts)):
+                while k not in early and k not in kept:
+                    place, result = next(finished)
+                    early[waiting[place]], done = result, done + 1
+                    if files:
+                        save(result, files[waiting[place]])
+                    report(done / len(parts))
+                yield load(files[k]) if k in kept else early.pop(k)
+
+    def _finished(self, function: Callable, common: Any, parts: Sequence[Any], at_once: int | None) -> Iterator:
+        """Each part's number and result, as they finish."""
+        if self.executor is not None:
+            yield from _distributed(function, common, parts, self.threads or 1, self.executor)
+            return
+        threads = self.local_threads
+        side_by_side = min(threads, at_once or threads) if len(parts) >= 2 * threads else 1
+        yield from enumerate(
+            parallel_map(lambda part: function(common, part, threads // side_by_side), parts, side_by_side)
         )
 
 
-def _serve(function: Callable, job: str, attempt: int, part: Any, *common: Any) -> tuple[str, list[Any]]:
-    """The worker's name, and the result if it has the common data. `attempt` keeps a cache from answering."""
+def _serve(job: str, attempt: int, task: tuple | None, *common: Any) -> tuple[str, list[Any]]:
+    """The worker's name, and the task's result if it has the common data. `attempt` keeps a cache from answering."""
     worker = f"{socket.gethostname()}:{os.getpid()}"
     if common:
         _SERVED.setdefault(job, common[0])
         for old in list(_SERVED)[:-_REMEMBERED]:
             _SERVED.pop(old, None)
     held = _LED.get(job, _SERVED.get(job, *common or [None]))
-    return worker, [] if held is None else [function(held, part)]
+    if held is None or task is None:
+        return worker, [None] * (held is not None)
+    function, part, threads = task
+    with serial_blas:
+        return worker, [function(held, part, threads)]
 
 
-def _alone(function: Callable, job: str, attempt: int, common: Any, part: Any) -> tuple[str, list[Any]]:
-    return "", [function(common, part)]
-
-
-def distribute(
-    function: Callable[[Common, Part], Result],
-    common: Common,
-    parts: Sequence[Part],
-    executor: Executor,
-    heavy_parts: bool = False,
-) -> Iterator[tuple[int, Result]]:
-    """Each part's number and function(common, part), as they finish.
-
-    Executors cannot broadcast. So a part goes without `common`, a worker that lacks it says so, and
-    then gets it and keeps it. With `heavy_parts`, sending a part twice would cost more, and each
-    goes with `common` at once.
-    """
+def _distributed(function: Callable, common: Any, parts: Sequence[Any], threads: int, executor: Executor) -> Iterator:
+    """Executors cannot broadcast. So a task goes without the common data, and a worker that lacks it says so, then
+    gets it and keeps it. A round of empty tasks goes first, so that hardly any part travels twice."""
     job, attempts = secrets.token_hex(16), itertools.count()
-    running: dict[Future, tuple[int, str | None]] = {}  # With the part's number, the worker being supplied.
+    running: dict[Future, tuple[int, str | None]] = {}  # With the task's number, the worker being supplied.
     refused: list[int] = []
 
     def submit(k: int, lacking: str | None = None) -> None:
-        call = (_alone, common, parts[k]) if heavy_parts else (_serve, parts[k], *[common] * (lacking is not None))
-        running[executor.submit(call[0], function, job, next(attempts), *call[1:])] = k, lacking
+        running[executor.submit(_serve, job, next(attempts), tasks[k], *[common] * (lacking is not None))] = k, lacking
 
     _LED[job] = common
     try:
-        for k in range(len(parts)):
-            submit(k)
-        while running:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                k, _ = running.pop(future)
-                worker, results = future.result()
-                if results:
-                    yield k, results[0]
-                    while refused:
-                        submit(refused.pop(0))
-                elif any(worker == lacking for _, lacking in running.values()):
-                    refused.append(k)
-                else:
-                    submit(k, worker)
+        tasks: Sequence[tuple | None]
+        for tasks in ([None] * len(parts) * (len(parts) > 1), [(function, part, threads) for part in parts]):
+            for k in range(len(tasks)):
+                submit(k, "anyone" if len(parts) == 1 else None)
+            while running:
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    k, _ = running.pop(future)
+                    worker, results = future.result()
+                    if results:
+                        if tasks[k] is not None:
+                            yield k, results[0]
+                        while refused:
+                            submit(refused.pop(0))
+                    elif any(worker == lacking for _, lacking in running.values()):
+                        refused.append(k)
+                    else:
+                        submit(k, worker)
     except (Exception, CancelledError) as error:
         error.add_note("netlaw: a worker failed or was lost, so there is no result")
         raise

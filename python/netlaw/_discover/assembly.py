@@ -14,15 +14,20 @@ from netlaw._discover.shapes import free_constants
 from netlaw._discover.terms import written_out
 from netlaw._formula import rounded
 from netlaw._law import Law
+from netlaw._network import Network
 
 
 def assemble(
-    record: Record, finals: Sequence[Final], noises: Sequence[Noise], covariances: Mapping[tuple[int, int], Noise]
+    record: Record,
+    network: Network,
+    finals: Sequence[Final],
+    noises: Sequence[Noise],
+    covariances: Mapping[tuple[int, int], Noise],
 ) -> tuple[Law, list[Estimate]]:
     layers = list(record.network.layers)
     own: dict[str, sympy.Expr] = dict.fromkeys(record.variables, sympy.S.Zero)
     coupling: dict[str, dict[str, sympy.Expr]] = {layer: {} for layer in layers}
-    parameters, estimates = {}, []
+    parameters, estimates, by_node = {}, [], []
     for name, final, noise in zip(record.variables, finals, noises, strict=True):
         equation = final.equation
         if equation.constants is not None:
@@ -30,12 +35,9 @@ def assemble(
             while symbol in record.fields or symbol.endswith("_j"):
                 symbol += "0"
             own[name], parameters[symbol] = sympy.Symbol(symbol), equation.constants
-            totals = np.maximum(equation.weights.sum(1), 1e-300)
-            errors = np.sqrt(np.sum(equation.weights * equation.residuals**2) / equation.samples / totals)
-            for node, value, error in zip(
-                record.network.nodes or range(record.size), equation.constants, errors, strict=True
-            ):
-                estimates.append(Estimate(name, "own", f"{symbol}[{node}]", float(value), float(error)))
+            nodes = network.nodes or range(network.size)
+            for node, value, error in zip(nodes, equation.constants, final.constant_errors, strict=True):
+                by_node.append(Estimate(name, "own", f"{symbol}[{node}]", float(value), float(error)))
         for layer, formula, label, value, error in _parts(final):
             if formula is not None:
                 part = own if layer is None else coupling[layers[layer]]
@@ -44,6 +46,7 @@ def assemble(
         estimates += noise.estimates(name, "noise" if noise.squared else "variance")
     for (a, b), noise in covariances.items():
         estimates += noise.estimates(f"{record.variables[a]}, {record.variables[b]}", "covariance")
+    estimates += by_node
     amplitudes: list[Any] = _root(noises, covariances) if covariances else [noise.amplitude for noise in noises]
     by_variable = dict(zip(record.variables, amplitudes, strict=True))
     return Law(own, coupling, by_variable, parameters, discrete=record.discrete, inputs=record.inputs), estimates

@@ -85,7 +85,7 @@ def choose(
     ):
         starts = starts_for(equation, pool)
         by_node = None
-        if CONSTANT in pool and design.record.size > 1 and moments.samples >= 20 * design.record.size:
+        if CONSTANT in pool and 1 < design.record.targeted <= moments.samples / 20:
             by_node = selection_of(design, equation, pool, moments.within_nodes())
             support = by_node.search(starts, thorough=False)
             if not _nodes_differ(design, equation, pool, moments, support):

@@ -1,6 +1,6 @@
 """From the settled search to the result: the refit on the whole record, its checks and its caveats."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from netlaw._discover.diagnosis import findings, is_exact, rivals
 from netlaw._discover.fit import Fit
 from netlaw._discover.joint import Rewired
 from netlaw._discover.noise import Noise, NoiseFit
-from netlaw._discover.record import Record
-from netlaw._discover.refit import final_fit
+from netlaw._discover.recording import Recording
+from netlaw._discover.refit import cross_validated, final_fits
 from netlaw._discover.result import Discovery
 from netlaw._discover.shapes import fit_constants
-from netlaw._network import Network
+from netlaw._workers import Crew
 
 _NOISE_SAMPLES = 200_000
 _WRONG_NETWORK = (
@@ -24,25 +24,33 @@ _WRONG_NETWORK = (
 )
 
 
-def conclude(rewired: Rewired, whole: Record, given: Network | None, unjudged: Mapping[int, str]) -> Discovery:
-    network = rewired.fit.design.record.network
-    fit = rewired.fit.on(whole.on(network))
-    design = fit.design
-    finals = [final_fit(design, fit_constants(design, equation, snap=True)) for equation in fit.equations]
-    exact = [is_exact(design, final.equation) for final in finals]
-    noise_fit = NoiseFit(design, [final.equation for final in finals], fit.library.variance_terms(), _NOISE_SAMPLES)
+def conclude(
+    rewired: Rewired, recording: Recording, unjudged: Mapping[int, str], crew: Crew, report: Callable[[float], None]
+) -> Discovery:
+    fit, given = rewired.fit, recording.network if recording.network.layers else None
+    design, record = fit.design, fit.design.record
+    network = recording.network if record.fitted else record.network
+    equations, held_out = zip(
+        *(cross_validated(design, fit_constants(design, equation, snap=True)) for equation in fit.equations),
+        strict=True,
+    )
+    exact = [is_exact(design, equation) for equation in equations]
+    noise_fit = NoiseFit(design, equations, fit.library.variance_terms(), _NOISE_SAMPLES)
     noises = [Noise() if silent else noise for silent, noise in zip(exact, noise_fit.variances(), strict=True)]
-    law, estimates = assemble(design.record, finals, noises, noise_fit.covariances(noises))
+    covariances = noise_fit.covariances(noises)
+    del noise_fit
+    finals = final_fits(fit, equations, recording, network, crew, report)
+    law, estimates = assemble(record, network, finals, noises, covariances)
 
-    changes = ([], [], []) if given is None else rewiring.differences(given, network)
+    changes = ([], [], []) if given is None or given is network else rewiring.differences(given, network)
     unexplained = [*rewiring.describe(*changes), *[_WRONG_NETWORK] * rewired.hidden_links]
-    unexplained += findings(design, [final.held_out for final, silent in zip(finals, exact, strict=True) if not silent])
+    unexplained += findings(design, [equation for equation, silent in zip(held_out, exact, strict=True) if not silent])
     ambiguities = list(_ambiguities(rewired.fit))
     dead = [k for k, reason in unjudged.items() if reason in ("constant", "hardly recorded")]
     if given is None:
         ambiguities += rewiring.doubts(network, rewired.links, unjudged)
     elif dead:
-        names = abridged(network.nodes[k] if network.nodes else k for k in dead)
+        names = abridged(record.network.nodes[k] if record.network.nodes else k for k in dead)
         ambiguities.append(f"the law of nodes that are constant or hardly recorded, which were left out: {names}")
     wiring = rewiring.as_wiring(network, rewired.links, unjudged, given) if given is None or any(changes) else None
     sensor = np.pad(design.sensor, (0, len(finals) - len(design.sensor)))
@@ -50,9 +58,9 @@ def conclude(rewired: Rewired, whole: Record, given: Network | None, unjudged: M
         law=law,
         estimates=tuple(estimates),
         network=network if network.layers else wiring,
-        dt=float(np.nanmedian(whole.steps)),
+        dt=float(np.nanmedian(recording.steps)),
         substeps=round(1 / (1 - design.blend)) if design.blend < 0.99 else np.inf,
-        sensor_noise=dict(zip(whole.variables, sensor.tolist(), strict=True)),
+        sensor_noise=dict(zip(record.variables, sensor.tolist(), strict=True)),
         unexplained=tuple(unexplained),
         ambiguities=tuple(ambiguities),
         wiring=wiring,

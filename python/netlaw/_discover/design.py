@@ -32,6 +32,10 @@ class Block:
     after: np.ndarray | None  # At the steps' ends, if they are needed.
     blend: float
 
+    def first(self, nodes: int) -> "Block":
+        after = None if self.after is None else self.after[:, :nodes]
+        return replace(self, instruments=self.instruments[:, :nodes], before=self.before[:, :nodes], after=after)
+
     def regressors(self, which: Any = slice(None)) -> np.ndarray:
         before = self.before[which]
         return before if self.after is None else before + self.blend / 2 * (self.after[which] - before)
@@ -89,7 +93,7 @@ class Design:
         """Steps over which residuals are summed, so that the sums are nearly independent."""
         length = len(self.record.steps)
         wanted = 128 if self.predicted is not None else 16
-        return int(np.clip(length * self.record.size // 1500, min(4, max(1, length // FOLDS)), wanted))
+        return int(np.clip(length * self.record.targeted // 1500, min(4, max(1, length // FOLDS)), wanted))
 
     def on(self, record: Record) -> "Design":
         return replace(self, record=record)
@@ -148,7 +152,7 @@ class Design:
             for fold in range(FOLDS)
             for start in range(edges[fold], edges[fold + 1], width)
         ]
-        return spans if most is None else spans[:: max(1, length * size // most)]
+        return spans if most is None else spans[:: max(1, length * self.record.targeted // most)]
 
 
 def defect_share(blend: float) -> float:

@@ -48,13 +48,7 @@ class Fit:
         if record.states is self.design.record.states:
             return self
         design = replace(self.design, record=record, predicted=None, defect=None)
-        if self.design.predicted is not None:
-            design = observed(design, self.equations)
-        equations = [replace(e, weights=even_weights(design, e.index)) for e in self.equations]
-        equations = reweighted(design, with_residuals(design, equations), self.noises)
-        if design.blend:
-            design = replace(design, defect=along_step(design, equations)[1])
-            equations = with_residuals(design, equations)
+        design, equations = carried(design, self.equations, self.noises, self.design.predicted is not None)
         return replace(self, design=design, equations=equations)
 
     def on_layers(self, layers: Mapping[str, sparse.csr_array], equations: Sequence[Equation]) -> "Fit":
@@ -125,6 +119,20 @@ class Fit:
                 report(1 - 0.5 ** (turn + 1))
             if self.outline == before:
                 break
+
+
+def carried(
+    design: Design, equations: Sequence[Equation], noises: Sequence[Noise], noisy: bool
+) -> tuple[Design, list[Equation]]:
+    """A law that was fitted elsewhere, with the corrections, weights and residuals for this design's record."""
+    if noisy:
+        design = observed(design, equations)
+    evenly = [replace(e, weights=even_weights(design, e.index)) for e in equations]
+    weighted = reweighted(design, with_residuals(design, evenly), noises)
+    if not design.blend:
+        return design, weighted
+    design = replace(design, defect=along_step(design, weighted)[1])
+    return design, with_residuals(design, weighted)
 
 
 def even_weights(design: Design, index: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from netlaw._discover.links import Links, LinkSearch, link_cost
 from netlaw._discover.pairs import couplings_of
 from netlaw._discover.probes import named, probes_for, unlike_probes, with_new_layer
 from netlaw._discover.record import Record
+from netlaw._discover.recording import Recording
 
 # While links are wrong, a law would grow terms to make up for them. So, round by round, a term
 # must gain this share of what all links gain.
@@ -21,6 +22,7 @@ _FINE = (1e-3, 1e-4, 1e-5, 0.0)
 _MOST_ROUNDS = 8
 _ROUGH_SAMPLES = 300_000
 _AUDITED = 4e10  # The most pair-steps that checking a given network may take.
+_REPAIRED = 20_000_000  # The most node-steps on which its links are repaired.
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,15 @@ def find_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[
     return found
 
 
-def audit_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
+def audit_network(fit: Fit, recording: Recording, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
     """Repairs a given network if the residuals point at particular pairs, and at few enough of them."""
     record = fit.design.record
     couplings = [g for g in couplings_of(fit.equations, len(record.network.layers)) if g]
     pairs, nodes = fit.pairs(), np.flatnonzero(~barred)
     effort = record.size**2 * len(record.steps) * (1 if all(map(pairs.is_separable, couplings)) else 100)
-    if len(nodes) < 2 or effort > _AUDITED:
+    # With hardly more steps than candidates, any node's residuals can be explained by some of them.
+    short = len(record.steps) < 4 * min(record.size, 50)
+    if len(nodes) < 2 or effort > _AUDITED or short or record.fitted:
         return Rewired(fit, None)
     probes = couplings or [{index: term.formula} for index, term in probes_for(fit) if term.complexity <= 2]
     strongest = max(
@@ -77,7 +81,7 @@ def audit_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[
     if not couplings:
         return Rewired(fit, None, hidden_links=True)
     given = list(record.network.layers.values())
-    found = _alternate(replace(fit), whole, given, barred, report, [0.0])
+    found = _alternate(replace(fit), recording.excerpt(_REPAIRED), given, barred, report, [0.0])
     changed = 0 if found.links is None else sum(matrix.nnz for matrix in found.links.changes)
     return found if changed else Rewired(fit, None)
 

@@ -85,7 +85,7 @@ class Library:
 
     def is_regular(self, layer: int) -> bool:
         """Whether all nodes have one in-strength, so that no fit can tell own from coupling."""
-        strengths = self.record.network.in_strength(layer)
+        strengths = self.record.network.in_strength(layer)[: self.record.targeted]
         return bool(np.ptp(strengths) <= 1e-9 * np.abs(strengths).max())
 
     def variance_terms(self) -> list[Term]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import sympy
@@ -9,6 +10,8 @@ import sympy
 from netlaw._discover.design import FOLDS, Block, Design, batch_sums
 from netlaw._discover.equation import Equation
 from netlaw._regression.selection import whitened
+
+_BY_NODE = {"fold_instruments", "node_columns", "node_rise", "node_weights", "node_scores"}
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,24 @@ class Moments:
     node_columns: np.ndarray  # (p + 1, node): sums of W [X, y]
     node_rise: np.ndarray | None
     node_weights: np.ndarray  # (node,)
-    scores: np.ndarray | None  # (p + 1, node, batch): sums of W [Z, 1] times the equation's residual
     samples: int
+    # A score is the sum over a node's batch of steps of W [Z, 1] times the equation's residual.
+    score_squares: np.ndarray | None  # (p + 1, p + 1)
+    node_scores: np.ndarray | None  # (p + 1, node): sums of each score times the last
+    batches: int
+
+    def __add__(self, other: "Moments") -> "Moments":
+        sums = {name: value + getattr(other, name) for name, value in vars(self).items() if value is not None}
+        return replace(self, **sums)
+
+    def pooled(self, nodes: bool) -> "Moments":
+        """Over the folds, and with `nodes`, over those too."""
+        merged = {name: getattr(self, name).sum(0, keepdims=True) for name in ("folds", "fold_instruments")}
+        if nodes:
+            merged |= {
+                name: merged.get(name, getattr(self, name)).sum(-1, keepdims=True) for name in _BY_NODE - {"node_rise"}
+            }
+        return replace(self, **merged)
 
     @property
     def products(self) -> np.ndarray:
@@ -45,18 +64,18 @@ class Moments:
     def within_nodes(self) -> "Moments":
         """After each node's mean is taken out, which gives each node a constant of its own."""
         means = self.node_instruments / np.maximum(self.node_weights, 1e-300)
-        folds = self.folds - means @ self.node_columns.T / FOLDS
+        folds = self.folds - means @ self.node_columns.T / len(self.folds)
         squares = self.squares - means[:-1] @ self.node_instruments[:-1].T
         # What is left of a column that differs only by node is rounding error.
         varies = np.append(np.diagonal(squares) > 1e-11 * np.diagonal(self.squares), True)
         kept = np.outer(varies, varies)
-        scores = self.scores
-        if scores is not None:
-            scores = (
-                np.concatenate([scores[:-1] - means[:-1, :, None] * scores[-1], scores[-1:]]) * varies[:, None, None]
-            )
+        scores = self.score_squares
+        if scores is not None and self.node_scores is not None:
+            shifts = np.vstack([means[:-1], np.zeros(means.shape[1])])
+            cross = shifts @ self.node_scores.T
+            scores = (scores - cross - cross.T + shifts * self.node_scores[-1] @ shifts.T) * kept
         rise = None if self.rise is None or self.node_rise is None else (self.rise - means @ self.node_rise.T) * kept
-        return replace(self, folds=folds * kept, squares=squares * kept[:-1, :-1], scores=scores, rise=rise)
+        return replace(self, folds=folds * kept, squares=squares * kept[:-1, :-1], score_squares=scores, rise=rise)
 
     def node_constants(self, support: Sequence[int], coefficients: np.ndarray) -> np.ndarray:
         """Each node's weighted mean residual; the mean of all for a node that was never seen."""
@@ -66,11 +85,9 @@ class Moments:
 
     def covariance(self, variance: float) -> np.ndarray:
         """Of Z' W residual, from its sums over batches, drawn towards variance * Z' W Z if they are few."""
-        assert self.scores is not None
-        scores = self.scores[:-1].reshape(len(self.squares), -1)
-        batches = np.count_nonzero(self.scores[-1])
-        prior = max(0.1, 2 * len(scores) / (2 * len(scores) + batches))
-        return (1 - prior) * scores @ scores.T + prior * variance * self.squares
+        assert self.score_squares is not None
+        prior = max(0.1, 2 * len(self.squares) / (2 * len(self.squares) + self.batches))
+        return (1 - prior) * self.score_squares[:-1, :-1] + prior * variance * self.squares
 
     def conditions(self, variance: float, blend: float = 0.0) -> np.ndarray:
         """(condition, p + 1): Z' W [X, y], whitened. `blend` is added to the design's."""
@@ -83,15 +100,16 @@ def gather(design: Design, requests: Sequence[Request], *, scores: bool = False,
     columns = {column: None for request in requests for column in request.columns}
     position = {column: k for k, column in enumerate(columns)}
     picks = [[position[column] for column in request.columns] for request in requests]
-    targets, batch = design.targets, design.batch
+    targets, batch, nodes = design.targets, design.batch, design.record.targeted
 
     def visit(block: Block) -> tuple[int, list[dict[str, np.ndarray]]]:
+        block = block.first(nodes)
         return block.fold, [one(block, request, pick) for request, pick in zip(requests, picks, strict=True)]
 
     def one(block: Block, request: Request, pick: list[int]) -> dict[str, np.ndarray]:
         equation, span, p = request.equation, block.span, len(pick)
-        tail = np.array([*(array[:, span] for array in request.arrays), targets[equation.index][:, span]])
-        root = np.sqrt(equation.weights[:, span])
+        tail = np.array([*(array[:nodes, span] for array in request.arrays), targets[equation.index][:nodes, span]])
+        root = np.sqrt(equation.weights[:nodes, span])
 
         def weighted(head: np.ndarray, rows: Sequence[int], tail: np.ndarray | float) -> np.ndarray:
             out = np.empty((p + len(request.arrays) + 1, *root.shape))
@@ -127,34 +145,28 @@ def gather(design: Design, requests: Sequence[Request], *, scores: bool = False,
             out |= {"rise": flat_z @ parts[-1].reshape(len(z), -1).T, "node_rise": sums[-1]}
         if scores:
             z[-1] = root
-            z *= root * equation.residuals[:, span]
-            out["scores"] = batch_sums(z, batch)
+            z *= root * equation.residuals[:nodes, span]
+            batched = batch_sums(z, batch)
+            flat = batched.reshape(len(z), -1)
+            out |= {"score_squares": flat @ flat.T, "batches": np.array(np.count_nonzero(flat[-1]))}
+            out["node_scores"] = np.einsum("pnb,nb->pn", batched, batched[-1])
         return out
 
-    totals: list[dict[str, np.ndarray]] = [{} for _ in requests]
-    batches: list[list[np.ndarray]] = [[] for _ in requests]
+    totals: list[dict[str, Any]] = [{} for _ in requests]
     for fold, results in design.map(list(columns), visit, both_ends=rise, most=design.most):
-        for total, kept, result in zip(totals, batches, results, strict=True):
+        for total, result in zip(totals, results, strict=True):
             for name in ("folds", "fold_instruments"):
                 value = result.pop(name)
                 if name not in total:
                     total[name] = np.zeros((FOLDS, *value.shape))
                 total[name][fold] += value
-            if scores:
-                kept.append(result.pop("scores"))
             for name, value in result.items():
                 total[name] = total.get(name, 0) + value
-    return [
-        Moments(
-            total["folds"],
-            total.get("rise"),
-            total["squares"],
-            total["fold_instruments"],
-            total["node_columns"],
-            total.get("node_rise"),
-            total["node_weights"],
-            np.concatenate(kept, 2) if scores else None,
-            int(total["samples"]),
-        )
-        for total, kept in zip(totals, batches, strict=True)
+    for total in totals:
+        for name in total.keys() & _BY_NODE if design.record.fitted else ():
+            total[name] = np.pad(total[name], [*[(0, 0)] * (total[name].ndim - 1), (0, design.record.size - nodes)])
+    absent: dict[str, Any] = dict.fromkeys(("rise", "node_rise", "score_squares", "node_scores"))
+    counts: list[dict[str, Any]] = [
+        {name: int(total.get(name, 0)) for name in ("samples", "batches")} for total in totals
     ]
+    return [Moments(**absent | total | count) for total, count in zip(totals, counts, strict=True)]

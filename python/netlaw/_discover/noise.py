@@ -56,18 +56,19 @@ class NoiseFit:
     def __init__(
         self, design: Design, equations: Sequence[Equation], terms: Sequence[Term], samples: int = _SAMPLES
     ) -> None:
-        self._design, self._terms = design, terms
+        self._design, self._terms, nodes = design, terms, design.record.targeted
         self._silent = [equation.leaves(design) < ROUNDING for equation in equations]
 
         def visit(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            return block.instruments, block.regressors(), np.arange(block.span.start, block.span.stop)
+            block = block.first(nodes)
+            return block.instruments.copy(), block.regressors().copy(), np.arange(block.span.start, block.span.stop)
 
         z, x, steps = zip(*design.map([term.column for term in terms], visit, most=samples), strict=True)
         self._steps = np.concatenate(steps)
         roots = np.sqrt(np.nan_to_num(design.record.steps[self._steps]))
-        self._known = np.array([e.weights[:, self._steps] > 0 for e in equations])
-        self._kicks = np.array([e.residuals[:, self._steps] for e in equations]) * roots
-        self._echoes = _sensor_echoes(design, equations, self._steps)
+        self._known = np.array([e.weights[:nodes, self._steps] > 0 for e in equations])
+        self._kicks = np.array([e.residuals[:nodes, self._steps] for e in equations]) * roots
+        self._echoes = [echo[:, :nodes] for echo in _sensor_echoes(design, equations, self._steps)]
         self._z = np.concatenate(z, 2).reshape(len(terms), -1)
         self._x = self._z if design.plain else np.concatenate(x, 2).reshape(len(terms), -1)
         self._finite = np.isfinite(self._z.sum(0) + self._x.sum(0))
@@ -82,7 +83,7 @@ class NoiseFit:
         for a, b in combinations(range(len(variances)), 2):
             if variances[a].terms and variances[b].terms:
                 z, x, y, rows = self._rows(a, b)
-                first, second = (np.maximum(levels[k].ravel()[rows], 0) for k in (a, b))
+                first, second = (np.maximum(levels[k, : self._known.shape[1]].ravel()[rows], 0) for k in (a, b))
                 spread = (first + 0.1 * first.mean()) * (second + 0.1 * second.mean())
                 selection = self._selection(z, x, y, 1 / spread, relevant=20 * _RELEVANT)
                 if support := selection.search([[]]):
@@ -233,7 +234,7 @@ def reweighted(design: Design, equations: Sequence[Equation], noises: Sequence[N
 
             floor = floors[np.argmin([cost(levels + level) for level in floors])]
             # While the drift is far off, so is the noise's formula, and the recent residuals are the better guide.
-            if variance.size <= _MOST_RECENT:
+            if len(steps) > 16 and variance.size <= _MOST_RECENT:
                 recent = _recent(equation.residuals**2 * np.nan_to_num(steps), equation.weights > 0)
                 least = 1e-3 * max(np.median(recent.flat[fitted]), 1e-4 * squares.mean())
                 if cost(recent.flat[fitted] + least) < cost(levels + max(floor, least)):

@@ -6,10 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from netlaw._network import Network
-from netlaw._series import Series
 
 FEWEST_STEPS = 30
-_STRETCHES = 5
 _TURN = 2 * np.pi
 _SURVIVING = 0.25  # If gaps in sources would leave less of the record than this, they are bridged.
 
@@ -25,6 +23,7 @@ class Record:
     wrapped: tuple[str, ...] = ()  # variables that were recorded modulo a turn, and are unwrapped here
     usable: np.ndarray | None = None  # (node, time - 1): the steps to fit, if not all
     unrecorded: tuple[int, ...] = ()  # nodes that are nearly all gaps
+    fitted: int | None = None  # how many nodes are fitted, if the rest are only their sources
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -34,14 +33,21 @@ class Record:
     def size(self) -> int:
         return self.states.shape[1]
 
+    @property
+    def targeted(self) -> int:
+        return self.fitted or self.size
+
     @cached_property
     def targets(self) -> np.ndarray:
         """(variable, node, time - 1): what the drift predicts: the rate of change, or the next state."""
         x = self.states[: len(self.variables)]
-        targets = x[..., 1:].copy() if self.discrete else np.diff(x)
-        targets /= self.steps
+        targets = np.diff(x)
         # A stuck sensor or a clamped node does not follow the law, and would outweigh those that do.
-        targets[~(np.fmax.reduce(x, 2) > np.fmin.reduce(x, 2))] = np.nan
+        still = ~((targets > 0) | (targets < 0)).any(2)
+        targets = x[..., 1:].copy() if self.discrete else targets
+        targets /= self.steps
+        targets[still] = np.nan
+        targets[:, self.targeted :] = np.nan
         if self.usable is not None:
             targets[:, ~self.usable] = np.nan
         return targets
@@ -58,17 +64,18 @@ class Record:
         moments = np.random.default_rng(0).choice(length, min(length, max(4, 20_000 // self.size)), replace=False)
         return self.filled[..., np.sort(moments)]
 
-    def excerpt(self, most: int) -> "Record":
-        """At most about that many node-steps, in a few stretches spread over the record."""
-        length = len(self.steps)
-        width = max(8, most // self.size // _STRETCHES)
-        if width * _STRETCHES >= length:
-            return self
-        times = (np.linspace(0, length - width, _STRETCHES).astype(int)[:, None] + np.arange(width + 1)).ravel()
-        steps = np.append(self.steps, np.nan)[times]
-        steps[width :: width + 1] = np.nan
-        usable = None if self.usable is None else self.usable[:, np.minimum(times[:-1], length - 1)]
-        return replace(self, states=self.states[..., times], steps=steps[:-1], usable=usable)
+    def complete_steps(self) -> np.ndarray:
+        """(node, time - 1): the steps that start from a whole state."""
+        return np.isfinite(self.states).all(0)[:, :-1] & np.isfinite(self.steps)
+
+    def unwrap(self) -> None:
+        for name in self.wrapped:
+            values = self.states[self.variables.index(name)]
+            if (seen := np.isfinite(values)).all():
+                values[:] = np.unwrap(values)
+                continue
+            for trace, kept in zip(values, seen, strict=True):
+                trace[kept] = np.unwrap(trace[kept])
 
     def on(self, network: Network) -> "Record":
         """The same states on another network."""
@@ -77,28 +84,10 @@ class Record:
         return record
 
 
-def as_record(series: Series, network: Network) -> Record:
-    if network.size != series.size:
-        raise ValueError(
-            f"the series has shape {series.runs[0].shape}, read as (time, node, variable), so {series.size} nodes, "
-            f"but the network has shape {(network.size, network.size)}"
-            + ("; the series looks transposed" if len(series.runs[0]) == network.size else "")
-        )
-    if sum(map(len, series.runs)) < min(series.size, 8):
-        raise ValueError(
-            f"the record is too short to fit: its shape is {series.runs[0].shape}, read as (time, node, variable). "
-            "Is it transposed?"
-        )
-    x = (np.concatenate(series.runs) if len(series.runs) > 1 else series.runs[0]).T
-    signals = [np.concatenate(runs).T[None] for runs in series.inputs.values()]
-    states = np.concatenate([x, *signals], out=np.empty((len(x) + len(signals), *x.shape[1:])))
-    gaps = [np.ones(len(times) - 1) if series.discrete else np.diff(times) for times in series.times]
-    steps = np.concatenate([np.append(gap, np.nan) for gap in gaps])[:-1]
-
-    complete = np.asarray(np.isfinite(states).all(0))
-    usable = complete[:, :-1] & np.isfinite(steps)
-    wrapped = []
-    for name, values in zip(series.variables, states, strict=False):
+def as_record(record: Record) -> Record:
+    """Checked, with its phases unwrapped and its gaps bridged if need be."""
+    usable, wrapped = record.complete_steps(), []
+    for name, values in zip(record.variables, record.states, strict=False):
         changes = np.diff(values)[usable]
         changes = changes[np.isfinite(changes)]
         if changes.size < FEWEST_STEPS:
@@ -109,26 +98,32 @@ def as_record(series: Series, network: Network) -> Record:
         if not changes.any():
             raise ValueError(f"variable {name} never changes, so it has no law to find; leave it out of the series")
         if _is_wrapped(values, changes):
-            seen = np.isfinite(values)
-            for trace, kept in zip(values, seen, strict=True):
-                trace[kept] = np.unwrap(trace[kept])
             wrapped.append(name)
+    record = replace(record, wrapped=tuple(wrapped))
+    record.unwrap()
 
-    record = Record(series.variables, tuple(series.inputs), states, steps, series.discrete, network, tuple(wrapped))
-    if complete.all():
+    gaps, layers = ~np.isfinite(record.states).all(0), record.network.layers.values()
+    if not gaps.any():
         return record
-    spoiled = sum(abs(matrix) @ (~complete[:, :-1]).astype(float) for matrix in network.layers.values())
-    if network.layers and (usable & (spoiled == 0)).sum() >= _SURVIVING * usable.sum():
+    spoiled = sum(abs(matrix) @ gaps[:, :-1].astype(float) for matrix in layers)
+    if layers and (usable & (spoiled == 0))[: record.targeted].sum() >= _SURVIVING * usable[: record.targeted].sum():
         return record
-    # A source that was hardly recorded cannot be bridged, so its targets are left out.
-    unknown = (complete.mean(1) < 0.1).astype(float)
-    for matrix in network.layers.values():
-        usable[abs(matrix) @ unknown > 0] = False
-    usable &= complete[:, 1:]
-    if usable.sum() < FEWEST_STEPS:
+    record = with_gaps_bridged(record)
+    if np.sum(record.usable) < FEWEST_STEPS:  # type: ignore[arg-type]
         raise ValueError(
             "the record has too many gaps: hardly any step is complete at a node whose sources were recorded"
         )
+    return record
+
+
+def with_gaps_bridged(record: Record) -> Record:
+    """A node's own gaps are still not fitted."""
+    complete = np.isfinite(record.states).all(0)
+    usable = record.complete_steps() & complete[:, 1:]
+    # A source that was hardly recorded cannot be bridged, so its targets are left out.
+    unknown = (complete.mean(1) < 0.1).astype(float)
+    for matrix in record.network.layers.values():
+        usable[abs(matrix) @ unknown > 0] = False
     return replace(record, states=record.filled, usable=usable, unrecorded=tuple(np.flatnonzero(unknown).tolist()))
 
 

@@ -1,57 +1,95 @@
-"""The last fit of the chosen terms: standard errors, and residuals on held-out time."""
+"""The last fit of the chosen terms: on the whole record, with standard errors; and their residuals on held-out time."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from netlaw._discover.choose import solved
 from netlaw._discover.design import Block, Design
 from netlaw._discover.equation import Equation, with_these
-from netlaw._discover.moments import Moments, Request, gather
-from netlaw._discover.shapes import columns_with_constants
+from netlaw._discover.fit import Fit
+from netlaw._discover.moments import Request, gather
+from netlaw._discover.recording import Recording
+from netlaw._discover.shapes import free_constants, moved
+from netlaw._discover.stream import Totals, totals
+from netlaw._network import Network
 from netlaw._regression.selection import solve_scaled
+from netlaw._workers import Crew
+
+_LINEAR = 0.1  # Over this share of its unit, a shape is linear in its constant.
 
 
 @dataclass(frozen=True)
 class Final:
-    equation: Equation
-    held_out: Equation  # Its residuals in each fold come from coefficients fitted to the other folds.
+    equation: Equation  # Only its terms, coefficients and constants hold.
     covariance: np.ndarray  # Of the coefficients, then the shapes' free constants.
+    constant_errors: np.ndarray
 
 
-def final_fit(design: Design, equation: Equation) -> Final:
-    p, by_node = len(equation.terms), equation.constants is not None
-    moments = gather(design, [Request(equation, columns_with_constants(equation))], scores=True)[0]
-    fitted = solved(equation, equation.terms, moments, range(p), by_node)
-    centred = moments.within_nodes() if by_node else moments
+def cross_validated(design: Design, equation: Equation) -> tuple[Equation, Equation]:
+    """The fit, and the same with each fold's residuals from coefficients fitted to the other folds."""
+    p, columns = len(equation.terms), [term.column for term in equation.terms]
+    moments = gather(design, [Request(equation, columns)])[0]
+    fitted = solved(equation, equation.terms, moments, range(p), equation.constants is not None)
 
     # The nodes' constants, each fitted to a whole trace, are taken as known.
     folds = moments.folds.copy()
     if fitted.constants is not None:
         folds[..., -1] -= moments.fold_instruments @ fitted.constants
-    others = folds.sum(0) - folds
-    held_out = [solve_scaled(products[:p, :p], products[:p, -1]) for products in others]
+    held_out = [solve_scaled(products[:p, :p], products[:p, -1]) for products in folds.sum(0) - folds]
     residuals, unseen = (design.targets[equation.index].copy() for _ in range(2))
 
     def subtract(block: Block) -> None:
-        columns = block.regressors()
-        residuals[:, block.span] -= np.tensordot(fitted.coefficients, columns, 1)
-        unseen[:, block.span] -= np.tensordot(held_out[block.fold], columns, 1)
+        values = block.regressors()
+        residuals[:, block.span] -= np.tensordot(fitted.coefficients, values, 1)
+        unseen[:, block.span] -= np.tensordot(held_out[block.fold], values, 1)
 
-    for _ in design.map([term.column for term in equation.terms], subtract):
-        pass
-    return Final(with_these(fitted, residuals), with_these(fitted, unseen), _covariance(design, equation, centred))
+    list(design.map(columns, subtract))
+    return with_these(fitted, residuals), with_these(fitted, unseen)
 
 
-def _covariance(design: Design, equation: Equation, moments: Moments) -> np.ndarray:
-    """The sandwich over batches. It falls short where a few steps weigh much, so on a clean record
-    no variance is let fall below the likelihood's."""
-    step, summed = equation.long_run_variance(design.batch)
-    if not len(moments.squares):
-        return moments.squares
-    inverse = solve_scaled(moments.products[:-1, :-1], np.eye(len(moments.squares)))
-    covariance = inverse @ moments.covariance(summed) @ inverse.T
+def final_fits(
+    fit: Fit, equations: Sequence[Equation], recording: Recording, network: Network, crew: Crew, report: Callable
+) -> list[Final]:
+    def refitted(starts: Sequence[Equation]) -> list[Final]:
+        found = totals(fit, starts, recording, network, crew, report)
+        return [_final(fit.design, equation, sums) for equation, sums in zip(starts, found, strict=True)]
+
+    if network.size != fit.design.record.size and any(e.constants is not None for e in equations):
+        # Weights and errors come from residuals, so the constants of nodes outside the sample must be known first.
+        guesses = [
+            e if e.constants is None else replace(e, constants=np.full(network.size, e.constants.mean()))
+            for e in equations
+        ]
+        equations = [final.equation for final in refitted(guesses)]
+    return refitted(equations)
+
+
+def _final(design: Design, equation: Equation, sums: Totals | None) -> Final:
+    if sums is None:
+        raise ValueError(
+            f"the record has too many gaps: no step of {design.record.variables[equation.index]} can be fitted"
+        )
+    moments, (step, summed) = sums.moments, sums.variances
+    p, by_node, constants = len(equation.terms), equation.constants is not None, free_constants(equation)
+    centred = moments.within_nodes() if by_node else moments
+    errors = np.sqrt(step / np.maximum(moments.node_weights, 1e-300))
+    fitted = solved(equation, equation.terms, moments, range(p), by_node)
+    if not p:
+        return Final(fitted, centred.squares, errors)
+    if constants:
+        # One Gauss-Newton step takes the shapes' constants from the sample's values to the whole record's.
+        joint = solved(equation, equation.terms, moments, range(p + len(constants)), by_node)
+        changes = joint.coefficients[p:]
+        if all(abs(change) < _LINEAR * shape.unit(k) for (shape, k), change in zip(constants, changes, strict=True)):
+            fitted = moved(replace(joint, coefficients=joint.coefficients[:p]), constants, changes)
+
+    # The sandwich over batches falls short where a few steps weigh much, so on a clean record no
+    # variance is let fall below the likelihood's.
+    inverse = solve_scaled(centred.products[:-1, :-1], np.eye(len(centred.squares)))
+    covariance = inverse @ centred.covariance(summed) @ inverse.T
     if design.plain:
         raised = np.sqrt(np.maximum(1, step * np.diagonal(inverse) / (np.diagonal(covariance) + 1e-300)))
         covariance *= np.outer(raised, raised)
-    return covariance
+    return Final(fitted, covariance, errors)

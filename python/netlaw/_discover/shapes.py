@@ -183,10 +183,10 @@ def fit_constants(
         reach = max(abs(step) / shape.unit(which) for (shape, which), step in zip(chosen, steps, strict=True))
         if damping < 0.03 or reach < 1e-7 or np.all(np.abs(steps) < 0.2 * errors):
             break
-        equation = _moved(fit, chosen, steps * damping * min(1.0, 0.5 / reach))
+        equation = moved(fit, chosen, steps * damping * min(1.0, 0.5 / reach))
         if len(free_constants(equation)) != len(moving):
             break
-    equation = with_residuals(design, [_moved(fit, chosen, 0 * steps)])[0]
+    equation = with_residuals(design, [moved(fit, chosen, 0 * steps)])[0]
     if snap:
         distances = [
             abs(float(shape.family.plain(*shape.constants)[which]) - shape.constants[which])
@@ -210,11 +210,11 @@ def _misfit(design: Design, moments: Moments, fit: Equation, used: list[int]) ->
     return float(left[used] @ solve_scaled(moments.squares[np.ix_(used, used)], left[used]))
 
 
-def _moved(equation: Equation, constants: Sequence[tuple[Shape, int]], steps: np.ndarray) -> Equation:
-    moved: dict[Shape, Shape] = {}
+def moved(equation: Equation, constants: Sequence[tuple[Shape, int]], steps: np.ndarray) -> Equation:
+    shapes: dict[Shape, Shape] = {}
     for (shape, which), step in zip(constants, steps, strict=True):
-        moved[shape] = moved.get(shape, shape).moved(which, step)
-    return _with(equation, moved)
+        shapes[shape] = shapes.get(shape, shape).moved(which, step)
+    return _with(equation, shapes)
 
 
 def _with(equation: Equation, shapes: dict[Shape, Shape]) -> Equation:

@@ -26,6 +26,7 @@ _RECORDS = {
     "Link": "_discover.result",
     "TrainedNetworks": "_discover.networks",
     "Wiring": "_wiring",
+    "Evidence": "_reconstruct.target",
     "LocalModel": "_reconstruct.model",
     "TargetModel": "_reconstruct.model",
     "OwnModel": "_reconstruct.own",

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
+from netlaw._reconstruct.allowed import Allowed
 from netlaw._reconstruct.own import own_model, sample_weights, solve_ridge, whitening
-from netlaw._reconstruct.search import Allowed
 from netlaw._reconstruct.traces import Traces
 from netlaw._reconstruct.validation import held_out_losses
 from netlaw._work import parallel_map
@@ -45,7 +45,7 @@ def shared_law(
     few = np.flatnonzero(fitted)[:: fitted.sum() // _LAW_SAMPLES + 1]
     own = model.columns(coordinates[:, few], gates[:, few])
     past = model.local @ past
-    mask = np.array([allowed(node)[nodes] for node in nodes]) & ~np.eye(len(nodes), dtype=bool)
+    mask = np.array([allowed(node)[nodes] for node in nodes])
     links, scores = mask / len(nodes), np.zeros(mask.shape)
     weights, residuals = fitted.ravel().astype(float), np.array([y, y])
 

@@ -2,24 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from netlaw._reconstruct.alike import shared_law
-from netlaw._reconstruct.model import LocalModel, TargetModel, first_responses
+from netlaw._reconstruct.allowed import Allowed
+from netlaw._reconstruct.model import LocalModel, first_responses
 from netlaw._reconstruct.ranking import log_factors, log_odds
-from netlaw._reconstruct.search import Allowed, Search
+from netlaw._reconstruct.search import Search
 from netlaw._reconstruct.sources import Sources
-from netlaw._reconstruct.target import Evidence, Target, batches, fit_targets
+from netlaw._reconstruct.survey import Job, Survey
+from netlaw._reconstruct.target import Evidence
 from netlaw._reconstruct.traces import Traces
 from netlaw._reconstruct.validation import improves
 from netlaw._wiring import LARGEST_DENSE
-from netlaw._work import parallel_map
+from netlaw._workers import Crew
 
-Job = tuple[int, int]  # A target: its node and variable.
-_SEED = 4.5  # The surprise above which a source goes on to the next stage, chosen or not.
 _KEPT = 32  # Sources a node in a sparse result.
 _ALIKE_WINDOW = 4
 _ALIKE_WORK = 2e8  # Pair-samples up to which a shared law is tried.
@@ -38,14 +37,13 @@ class Ranked:
     model: LocalModel
 
 
-def default(
-    traces: Traces, judged: np.ndarray, allowed: Allowed, threads: int, report: Callable[[float], None]
-) -> Ranked:
-    search = Search(traces, judged, allowed, threads)
+def default(traces: Traces, allowed: Allowed, crew: Crew, report: Callable[[float], None]) -> Ranked:
+    search, judged, threads = Search(traces, allowed, crew.local_threads), allowed.judged, crew.local_threads
     chosen, gauge = search.run(lambda fraction: report(0.3 * fraction))
-    stages = [Sources(traces, settings, judged) for settings in chosen + [gauge] * (gauge is not chosen[-1])]
     most = None if traces.size <= LARGEST_DENSE else _KEPT
-    evidence, models = _fit_all(stages, len(chosen) - 1, judged, allowed, most, threads, report)
+    survey = Survey(traces, allowed, (*chosen, *[gauge] * (gauge is not chosen[-1])), len(chosen) - 1, most)
+    evidence, models = survey.run(crew, lambda fraction: report(0.3 + 0.7 * fraction))
+    last = Sources(traces, gauge, judged, threads)
     found = evidence[len(chosen) - 1]
     if not found:
         raise ValueError("the record is too short, or has too many gaps: no node has a dozen complete steps")
@@ -54,7 +52,7 @@ def default(
     factors, share = log_factors(np.concatenate([e.vectors for e in found.values()]))
     if len(chosen) > 1 and most is None:
         factors = (factors + log_factors(np.concatenate([evidence[0][job].vectors for job in found]))[0]) / 2
-    weights = _weights(stages[-1], [_gauged(e, evidence[-1][job]) for job, e in found.items()])
+    weights = _weights(last, [_gauged(e, evidence[-1][job]) for job, e in found.items()])
     odds = log_odds(factors, sources_of, share)
     alike = (
         _alike_scores(traces, judged, allowed, search, threads)
@@ -77,47 +75,8 @@ def default(
         "trend_degree": settings.trend_degree,
         "shared_law": alike is not None,
     }
-    model = LocalModel(traces.emptied(), replace(gauge, drive=None), stages[-1].model, models)
+    model = LocalModel(traces.emptied(), replace(gauge, drive=None), last.model, models)
     return Ranked(nodes, sources_of, odds, surprises, weights, shown, model)
-
-
-def _fit_all(
-    stages: Sequence[Sources],
-    judge: int,
-    judged: np.ndarray,
-    allowed: Allowed,
-    most: int | None,
-    threads: int,
-    report: Callable[[float], None],
-) -> tuple[list[dict[Job, Evidence]], dict[Job, TargetModel]]:
-    """Every target's evidence at each stage, which starts from the sources of the one before, and its last model."""
-    held = stages[0].traces.held
-    jobs = [(int(node), v) for node in np.flatnonzero(judged) for v in range(held.shape[1]) if held[node, v].any()]
-    found: list[dict[Job, Evidence]] = [{} for _ in stages]
-    models: dict[Job, TargetModel] = {}
-    seeds: dict[Job, list[int]] = {}
-
-    def start(sources: Sources, job: Job) -> Target:
-        target = Target(sources, *job, allowed(job[0]))
-        target.start_from(seeds.get(job, []))
-        return target
-
-    for batch in batches(stages[-1], len(jobs)):
-        for stage, sources in enumerate(stages):
-            _ = sources.columns
-            started = parallel_map(partial(start, sources), [jobs[k] for k in batch], threads)
-            targets = [target for target in started if target.usable and len(target.allowed)]
-            fit_targets(targets, threads, gauging=stage > judge)
-            results = parallel_map(partial(Target.evidence, most=most, tested=stage == judge), targets, threads)
-            for target, result in zip(targets, results, strict=True):
-                job = target.node, target.variable
-                found[stage][job] = result
-                seeds[job] = sorted({*target.chosen, *result.sources[result.surprises > _SEED].tolist()})
-                models[job] = TargetModel(
-                    target.model, target.coefficients, np.array(target.chosen, int), target.coupling
-                )
-        report(0.3 + 0.7 * (batch[-1] + 1) / len(jobs))
-    return found, {job: model for job, model in models.items() if job in found[-1]}
 
 
 def _gauged(judged: Evidence, gauged: Evidence) -> Evidence:

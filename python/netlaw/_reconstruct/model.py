@@ -27,18 +27,15 @@ def first_responses(model: SourceModel, estimates: np.ndarray, precision: np.nda
     response over lags, only the peak of the first clear lobe is the link's own strength. With the
     estimates' precision, a lobe within three standard errors of zero is not clear.
     """
-    variables = model.low.shape[1]
-    count = variables * len(model.smoothing)
+    variables, (count, straightening, smooth) = model.low.shape[1], model.straight_part
     # A curved coupling is its best straight line, and a rest.
-    rotated, root = estimates @ model.mixing @ model.root.T, model.root[:count, :count]
-    straight = rotated[..., :count] @ np.linalg.pinv(root).T
+    rotated, straight = estimates @ (model.mixing @ model.root.T), estimates @ straightening
     responses = straight.reshape(*straight.shape[:-1], variables, -1) @ model.smoothing
     # On a smooth signal the later lobes are high differences, and far larger than the first.
-    sizes, clear = np.abs(responses), 0.25 if np.linalg.cond(root) < 300 else 0.02
+    sizes, clear = np.abs(responses), 0.02 if smooth else 0.25
     least = clear * sizes.max(-1, keepdims=True)
     if precision is not None:
-        loadings = (model.mixing @ model.root.T)[:, :count] @ np.linalg.pinv(root).T
-        loadings = loadings.reshape(len(loadings), variables, -1) @ model.smoothing
+        loadings = straightening.reshape(len(straightening), variables, -1) @ model.smoothing
         errors = np.sqrt(np.abs(np.einsum("avl,ab,bvl->vl", loadings, np.linalg.pinv(precision), loadings)))
         least = np.where((sizes > 3 * errors).any(-1, keepdims=True), np.maximum(least, 3 * errors), least)
     start = (sizes >= least).argmax(-1)[..., None]

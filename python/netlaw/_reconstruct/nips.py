@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations_with_replacement
 from math import comb
 from typing import Any
@@ -13,6 +14,8 @@ from netlaw._checks import one_of, whole_number
 from netlaw._reconstruct.embedding import false_neighbour_dimension, first_minimum_delay, is_map
 from netlaw._reconstruct.traces import Traces
 from netlaw._series import as_series
+from netlaw._work import progress
+from netlaw._workers import Crew
 from netlaw.kernels import node_least_squares
 
 _MOST_COLUMNS = 20_000
@@ -103,10 +106,44 @@ class NipsModel:
         return np.array(out)[..., 0] if past.shape[1] == 1 else np.array(out)
 
 
+@dataclass(frozen=True)
+class _Problem:
+    traces: Traces
+    terms: Terms
+    nodes: np.ndarray
+    complete: np.ndarray  # The rows that are fitted.
+    as_map: bool
+
+    def delayed(self, nodes: np.ndarray, lags: list[int]) -> np.ndarray:
+        return self.traces.delays(self.traces.x[nodes], [-1, self.terms.lags[-1] + 1, *lags])[0][
+            :, :, 2:, self.complete
+        ]
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        parts = np.array_split(self.nodes, -(-len(self.nodes) // _TARGETS))
+        lags = self.terms.lags if self.terms.whole_network else [0]
+        return np.concatenate([self.terms.sources(self.delayed(part, lags), part) for part in parts])
+
+
+def _solve(problem: _Problem, part: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
+    """These targets' own coefficients (target, variable, monomial), and (target, variable, source, column)."""
+    z, exponents = problem.delayed(problem.nodes[part], [-1, 1, *problem.terms.lags]), problem.terms.own_exponents()
+    y, delays = z[:, :, 0] if problem.as_map else z[:, :, 0] - z[:, :, 1], z[:, :, 2:].reshape(len(z), -1, z.shape[3])
+    own, coupling = zip(
+        *(
+            node_least_squares(problem.sources, delays, row, exponents, nodes=part, threads=threads)
+            for row in y.swapaxes(0, 1)
+        ),
+        strict=True,
+    )
+    return np.stack(own, 1), np.stack(coupling, 1)
+
+
 def nips(
     traces: Traces,
     judged: np.ndarray,
-    threads: int,
+    crew: Crew,
     *,
     delay: int | None = None,
     dimension: int | None = None,
@@ -156,22 +193,13 @@ def nips(
             "lower the orders or the dimension, or use the default method, which needs fewer"
         )
 
-    def delayed(which: np.ndarray, wanted: list[int]) -> np.ndarray:
-        return traces.delays(traces.x[which], [-1, lags[-1] + 1, *wanted])[0][:, :, 2:, complete]
-
     parts = np.array_split(np.arange(len(nodes)), -(-len(nodes) // _TARGETS))
-    sources = np.concatenate(
-        [terms.sources(delayed(nodes[p], lags if whole_network else [0]), nodes[p]) for p in parts]
-    )
-    exponents = terms.own_exponents()
-    own, coupling = np.zeros((size, variables, len(exponents))), np.zeros((size, variables, size, width))
-    for part in parts:
-        z = delayed(nodes[part], [-1, 1, *lags])
-        y = z[:, :, 0] if as_map else z[:, :, 0] - z[:, :, 1]
-        for v in range(variables):
-            own_delays = z[:, :, 2:].reshape(len(z), embedded, -1)
-            a, b = node_least_squares(sources, own_delays, y[:, v], exponents, nodes=part, threads=threads)
-            own[nodes[part], v], coupling[nodes[part, None], v, nodes] = a, b
+    own = np.zeros((size, variables, len(terms.own_exponents())))
+    coupling = np.zeros((size, variables, size, width))
+    with progress("Solving each node") as report:
+        solved = crew.map(_solve, _Problem(traces, terms, nodes, complete, as_map), parts, report, threaded=True)
+        for part, (a, b) in zip(parts, solved, strict=True):
+            own[nodes[part]], coupling[nodes[part, None], :, nodes] = a, b.swapaxes(1, 2)
     model = NipsModel(traces.emptied(), terms, as_map, own, coupling)
     strengths = np.sqrt((coupling**2).sum((1, 3)))
     weights = strengths * model.units[:, :1] / traces.scales[:, 0]

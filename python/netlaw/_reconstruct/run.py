@@ -1,5 +1,7 @@
 """The `reconstruct` verb."""
 
+from concurrent.futures import Executor
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,14 @@ from scipy import sparse
 from netlaw._checks import one_of
 from netlaw._judging import unjudged_nodes
 from netlaw._network import as_network
+from netlaw._reconstruct.allowed import Allowed
 from netlaw._reconstruct.default import default
 from netlaw._reconstruct.nips import nips
 from netlaw._reconstruct.traces import as_traces
 from netlaw._series import Series, as_series
 from netlaw._wiring import LARGEST_DENSE, Wiring
-from netlaw._work import progress, serial_blas, thread_count
+from netlaw._work import progress, serial_blas
+from netlaw._workers import Crew
 
 _FEWEST_STEPS = 16
 
@@ -25,6 +29,8 @@ def reconstruct(
     undirected: bool = False,
     candidates: Any = None,
     threads: int | None = None,
+    executor: Executor | None = None,
+    checkpoint: str | PathLike[str] | None = None,
     **settings: Any,
 ) -> Wiring:
     """Find which nodes drive which, from one measured variable a node, or several.
@@ -36,6 +42,8 @@ def reconstruct(
         undirected: Whether every link goes both ways.
         candidates: A network whose links are the only possible ones.
         threads: By default, all that the process may use.
+        executor: Its workers share the target nodes, in blocks. The result is the same.
+        checkpoint: A folder that keeps each finished block, so that the same call resumes from them.
         settings: For "nips" only. `delay` (in samples; by default from mutual information) and
             `dimension` (from false nearest neighbours), or a list of `delays`; `own_order` and
             `source_order` (3 each); `basis` ("polynomial", "legendre", "chebyshev" or "fourier");
@@ -44,7 +52,7 @@ def reconstruct(
     published = one_of("method", method, ("auto", "nips")) == "nips"
     if settings and not published:
         raise TypeError(f"the default method chooses its own settings; {', '.join(settings)} may go with method='nips'")
-    series, threads = as_series(series), thread_count(threads)
+    series, crew = as_series(series), Crew(threads, executor, checkpoint)
     size, steps = series.size, sum(len(run) - 1 for run in series.runs)
     if size < 2 or steps < _FEWEST_STEPS:
         raise ValueError(
@@ -55,10 +63,7 @@ def reconstruct(
     possible = _possible(candidates, series, undirected)
     traces = as_traces(series)
     unjudged = unjudged_nodes(traces.x.reshape(size, -1))
-    judged = ~np.isin(np.arange(size), list(unjudged))
-
-    def allowed(node: int) -> np.ndarray:
-        return judged if possible is None else judged & possible[[node]].toarray()[0]
+    allowed = Allowed(~np.isin(np.arange(size), list(unjudged)), possible)
 
     def matrix(targets: np.ndarray, sources: np.ndarray, values: np.ndarray) -> Any:
         entries = sparse.csr_array((values, (targets, sources)), shape=(size, size))
@@ -68,12 +73,11 @@ def reconstruct(
         names = {series.nodes[node] if series.nodes else node: reason for node, reason in unjudged.items()}
         return Wiring(scores, weights, surprise, series.nodes, names, {"method": method} | chosen, **more)
 
-    count = int(judged.sum())
-    tested = count * (count - 1) if possible is None else possible[judged][:, judged].nnz
+    tested = allowed.pairs
     if not tested:
         return result(*(matrix(*np.zeros((2, 0), int), np.zeros(0)) for _ in range(3)), {})  # type: ignore[call-arg]
     if published:
-        scores, weights, chosen, model = nips(traces, judged, threads, **settings)
+        scores, weights, chosen, model = nips(traces, allowed.judged, crew, **settings)
         mask = 1 if possible is None else possible.toarray()
         scores, weights = (
             (values + values.T) / 2 * mask if undirected else values * mask for values in (scores, weights)
@@ -81,7 +85,7 @@ def reconstruct(
         return result(scores, weights, None, chosen, model=model)
 
     with serial_blas, progress("Finding the links") as report:
-        ranked = default(traces, judged, allowed, threads, report)
+        ranked = default(traces, allowed, crew, report)
     # A pair has one test for each variable of its target, and for each direction if undirected.
     ends = ranked.targets, ranked.sources
     if undirected:

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.stats import norm
 
+from netlaw._reconstruct.allowed import Allowed
 from netlaw._reconstruct.drive import Drive, share_a_pattern
 from netlaw._reconstruct.sources import SHARP_WINDOW, Settings, Sources
 from netlaw._reconstruct.target import Target, fit_targets
@@ -31,8 +32,6 @@ _NEAR = 0.5
 _REFERENCES = 32
 _NONE = np.zeros(0, int)
 
-Allowed = Callable[[int], np.ndarray]
-
 
 def _supersedes(shorter: Trial, longer: Trial) -> bool:
     lead = difference(shorter.losses, longer.losses)[0]
@@ -49,16 +48,11 @@ def _supersedes(shorter: Trial, longer: Trial) -> bool:
 
 
 class Search:
-    def __init__(self, traces: Traces, judged: np.ndarray, allowed: Allowed, threads: int) -> None:
-        self._traces, self._judged, self._allowed, self._threads = traces, judged, allowed, threads
-        _, variables, length = traces.x.shape
-        nodes = np.array(
-            [node for node in np.flatnonzero(judged) if allowed(int(node)).any()]
-            if traces.size <= 500
-            else np.flatnonzero(judged)
-        )
+    def __init__(self, traces: Traces, allowed: Allowed, threads: int) -> None:
+        self._traces, self._judged, self._allowed, self._threads = traces, allowed.judged, allowed, threads
+        (_, variables, length), nodes = traces.x.shape, allowed.targets
         everyone = (nodes[:, None] * variables + np.arange(variables)).ravel()
-        everyone = everyone[[np.nanmax(np.abs(traces.x.reshape(-1, length)[k])) > 0 for k in everyone]]
+        everyone = everyone[traces.held.any(2).ravel()[everyone]]
         count = int(np.clip(_PROBED_SAMPLES // length, 6, 32))
         self.probes = [divmod(int(k), variables) for k in np.random.default_rng(0).permutation(everyone)[:count]]
         self.trials: list[Trial] = []
@@ -125,7 +119,8 @@ class Search:
         return best
 
     def _targets(self, settings: Settings, probes: Sequence[tuple[int, int]], everywhere: bool = False) -> list[Target]:
-        sources = Sources(self._traces, settings, self._judged)
+        sources = Sources(self._traces, settings, self._judged, self._threads)
+        _ = sources.model
 
         def start(probe: tuple[int, int]) -> Target:
             target = Target(sources, *probe, self._allowed(probe[0]), None if everywhere else self.training)
@@ -146,11 +141,15 @@ class Search:
 
     def _trial(self, settings: Settings, earlier: Sequence[Trial]) -> Trial:
         targets = self._targets(settings, self.probes)
+        sources = targets[0].sources
+        _ = sources.columns
         for trial in earlier:
-            for target, seed in zip(targets, trial.targets, strict=True):
-                target.start_from(seed.chosen)
+            seeded = zip(targets, trial.targets, strict=True)
+            list(parallel_map(lambda pair: pair[0].start_from(pair[1].chosen), seeded, self._threads))
         fit_targets(targets, self._threads)
-        return Trial(settings, self._losses(targets), self._losses(targets, alone=True), targets)
+        trial = Trial(settings, self._losses(targets), self._losses(targets, alone=True), targets)
+        sources.release()
+        return trial
 
     def _alone(self, settings: Settings) -> np.ndarray:
         return self._losses(self._targets(settings, self.probes[: max(4, len(self.probes) // 2)]))
@@ -215,9 +214,11 @@ class Search:
         sources = targets[0].sources
         residuals = self._surprises(targets, alone=False)[:, 1:].astype(np.float32)
         residuals /= np.linalg.norm(residuals, axis=1, keepdims=True) + 1e-30
-        surprises = sources.surprises[:, :-1].astype(np.float32)
+        surprises = sources.surprises[:, :-1]
+        sources.release()
         allowed = np.array([np.isin(np.arange(len(surprises)), target.allowed) for target in targets])
-        z = np.abs([residuals[:, lag:] @ surprises[:, :-lag].T for lag in lags]) * allowed
+        z = np.abs(list(parallel_map(lambda lag: residuals[:, lag:] @ surprises[:, :-lag].T, lags, self._threads)))
+        z *= allowed
         z /= max(1.0, np.median(z[:, allowed]) / 0.6745) if allowed.any() else 1.0
         clear = z.max(0) > norm.isf(0.01 / z.size)
         found, counts = np.unique(z.argmax(0)[clear] + window, return_counts=True)

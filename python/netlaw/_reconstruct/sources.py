@@ -9,10 +9,12 @@ from numpy.polynomial import chebyshev
 from netlaw._reconstruct.drive import Drive
 from netlaw._reconstruct.own import filters, whitening
 from netlaw._reconstruct.traces import Traces, spread
+from netlaw._work import parallel_map
 
 SHARP_WINDOW = 6  # Up to this, each lag of a source is a column; beyond, a few smooth averages are.
 _FILTERS = 4
-_CHUNK = 64  # Nodes whose windows are held at once.
+_CHUNK = 1 << 18  # Numbers in the windows that are held at once.
+_MULTIPLIED = 256  # Nodes in one product.
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,13 @@ class SourceModel:
     mixing: np.ndarray  # Whitens the columns, as lags of a smooth signal differ very little.
     root: np.ndarray  # The triangular root of the raw columns' covariance; the linear ones are first.
 
+    @cached_property
+    def straight_part(self) -> tuple[int, np.ndarray, bool]:
+        """How many raw columns are linear, the map from estimates to their slopes, and whether they nearly agree."""
+        count = self.low.shape[1] * len(self.smoothing)
+        root = self.root[:count, :count]
+        return count, (self.mixing @ self.root.T)[:, :count] @ np.linalg.pinv(root).T, bool(np.linalg.cond(root) >= 300)
+
     def raw(self, windows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         parts = [self.smoothing @ windows[:, :, : self.smoothing.shape[1]]]
         if self.order > 1:
@@ -58,7 +67,8 @@ class SourceModel:
 class Sources:
     """Every node's columns as a source, at the rows that have a whole window and a next sample."""
 
-    def __init__(self, traces: Traces, settings: Settings, judged: np.ndarray) -> None:
+    def __init__(self, traces: Traces, settings: Settings, judged: np.ndarray, threads: int) -> None:
+        self._threads = threads
         self.traces, self.settings, self._judged = traces.detrended(settings.trend_degree), settings, judged
         self._lags = [-1, *range(settings.reach)]
         held = self.traces.held
@@ -88,10 +98,31 @@ class Sources:
         """(node, column, row), in single precision, which is ample once they are whitened."""
         held, size = self.traces.held, self.traces.size
         out = np.empty((size, len(self.model.mixing), len(self.rows)), np.float32)
-        for nodes in np.array_split(np.arange(size), -(-size * self.settings.reach // (4 * _CHUNK))):
-            if len(nodes):
-                out[nodes] = self.model.columns(self._windows(held[nodes])[:, :, 1:], nodes)
+
+        def fill(nodes: np.ndarray) -> None:
+            out[nodes] = self.model.columns(self._windows(held[nodes])[:, :, 1:], nodes)
+
+        parts = min(size, -(-size * self.settings.reach * held[0].size // _CHUNK))
+        list(parallel_map(fill, np.array_split(np.arange(size), parts), self._threads))
         return out
+
+    def products(self, residuals: np.ndarray, threads: int) -> np.ndarray:
+        """(target, column, node): every source's products with these rows."""
+        sizes = np.abs(residuals).max(1, keepdims=True) + 1e-300
+        unit, out = (residuals / sizes).astype(np.float32), np.empty((len(residuals), self.width, self.traces.size))
+
+        def fill(first: int) -> None:
+            part = self.columns[first : first + _MULTIPLIED]
+            products = unit @ part.reshape(-1, part.shape[2]).T * sizes
+            out[..., first : first + _MULTIPLIED] = products.reshape(len(unit), len(part), -1).mT
+
+        list(parallel_map(fill, range(0, len(self.columns), _MULTIPLIED), threads))
+        return out
+
+    def release(self) -> None:
+        """Frees the largest arrays, which are made again if they are needed."""
+        for name in ("columns", "surprises"):
+            vars(self).pop(name, None)
 
     def own(self, node: int) -> np.ndarray:
         """(variable, lag, row): the next sample, then the window, with gaps as NaN."""
@@ -109,13 +140,19 @@ class Sources:
     @cached_property
     def surprises(self) -> np.ndarray:
         """(node, time): what a linear model of its own past misses of each node's first variable."""
-        out = np.zeros_like(self.traces.held[:, 0])
+        out = np.zeros_like(self.traces.held[:, 0], np.float32)
         lags = list(range(min(5, max(2, int(self.traces.typical_run) // 4))))
-        for node in np.flatnonzero(self._judged):
-            z, rows = self.traces.delays(self.traces.held[node, 0], lags)
-            z -= z.mean(1, keepdims=True)
-            left = z[0] - np.linalg.lstsq(z[1:] @ z[1:].T, z[1:] @ z[0])[0] @ z[1:]
-            out[node, rows] = left / (left.std() + 1e-300)
+
+        def fill(nodes: np.ndarray) -> None:
+            z, rows = self.traces.delays(self.traces.held[nodes, 0], lags)
+            z -= z.mean(2, keepdims=True)
+            gram = z @ z.mT
+            left = z[:, 0] - (gram[:, :1, 1:] @ np.linalg.pinv(gram[:, 1:, 1:], hermitian=True) @ z[:, 1:])[:, 0]
+            out[nodes[:, None], rows] = left / (left.std(1, keepdims=True) + 1e-300)
+
+        judged = np.flatnonzero(self._judged)
+        parts = min(len(judged), -(-len(judged) * len(lags) * out.shape[1] // _CHUNK))
+        list(parallel_map(fill, np.array_split(judged, parts), self._threads))
         return out
 
     def _windows(self, values: np.ndarray) -> np.ndarray:

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import chdtri, fdtrc
 
-from netlaw._reconstruct.groups import Groups, effective_samples, given, select
+from netlaw import _core
 from netlaw._reconstruct.own import OwnModel, own_model, sample_weights, solve_ridge
 from netlaw._reconstruct.sources import Sources
 from netlaw._work import parallel_map
@@ -19,7 +20,6 @@ _BLOCKS = 60
 _TRUSTED = 1e-3  # Up to this share of the target's variance, a residual may be misfit and not noise.
 _MISFIT_SHARE, _LINK_SHARE = 0.015, 0.03  # Of that, and of the strongest link, what a false one may gain.
 _DRIVE_SHARE = 0.01
-_BATCH_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -40,17 +40,18 @@ class Target:
         self, sources: Sources, node: int, variable: int, allowed: np.ndarray, training: np.ndarray | None = None
     ) -> None:
         self.sources, self.node, self.variable = sources, node, variable
-        self.allowed = np.flatnonzero(allowed & (np.arange(len(allowed)) != node))
+        self.allowed = np.flatnonzero(allowed)
         own = sources.own(node)
         self.known = np.isfinite(own).all((0, 1))
         self.fitted = self.known if training is None else self.known & training[sources.rows]
-        window = np.nan_to_num(own[:, 1:].reshape(-1, own.shape[2]))
+        window = np.where(self.known, own[:, 1:].reshape(-1, own.shape[2]), 0)
         self.y = np.where(self.known, own[variable, 0] - own[variable, 1], 0)
         self.chosen: list[int] = []
-        self.usable = self.fitted.sum() >= 4 * (len(window[:12]) + 2)
+        self._count = int(self.fitted.sum())
+        self.usable = self._count >= 4 * (len(window[:12]) + 2)
         if not self.usable:
             return
-        pieces = max(1, min(sources.settings.pieces, self.fitted.sum() // (3 * min(len(window), 6) + 3)))
+        pieces = max(1, min(sources.settings.pieces, self._count // (3 * min(len(window), 6) + 3)))
         self.model: OwnModel = own_model(window[:, self.fitted], len(own), pieces, sources.settings.knots)
         self._coordinates = self.model.coordinates(window)
         self._gates = self.model.gates(self._coordinates)
@@ -86,37 +87,37 @@ class Target:
         rows = self._rows(candidates)
         gram, own = rows @ rows.T, self._own
         self._through_own = solve_ridge(gram[:own, :own], gram[:own, own:])
-        self._gram = gram[own:, own:] - gram[own:, :own] @ self._through_own
+        left = gram[own:, own:] - gram[own:, :own] @ self._through_own
         self._driven = 0.0
         if own > (split := self.model.width):
             undriven = gram[-1, -1] - gram[-1, :split] @ solve_ridge(gram[:split, :split], gram[:split, -1])
-            self._driven = max(undriven - self._gram[-1, -1], 0)
-        self._samples = max(self.fitted.sum() - own, 0.3 * self.fitted.sum())
-        start = np.flatnonzero(np.isin(candidates, self.chosen)).tolist()
-        self._references = np.flatnonzero(np.isin(candidates, self._sample()))
-        if forced or not len(candidates):
-            self.groups: Groups = given(self._gram, width, start)
+            self._driven = max(undriven - left[-1, -1], 0)
+        self._samples = max(self._count - own, 0.3 * self._count)
+        listed = candidates.tolist()
+        start = [k for k, source in enumerate(listed) if source in self.chosen]
+        references = [k for k, source in enumerate(listed) if source in self._sample] if listed else []
+        self._problem = _core.GroupProblem(left, width, references, self._samples)
+        if forced or not listed:
+            self.groups = self._problem.given(start)
         else:
             # Among a few sources many may be links, which hide each other until all are in.
-            if len(candidates) == len(self.allowed) <= 32 and 3 * len(candidates) * width < self._samples and not start:
-                start = list(range(len(candidates)))
-            cost = chdtri(width, 0.1 / max(len(self.allowed), 10))
-            self.groups = select(self._gram, width, start, self._references, self._samples, cost)
-        self.chosen = candidates[self.groups.chosen].tolist()
-        self.coupling = self.groups.estimates[self.groups.chosen]
-        mix = np.zeros((len(candidates), width))
-        mix[self.groups.chosen] = self.coupling
-        self.coefficients = self._through_own @ np.append(-mix.ravel(), 1)
+            if len(listed) == len(self.allowed) <= 32 and 3 * len(listed) * width < self._samples and not start:
+                start = list(range(len(listed)))
+            self.groups = self._problem.select(start, chdtri(width, 0.1 / max(len(self.allowed), 10)))
+        places = self.groups.chosen
+        self.chosen, self.coupling = [listed[k] for k in places], self.groups.estimates[places]
+        mix = np.zeros(len(left))
+        mix[:-1].reshape(-1, width)[places], mix[-1] = -self.coupling, 1
+        self.coefficients = self._through_own @ mix
         self.residuals = self._left(self.coefficients, self.chosen)
 
     def _rows(self, candidates: np.ndarray) -> np.ndarray:
         """[own columns, common ones, the candidates', target], weighted."""
         root, split = np.sqrt(self.weights), self.model.width
-        theirs = (
-            self.sources.columns[candidates].reshape(-1, len(root)) if len(candidates) else np.empty((0, len(root)))
-        )
+        columns = self.sources.columns[candidates] if len(candidates) else np.empty(0)
+        theirs = columns.reshape(-1, len(root))
         rows = np.empty((self._own + len(theirs) + 1, len(root)))
-        self.model.columns(self._coordinates * root, self._gates, rows[:split])
+        self.model.columns(self._coordinates, self._gates, rows[:split], root)
         np.multiply(self._common, root, out=rows[split : self._own])
         np.multiply(theirs, root, out=rows[self._own : -1])
         rows[-1] = self.y * root
@@ -124,41 +125,41 @@ class Target:
 
     def _left(self, coefficients: np.ndarray, sources: Sequence[int]) -> np.ndarray:
         left = self.y - self.model.predict(coefficients, self._coordinates, self._gates)
-        left -= coefficients[self.model.width :] @ self._common
+        if len(self._common):
+            left -= coefficients[self.model.width :] @ self._common
         if sources:
-            left -= np.tensordot(self.coupling, self.sources.columns[sources], 2)
+            left -= self.coupling.ravel() @ self.sources.columns[sources].reshape(-1, len(left))
         return left * self.known
 
     def residuals_alone(self) -> np.ndarray:
         """Without any source, under the same weights."""
         return self._left(self._through_own[:, -1], [])
 
-    def _sample(self) -> np.ndarray:
+    @cached_property
+    def _sample(self) -> set[int]:
         """All sources if they are few; else some at random, which show what a typical one does."""
         if len(self.allowed) * self.sources.width <= _ALL_TRIED or len(self.allowed) <= _REFERENCES:
-            return self.allowed
-        return np.random.default_rng(self.node).choice(self.allowed, _REFERENCES, replace=False)
+            return set(self.allowed.tolist())
+        return set(np.random.default_rng(self.node).choice(self.allowed, _REFERENCES, replace=False).tolist())
 
-    def first_candidates(self) -> np.ndarray:
-        return np.union1d(self._sample(), self.chosen).astype(int)
+    def candidates_with(self, promising: Sequence[int] = ()) -> np.ndarray:
+        return np.array(sorted({*promising, *self._sample, *self.chosen}), int)
 
     def screened(self, slopes: np.ndarray) -> np.ndarray:
-        """The next candidates, from each source's products (node, column) with the weighted residual."""
-        self._slopes = slopes[self.allowed].astype(float)
-        gains = self._screen()[1] * ~np.isin(self.allowed, self.chosen)
-        return np.union1d(self.allowed[np.argsort(-gains)[:_CANDIDATES]], self.first_candidates())
-
-    def _typical_precision(self) -> np.ndarray:
-        return self.groups.precisions.mean(0)
+        """The next candidates, from each source's products (column, node) with the weighted residual."""
+        self._slopes = slopes[:, self.allowed]
+        gains = self._screen()[1]
+        gains[np.searchsorted(self.allowed, self.chosen)] = 0
+        return self.candidates_with(self.allowed[_largest(gains, _CANDIDATES)].tolist())
 
     def _screen(self) -> tuple[np.ndarray, np.ndarray]:
         """Every allowed source's estimate and gain: exact for the candidates, else as for a typical source."""
         assert self._slopes is not None
-        estimates = np.linalg.solve(self._typical_precision(), self._slopes.T).T
-        gains = (estimates * self._slopes).sum(1)
+        estimates = np.linalg.inv(self.groups.precision) @ self._slopes
+        gains = np.einsum("cs,cs->s", estimates, self._slopes)
         exact = np.searchsorted(self.allowed, self.candidates)
-        estimates[exact], gains[exact] = self.groups.estimates, self.groups.gains
-        return estimates, np.maximum(gains, 0)
+        estimates[:, exact], gains[exact] = self.groups.estimates.T, self.groups.gains
+        return estimates.T, np.maximum(gains, 0)
 
     def evidence(self, most: int | None, tested: bool) -> Evidence:
         """For the best `most` sources, or all. Small p-values are given only if `tested`."""
@@ -167,24 +168,21 @@ class Target:
         chosen = np.searchsorted(self.allowed, self.chosen)
         shares = np.minimum(gains / self.groups.residual, 0.999)
         shares[chosen] = gains[chosen] / (gains[chosen] + self.groups.residual)
-        # A chosen source is judged as it would be on entering last.
-        free = np.full(len(gains), effective_samples(self.groups, self._references, self._samples))
-        for place, k in zip(chosen, self.groups.chosen, strict=True):
-            without = given(self._gram, width, [other for other in self.groups.chosen if other != k])
-            free[place] = effective_samples(without, self._references[self._references != k], self._samples)
-        free = np.maximum(free - width, 1)
+        freedoms = np.maximum(self._problem.freedoms(self.groups.chosen) - width, 1)
+        free = np.full(len(gains), freedoms[-1])
+        free[chosen] = freedoms[:-1]
         statistics = -(free + width / 2) * np.log1p(-np.minimum(shares, 1 - 1e-15))
-        kept = np.sort(np.argsort(-statistics)[:most])
-        beyond = self._beyond_misfit(gains)[kept]
-        surprises = _surprise(beyond * (free * shares / (1 - shares + 1e-15))[kept], width, free[kept])
-        suspects = np.flatnonzero(tested & (surprises > 3.5) & np.isin(self.allowed[kept], self.candidates))
-        unchecked = ~np.isin(np.arange(len(kept)), suspects)
-        surprises[unchecked] = np.minimum(surprises[unchecked], 3.5)
+        kept = np.sort(_largest(statistics, most or len(gains)))
+        beyond, shares, free = self._beyond_misfit(gains[kept], len(gains)), shares[kept], free[kept]
+        surprises = _surprise(beyond * free * shares / (1 - shares + 1e-15), width, free)
+        tried = self.candidates.take(np.searchsorted(self.candidates, self.allowed[kept]), mode="clip")
+        suspect = tested & (surprises > 3.5) & (tried == self.allowed[kept])
+        surprises, suspects = np.where(suspect, surprises, np.minimum(surprises, 3.5)), np.flatnonzero(suspect)
         if len(suspects):
             surprises[suspects] = np.minimum(
                 surprises[suspects], self._robust_surprises(self.allowed[kept][suspects], beyond[suspects])
             )
-        values, axes = np.linalg.eigh(self._typical_precision())
+        values, axes = np.linalg.eigh(self.groups.precision)
         vectors = estimates[kept] @ (axes * np.sqrt(np.abs(values))) @ axes.T
         vectors *= (np.sqrt(statistics[kept]) / (np.linalg.norm(vectors, axis=1) + 1e-300))[:, None]
         return Evidence(
@@ -192,10 +190,10 @@ class Target:
             vectors.astype(np.float32),
             surprises,
             estimates[kept].astype(np.float32),
-            self._typical_precision(),
+            self.groups.precision.copy(),
         )
 
-    def _beyond_misfit(self, gains: np.ndarray) -> np.ndarray:
+    def _beyond_misfit(self, gains: np.ndarray, sources: int) -> np.ndarray:
         """The share of each gain that misfit cannot account for.
 
         With next to no noise, the residual is what the model gets wrong of the true links, and
@@ -207,49 +205,43 @@ class Target:
         misfit = min(residual, _TRUSTED * float(self.weights @ centred**2))
         second, first = np.sort(np.append(gains, 0))[-2:]
         tolerance = np.minimum(_MISFIT_SHARE * misfit, _LINK_SHARE * (second + (first - second) * (gains < first)))
-        tolerance += self._driven * max(_DRIVE_SHARE, 0.25 / len(gains))
+        tolerance += self._driven * max(_DRIVE_SHARE, 0.25 / sources)
         return np.maximum(1 - np.sqrt(tolerance / (gains + 1e-300)), 0) ** 2
 
     def _robust_surprises(self, suspects: np.ndarray, beyond: np.ndarray) -> np.ndarray:
         """From the scatter between stretches of time, so that one coincidence does not make a link."""
-        involved = np.union1d(suspects, self.chosen).astype(int)
-        width, own = self.sources.columns.shape[1], self._own
-        place = (np.searchsorted(self.candidates, involved)[:, None] * width + np.arange(width)).ravel()
-        rows = self._rows(involved)
-        left = (rows[own:-1] - self._through_own[:, place].T @ rows[:own]).reshape(len(involved), width, -1)
-        flat = left.reshape(-1, left.shape[2])
-        gram, residuals = flat @ flat.T, self.residuals * np.sqrt(self.weights)
-        index, chosen = np.arange(len(flat)).reshape(-1, width), np.isin(involved, self.chosen)
+        involved = sorted({*suspects.tolist(), *self.chosen})
+        width, own, tried = self.sources.width, self._own, np.searchsorted(self.candidates, involved)
+        rows = self._rows(np.array(involved))
+        left = rows[own:-1] - self._through_own[:, (tried[:, None] * width + np.arange(width)).ravel()].T @ rows[:own]
+        gram, residuals = left @ left.T, self.residuals * np.sqrt(self.weights)
+        index, chosen = np.arange(len(left)).reshape(-1, width), np.array([k in self.chosen for k in involved])
+        # Each suspect's columns, less what the chosen others explain of them.
+        places, mixes = np.searchsorted(involved, suspects), np.zeros((len(suspects), width, len(left)))
+        for mix, k in zip(mixes, places, strict=True):
+            mix[:, index[k]] = np.eye(width)
+            if len(others := index[chosen & (np.arange(len(involved)) != k)].ravel()):
+                mix[:, others] = -solve_ridge(gram[others][:, others], gram[others][:, index[k]]).T
+        alone = (mixes.reshape(-1, len(left)) @ left).reshape(len(suspects), width, -1)
+        effects = self.groups.estimates[tried[places], None] @ alone
         seen = np.flatnonzero(self.fitted)
         starts = seen[np.unique(np.linspace(0, len(seen), _BLOCKS + 4 * width, endpoint=False).astype(int))]
-        surprises = []
-        for k, share in zip(np.searchsorted(involved, suspects), beyond, strict=True):
-            others = index[chosen & (np.arange(len(involved)) != k)].ravel()
-            alone = (
-                left[k] - solve_ridge(gram[np.ix_(others, others)], gram[np.ix_(others, index[k])]).T @ flat[others]
-                if len(others)
-                else left[k]
-            )
-            estimate = self.groups.estimates[np.searchsorted(self.candidates, involved[k])]
-            effect = estimate @ alone
-            pulls = np.add.reduceat(alone * (residuals if chosen[k] else residuals - effect), starts, axis=1)
-            total = alone @ effect
-            statistic = share * total @ solve_ridge(pulls @ pulls.T, total) * self._samples / len(seen)
-            # Few stretches may carry nearly all of the information.
-            shares = np.add.reduceat(effect**2, starts)
-            free = max(shares.sum() ** 2 / ((shares**2).sum() + 1e-300), 2 * width + 2)
-            surprises.append(_surprise(np.array([statistic * (free - width + 1) / free]), width, free - width + 1)[0])
-        return np.array(surprises)
+        pulls = np.add.reduceat(alone * (residuals - effects * ~chosen[places, None, None]), starts, axis=2)
+        totals = (alone @ effects.mT)[..., 0]
+        squares = [total @ solve_ridge(spread, total) for total, spread in zip(totals, pulls @ pulls.mT, strict=True)]
+        # Few stretches may carry nearly all of the information.
+        shares = np.add.reduceat(effects[:, 0] ** 2, starts, axis=1)
+        free = np.maximum(shares.sum(1) ** 2 / ((shares**2).sum(1) + 1e-300), 2 * width + 2)
+        statistics = beyond * squares * self._samples / len(seen)
+        return _surprise(statistics * (free - width + 1) / free, width, free - width + 1)
+
+
+def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    return np.argpartition(values, -count)[-count:] if count < len(values) else np.arange(len(values))
 
 
 def _surprise(statistics: np.ndarray, width: int, free: np.ndarray | float) -> np.ndarray:
     return -np.log(np.maximum(fdtrc(width, free, statistics / width), 1e-300))
-
-
-def batches(sources: Sources, count: int) -> list[np.ndarray]:
-    """As many targets at a time as fit in a fixed memory."""
-    each = 8 * len(sources.rows) * (sources.settings.pieces + 40) + 20 * sources.traces.size
-    return np.array_split(np.arange(count), min(count, -(-count * each // _BATCH_BYTES)))
 
 
 def fit_targets(targets: Sequence[Target], threads: int, gauging: bool = False) -> None:
@@ -257,23 +249,17 @@ def fit_targets(targets: Sequence[Target], threads: int, gauging: bool = False) 
 
     With `gauging`, the sources stay those that the targets started from.
     """
-    pending = [(target, target.first_candidates()) for target in targets if target.usable and len(target.allowed)]
+    pending = [(target, target.candidates_with()) for target in targets if target.usable and len(target.allowed)]
     for turn in range(1 if gauging else _MOST_PASSES):
         if not pending:
             break
         before = [set(target.chosen) for target, _ in pending]
         for _ in parallel_map(lambda job: job[0].fit(job[1], forced=gauging), pending, threads):
             pass
-        columns = pending[0][0].sources.columns
         weighted = np.array([target.weights * target.residuals for target, _ in pending])
-        sizes = np.abs(weighted).max(1, keepdims=True) + 1e-300
-        unit = (weighted / sizes).astype(np.float32)
-        parts = np.array_split(columns.reshape(-1, columns.shape[2]), -(-len(columns) // 256))
-        slopes = np.concatenate(list(parallel_map(lambda part, r=unit: r @ part.T, parts, threads)), 1) * sizes  # type: ignore[misc]
-        following = [
-            (target, target.screened(row.reshape(len(columns), -1)))
-            for (target, _), row in zip(pending, slopes, strict=True)
-        ]
+        slopes = pending[0][0].sources.products(weighted, threads)
+        jobs = zip(pending, slopes, strict=True)
+        following = parallel_map(lambda job: (job[0][0], job[0][0].screened(job[1])), jobs, threads)
         pending = [
             job for job, chosen in zip(following, before, strict=True) if turn == 0 or set(job[0].chosen) != chosen
         ]

@@ -10,7 +10,7 @@ from netlaw import _core
 from netlaw._law import Law
 from netlaw._network import Network
 from netlaw._simulate.scheme import ROOT_STEP, STEP, step_program
-from netlaw._work import progress, thread_count
+from netlaw._work import progress
 
 Overflow = tuple[int, int, int, int]  # Steps taken, run, node and variable.
 
@@ -26,7 +26,6 @@ class Job:
     seed: int
     first_step: int
     every: int
-    threads: int | None
 
 
 @dataclass(frozen=True)
@@ -38,13 +37,12 @@ class Runs:
     overflow: Overflow | None
 
 
-def integrate(job: Job, group: tuple[int, np.ndarray]) -> Runs:
+def integrate(job: Job, group: tuple[int, np.ndarray], threads: int) -> Runs:
     """For the number of the group's first run, and the runs' past."""
     first_run, past = group
     program, steps = step_program(job.law), len(job.drive)
     system = program.bind(job.network, job.law.parameters | {STEP: job.dt, ROOT_STEP: job.dt**0.5})
     drive = np.broadcast_to(job.drive, (steps, job.network.size, job.drive.shape[2]))
-    threads = thread_count(job.threads)
 
     def advance(
         start: np.ndarray, run: int, first: int, inputs: np.ndarray, stride: int, report: Callable | None = None

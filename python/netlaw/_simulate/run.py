@@ -13,7 +13,7 @@ from netlaw._network import DEFAULT_LAYER, Network, as_network
 from netlaw._series import Resume, Series, checked_input, simulated_series
 from netlaw._simulate.integrate import Job, Runs, check_room, integrate
 from netlaw._work import progress
-from netlaw._workers import check_executor, distribute
+from netlaw._workers import Crew
 
 _MOST_GROUPS = 512
 
@@ -72,7 +72,7 @@ def simulate(
     if not isinstance(law, Law):
         raise TypeError(f"law must be a netlaw.Law, not {type(law).__name__}")
     steps, every = whole_number("steps", steps, 0, 2**50), whole_number("every", every, 1)
-    check_executor(executor)
+    crew = Crew(threads, executor)
     earlier = x0 if isinstance(x0, Series) else None
     resume = earlier._resume if earlier else None
     if resume is not None:
@@ -93,22 +93,15 @@ def simulate(
             raise ValueError(f"parameter {name!r} has {np.size(value)} values, but there are {wiring.size} nodes")
     check_room((len(x0), steps // every + 1 + int(min(law.delay / dt, 1e18)), *x0.shape[1:]))
     drive = _stacked_inputs(law, inputs or {}, steps, wiring.size)
-    job = Job(law, wiring, drive, dt, seed, resume.step if resume else 0, every, threads)
+    job = Job(law, wiring, drive, dt, seed, resume.step if resume else 0, every)
     past = _past(x0, earlier, law.delay, dt)
-    return _as_series(job, [integrate(job, (0, past))] if executor is None else _on_workers(job, past, executor))
-
-
-def _on_workers(job: Job, past: np.ndarray, executor: Executor) -> list[Runs]:
+    if executor is None:
+        return _as_series(job, [integrate(job, (0, past), crew.local_threads)])
     # Small networks run eight at a time in the core's lanes.
-    size = -(-len(past) // _MOST_GROUPS // 8) * 8 if job.network.size <= 256 else -(-len(past) // _MOST_GROUPS)
+    size = -(-len(past) // _MOST_GROUPS // 8) * 8 if wiring.size <= 256 else -(-len(past) // _MOST_GROUPS)
     groups = [(first, past[first : first + size]) for first in range(0, len(past), size)]
-    heavy = past[:size].size > sum(matrix.nnz for matrix in job.network.layers.values()) + job.drive.size
-    found: dict[int, Runs] = {}
     with progress("Simulating") as report:
-        for k, result in distribute(integrate, job, groups, executor, heavy):
-            found[k] = result
-            report(len(found) / len(groups))
-    return [found[k] for k in range(len(groups))]
+        return _as_series(job, list(crew.map(integrate, job, groups, report)))
 
 
 def _as_series(job: Job, groups: list[Runs]) -> Series:
@@ -162,7 +155,7 @@ def _layers_of(law: Law, network: Any, x0: np.ndarray, nodes: tuple[str, ...] | 
         sizes = [np.size(value) for value in law.parameters.values()]
         size = x0.shape[-2] if x0.ndim > 1 else x0.size if len(law.variables) == 1 else 1
         return Network({}, size if size > 1 else max([1, *sizes]), nodes)
-    given = as_network(network, nodes)
+    given = as_network(network, nodes, as_is=True)
     if not law.coupling or list(given.layers) == list(law.coupling):
         return given
     if len(law.coupling) == 1 == len(given.layers) and DEFAULT_LAYER in (*law.coupling, *given.layers):
@@ -172,7 +165,7 @@ def _layers_of(law: Law, network: Any, x0: np.ndarray, nodes: tuple[str, ...] | 
             f"the law has the layers {list(law.coupling)}, and the network has {list(given.layers)}; "
             "give the network as a dict with the law's layers"
         )
-    return Network({layer: given.layers[layer] for layer in law.coupling}, given.size, given.nodes)
+    return Network({layer: given.layers[layer] for layer in law.coupling}, given.size, given.nodes, as_is=True)
 
 
 def _starts(x0: np.ndarray, size: int, dimension: int, runs: int | None) -> np.ndarray:

@@ -43,7 +43,7 @@ class Growth:
         self._study, self._span = study, float(study.times[-1])
         self._layers = {kind: _transport(weights) for kind, weights in study.links.items()}
         self._kinds = (*self._layers, *[DISTANCE] * (study.distances is not None))
-        self._near = lru_cache(maxsize=2)(lambda length: _transport(np.exp(-study.distances / length)))
+        self._near = lru_cache(maxsize=2)(lambda length: _transport(np.exp(np.asarray(study.distances) / -length)))
 
     def system(self, parameters: Mapping[str, float]) -> tuple[Law, dict[str, sparse.csr_array]]:
         rates = {f"rate{k}": parameters[f"rate, {kind}"] for k, kind in enumerate(self._kinds, 1)}

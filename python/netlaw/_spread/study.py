@@ -59,7 +59,8 @@ def as_study(snapshots: Any, times: Any, seeds: Any, links: Any, distances: Any)
     values, ages = real_array("snapshots", snapshots).astype(float), real_array("times", times).astype(float)
     if values.ndim != 2 or ages.shape != values.shape[:1]:
         raise ValueError(
-            f"snapshots must be (animal, region) and times (animal,), but their shapes are {values.shape} and {ages.shape}"
+            f"snapshots must be (animal, region) and times (animal,), but their shapes are "
+            f"{values.shape} and {ages.shape}"
         )
     if (size := values.shape[1]) > MOST_REGIONS:
         raise ValueError(f"there are {size:,} regions, and the limit is {MOST_REGIONS:,}")
