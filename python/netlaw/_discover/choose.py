@@ -133,7 +133,8 @@ def _nodes_differ(
     seen = moments.node_weights > 0
     root = np.sqrt(moments.node_weights[seen])
     means = moments.node_columns[:, seen] / root
-    shared = means[[k for k, term in enumerate(pool) if term.formula == 1]].T
+    common = [k for k, term in enumerate(pool) if term.formula == 1]
+    shared = means[common].T
     within = moments.within_nodes()
     # The errors of the coefficients move the constants together, along the columns' means.
     loadings = whitened(means[support], within.squares[np.ix_(support, support)]).T
@@ -148,7 +149,23 @@ def _nodes_differ(
         variance = (max(left, 0) + 1e-12 * moments.products[-1, -1]) / moments.samples * max(1.0, summed / step)
     else:
         variance = _variance_within_nodes(design, equation)
-    return bool(spread > 1.3 * variance * chi2.isf(1e-5, seen.sum() - 1))
+    return bool(spread > 1.3 * variance * chi2.isf(1e-5, seen.sum() - 1)) and _offsets_last(
+        moments, list(dict.fromkeys([*support, *common])), pool.index(CONSTANT), variance
+    )
+
+
+def _offsets_last(moments: Moments, columns: list[int], constant: int, variance: float) -> bool:
+    """Whether a node's mean residual so far foretells its next fold's.
+
+    A short trace's own constant fits more than chance allows, as its noise steered its path. Over
+    many nodes that adds up, but it foretells nothing.
+    """
+    coefficients = solve_scaled(moments.products[np.ix_(columns, columns)], moments.products[columns, -1])
+    sums = moments.fold_instruments[:, -1] - coefficients @ moments.fold_instruments[:, columns]
+    weights = moments.fold_instruments[:, constant]
+    so_far = weights.cumsum(0)
+    foretold = (sums.cumsum(0) / (so_far + so_far.mean(1, keepdims=True) + 1e-300))[:-1]
+    return bool(np.sum(foretold * sums[1:]) >= 3 * np.sqrt(variance * np.sum(foretold**2 * weights[1:])))
 
 
 def _variance_within_nodes(design: Design, equation: Equation) -> float:
