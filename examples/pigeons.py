@@ -11,7 +11,6 @@ import argparse
 import json
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import netlaw as nl
 import numpy as np
 
@@ -108,8 +107,7 @@ def main():
         for name, predicted in predictions.items():
             scores.setdefault(name, {})[flight] = score(predicted, truth, split)
         if flight == "hf4":
-            plt.close(figure := found.plot(tracks(fixes[split : split + 300])))
-            figure.savefig(arguments.figure, dpi=100)
+            found.plot().savefig(arguments.figure, dpi=100)
 
     print(f"{'Held-out R^2':<30}" + "".join(f"{name:>8}" for name in (*FLIGHTS, "mean")))
     for name, values in scores.items():

@@ -1,21 +1,24 @@
 import gzip
-import subprocess
-import sys
-import zipfile
-from pathlib import Path
 
+import h5py
 import netlaw as nl
+import networkx
 import numpy as np
 import pandas
 import pytest
+import torch
+import xarray
+from conftest import SHARED
+from scipy import io, sparse
 
 CLEAN = "time,a,b\n0,1.5,2\n0.5,-3,\n1,4,5e-1\n"
-LAW = '[own]\nx = "-k*x"\n[coupling]\nx = "0.8*x_j"\n[noise]\nx = 1\n[parameters]\nk = 2\n'
+X = np.array([[1.5, 2], [-3, np.nan], [4, 0.5]])
+FRAME = pandas.DataFrame({"time": [0, 0.5, 1], "a": X[:, 0], "b": X[:, 1]})
 
 
-def netlaw(folder, *arguments):
-    command = [Path(sys.executable).with_name("netlaw"), *arguments]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+def assert_clean(series, dt=0.5):
+    np.testing.assert_array_equal(series.runs[0][..., 0], X)
+    assert (series.nodes, series.dt) == (("a", "b"), dt)
 
 
 @pytest.mark.parametrize(
@@ -27,15 +30,156 @@ def netlaw(folder, *arguments):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         "Recording of May\n\n" + CLEAN + "\n,,\n",
         "Recording,,\n" + CLEAN.replace(",\n", ",NA\n"),
+        "time,a,b\n1,4,0.5\n0.5,-3,\n0,1.5,2\n",
+        ",step,time,a,b\n0,10,0,1.5,2\n1,20,0.5,-3,\n2,30,1,4,0.5\n",
+        '"time", "a", "b"\n"0", "1.5", "2"\n0.5, -3, #N/A\n1, 4, .5\n',
+        "# time,a,b\n0,1.5,2\n0.5,-3,nan\n1,4,0.5\n",
+        "time   a   b\n  0  1.5  2\n0.5   -3 nan\n  1    4 0.5\n",
+        "clock,a,b\n13:00:00,1.5,2\n13:00:00.5,-3,\n13:00:01,4,0.5\n",
         "node,time,x\na,0,1.5\nb,0,2\na,0.5,-3\nb,1,0.5\na,1,4\n",
         "date,a,b\n2024-01-31 00:00:00,1.5,2\n2024-01-31 00:00:00.5,-3,\n2024-01-31 00:00:01,4,0.5\n",
     ],
 )
 def test_tables_as_people_save_them(text, tmp_path):
     (tmp_path / "s.csv.gz").write_bytes(gzip.compress(text.encode()))
-    series = nl.read_series(tmp_path / "s.csv.gz")
-    np.testing.assert_array_equal(series.runs[0][..., 0], [[1.5, 2], [-3, np.nan], [4, 0.5]])
-    assert (series.nodes, series.dt) == (("a", "b"), 0.5)
+    assert_clean(nl.read_series(tmp_path / "s.csv.gz"))
+
+
+@pytest.mark.parametrize("style", ["%d.%m.%Y", "%m/%d/%Y", "%d %b %Y", "%Y/%m/%d", "%B %d %Y", "%d/%m/%y %H:%M"])
+def test_dates_in_any_spelling(style, tmp_path):
+    FRAME.assign(time=pandas.date_range("2024-01-30", periods=3).strftime(style)).to_csv(
+        tmp_path / "s.csv", index=False
+    )
+    assert_clean(nl.read_series(tmp_path / "s.csv"), 86400)
+
+
+def write_hdf5(path):
+    with h5py.File(path, "w") as file:
+        file["day/x"], file["day/names"] = X, ["a", "b"]
+        file.attrs["dt"] = 0.5
+
+
+WRITERS = {
+    "xlsx": lambda path: FRAME.to_excel(path, startrow=2, index=False),
+    "parquet": lambda path: FRAME.set_index("time").to_parquet(path),
+    "npz": lambda path: np.savez(path, signal=X, t=FRAME["time"], nodes=["a", "b"]),
+    "mat": lambda path: io.savemat(
+        path, {"rec": {"data": X.T, "t": [0, 0.5, 1], "names": np.array(["a", "b"], object)}}
+    ),
+    "h5": write_hdf5,
+}
+
+
+@pytest.mark.parametrize("ending", WRITERS)
+def test_every_format_gives_the_same_series_and_is_refused_when_cut(ending, tmp_path):
+    WRITERS[ending](path := tmp_path / f"s.{ending}")
+    assert_clean(nl.read_series(path))
+    path.write_bytes(path.read_bytes()[:-40])
+    with pytest.raises(ValueError, match=f"s.{ending} .*truncated"):
+        nl.read_series(path)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        FRAME,
+        FRAME.set_index("time"),
+        FRAME[["a", "b"]].set_axis(pandas.date_range("2024-01-01", periods=3, freq="500ms")),
+        FRAME.melt("time", var_name="node"),
+        FRAME.melt("time", var_name="node").set_index(["time", "node"]),
+        FRAME.set_index("time").set_axis(pandas.MultiIndex.from_product([["a", "b"], ["v"]]), axis=1),
+        xarray.DataArray(X.T, {"cell": ["a", "b"], "time": [0, 0.5, 1]}),
+        xarray.Dataset({"v": (("time", "node"), X)}, {"node": ["a", "b"], "time": [0, 0.5, 1]}),
+    ],
+)
+def test_labelled_objects_bring_their_names_and_times(value):
+    assert_clean(nl.Series(value))
+
+
+def test_tensors_and_read_only_arrays_are_not_copied():
+    x = X.astype(np.float32)
+    assert np.shares_memory(nl.Series(torch.from_numpy(x).requires_grad_()).runs[0], x)
+    x.flags.writeable = False
+    assert np.shares_memory(nl.Series(x).runs[0], x)
+
+
+def test_dropped_rows_stay_gaps_under_a_given_step(rng):
+    frame = pandas.DataFrame(rng.random((9, 2))).drop(index=4)
+    np.testing.assert_allclose(nl.Series(frame, 0.1).times[0], 0.1 * frame.index)
+
+
+def test_rounded_times_give_an_even_step(rng):
+    frame = pandas.DataFrame({"time": (np.arange(301) / 30).round(3), "a": rng.random(301)})
+    assert nl.Series(frame).dt == pytest.approx(1 / 30)
+
+
+def test_time_is_no_node_and_a_node_is_no_time(rng, tmp_path):
+    x = rng.random((30, 3))
+    np.savetxt(tmp_path / "s.txt", np.column_stack([0.2 * np.arange(30), x]))
+    series = nl.read_series(tmp_path / "s.txt")
+    assert series.dt == pytest.approx(0.2) and np.array_equal(series.runs[0][..., 0], x)
+    assert nl.Series(pandas.DataFrame(x, columns=list("stu"))).nodes == ("s", "t", "u")
+
+
+@pytest.mark.parametrize(
+    ("header", "variables", "order"),
+    [("", "xy", [0, 1, 2, 3]), ("x1,y1,x2,y2\n", None, [0, 1, 2, 3]), ("a.x,b.x,a.y,b.y\n", "xy", [0, 2, 1, 3])],
+)
+def test_several_variables_in_a_wide_table(header, variables, order, tmp_path):
+    (tmp_path / "s.csv").write_text(header + "0.5,1.5,2.5,3.5\n" * 2)
+    series = nl.read_series(tmp_path / "s.csv", variables=variables and list(variables))
+    assert series.variables == ("x", "y") and (series.runs[0][0].ravel() - 0.5).tolist() == order
+
+
+def test_files_are_runs_whose_nodes_are_matched_by_name(tmp_path):
+    FRAME.to_csv(tmp_path / "1.csv", index=False)
+    FRAME[["b", "time", "a"]].rename(columns=str.upper).to_csv(tmp_path / "2.csv", index=False)
+    series = nl.read_series([tmp_path / "1.csv", tmp_path / "2.csv"])
+    np.testing.assert_array_equal(series.runs[1], series.runs[0])
+
+
+def test_ambiguous_arrays_and_sheets_ask(rng, tmp_path):
+    np.savez(tmp_path / "s.npz", first=rng.random((2, 30, 20)), second=X)
+    with pytest.raises(ValueError, match=r"first .*second.* key="):
+        nl.read_series(tmp_path / "s.npz")
+    with pytest.raises(ValueError, match="axes="):
+        nl.read_series(tmp_path / "s.npz", key="first")
+    assert len(nl.read_series(tmp_path / "s.npz", key="first", axes=["run", "time", "node"]).runs) == 2
+    with pandas.ExcelWriter(tmp_path / "s.xlsx") as book:
+        for name in ("May", "June"):
+            FRAME.to_excel(book, sheet_name=name, index=False)
+    with pytest.raises(ValueError, match="May, June"):
+        nl.read_series(tmp_path / "s.xlsx")
+    assert_clean(nl.read_series(tmp_path / "s.xlsx", key="June"))
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv.gz", "xlsx", "parquet", "npz"])
+def test_a_written_series_reads_back(ending, rng, tmp_path):
+    series = nl.Series(list(rng.random((2, 5, 3, 2))), 0.25, ["v", "w"], nodes=["=1+1", "007", "a, b"])
+    series.write(tmp_path / f"s.{ending}")
+    again = nl.read_series(tmp_path / f"s.{ending}")
+    assert (again.nodes, again.variables, again.dt) == (series.nodes, series.variables, 0.25)
+    np.testing.assert_allclose(again.runs, series.runs, rtol=1e-15)
+
+
+@pytest.mark.parametrize(
+    "law", [nl.laws.hindmarsh_rose(np.arange(3.0)), nl.laws.rulkov(), nl.laws.flock(radius=2, delay=0.1)]
+)
+def test_a_written_law_reads_back(law, rng, tmp_path):
+    law.write(tmp_path / "law.toml")
+    network, start = dict.fromkeys(law.coupling, np.ones((3, 3))), rng.random((3, len(law.variables)))
+    first, second = (
+        nl.simulate(one, network, start, 0.01, 20, seed=0).runs for one in (law, nl.read_law(tmp_path / "law.toml"))
+    )
+    np.testing.assert_allclose(first, second, rtol=1e-9)
+
+
+def test_a_law_as_latex():
+    assert nl.Law({"x": "-k*x"}, {"x": "sin(x_j)"}, {"x": 0.123456789}, {"k": 2}).latex().splitlines()[1:3] == [
+        r"dx_{i} &= \left[- k x_{i} + \sum_j A_{ij} \left(\sin{\left(x_{j} \right)}\right)\right] dt"
+        r" + \left(0.12346\right) dW_{i,1} \\",
+        "k &= 2.0",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -46,6 +190,9 @@ def test_tables_as_people_save_them(text, tmp_path):
         (CLEAN.replace("\n1,", "\n0.5,"), "line 4: the time"),
         ("a;b\n1,234;2\n3;4\n", "line 2: the comma"),
         ("date,a\n01/02/2024,1\n02/02/2024,2\n", "line 2: the time"),
+        (CLEAN.replace("-3", "inf"), "line 3: column 2 is infinite"),
+        (CLEAN.replace("-3", '"-3'), "line 3: a quotation mark"),
+        ("node,time,x\n" + "".join(f"{'ab'[k % 2]},{k},1\n" for k in range(8)), "netlaw.resample"),
         ("", "no table"),
     ],
 )
@@ -56,7 +203,13 @@ def test_broken_tables_name_the_line(text, message, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["Source,Target\nb,c\na,b\n", ",c,b,a\na,0,0,0\nb,0,0,1\nc,0,1,0\n", "0,0,0\n1,0,0\n0,1,0\n"]
+    "text",
+    [
+        "Source,Target\nb,c\na,b\n",
+        "from;to;weight\nB;C;1\nA;B;1\n",
+        ",c,b,a\na,0,0,0\nb,0,0,1\nc,0,1,0\n",
+        "0,0,0\n1,0,0\n0,1,0\n",
+    ],
 )
 def test_a_chain_has_one_direction_in_every_file(text, tmp_path):
     (tmp_path / "n.csv").write_text(text)
@@ -64,76 +217,48 @@ def test_a_chain_has_one_direction_in_every_file(text, tmp_path):
     np.testing.assert_array_equal(matrix.toarray(), np.eye(3, k=-1))
 
 
-def test_the_three_commands_in_a_row(tmp_path):
-    (tmp_path / "law.toml").write_text(LAW)
-    (tmp_path / "net.csv").write_text("source,target\na,b\nb,c\n")
-    made = netlaw(
-        tmp_path,
-        "simulate",
-        "law.toml",
-        "--network",
-        "net.csv",
-        "--dt",
-        "0.1",
-        "--steps",
-        "20000",
-        "--seed",
-        "1",
-        "--out",
-        "s.csv",
+def test_networks_in_graphml_and_mat(tmp_path):
+    graph = networkx.DiGraph([("b", "c", {"kind": "gap", "weight": 2.0}), ("a", "b", {"kind": "chemical"})])
+    networkx.write_graphml(graph, tmp_path / "n.graphml")
+    layers = nl.read_network(tmp_path / "n.graphml", ["a", "b", "c"]).layers
+    assert {kind: dict(matrix.todok()) for kind, matrix in layers.items()} == {
+        "gap": {(2, 1): 2},
+        "chemical": {(1, 0): 1},
+    }
+    io.savemat(tmp_path / "n.mat", {"links": sparse.csc_matrix(np.eye(3, k=-1)), "x": X})
+    np.testing.assert_array_equal(nl.read_network(tmp_path / "n.mat").layers["links"].toarray(), np.eye(3, k=-1))
+
+
+@pytest.mark.parametrize("ending", ["graphml", "csv", "xlsx"])
+def test_a_written_wiring_reads_back(ending, tmp_path):
+    chain = np.eye(3, k=-1)
+    wiring = nl.Wiring(9 * chain, -2 * chain, 30 * chain, ("=1+1", "<b>", "c"))
+    assert dict(wiring.to_networkx()["=1+1"]) == {"<b>": {"weight": -2, "score": 9}}
+    wiring.write(tmp_path / f"n.{ending}")
+    np.testing.assert_array_equal(
+        nl.read_network(tmp_path / f"n.{ending}", wiring.nodes).layers["links"].toarray(), -2 * chain
     )
-    assert made.returncode == 0, made.stderr
-    assert (
-        "explains the record" in netlaw(tmp_path, "discover", "s.csv", "--network", "net.csv", "--out", "e.csv").stdout
-    )
-    np.testing.assert_allclose(pandas.read_csv(tmp_path / "e.csv")["value"], [-2, 0.8, 1], rtol=0.1)
-
-    (tmp_path / "s.csv").write_text((tmp_path / "s.csv").read_text().replace(",a,", ",=1+1,"))
-    netlaw(tmp_path, "reconstruct", "s.csv", "--out", "links.csv")
-    links = pandas.read_csv(tmp_path / "links.csv")
-    assert list(links) == ["source", "target", "weight", "score"]
-    assert sorted(zip(links["source"], links["target"], strict=True)) == [("'=1+1", "b"), ("b", "c")]
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [(["absent.csv"], "absent.csv"), (["s.csv", "--out", "s.csv"], "overwritten"), (["s.csv"], "16 steps")],
-)
-def test_errors_have_no_traceback_and_lose_nothing(arguments, message, tmp_path):
-    (tmp_path / "s.csv").write_text(CLEAN)
-    result = netlaw(tmp_path, "reconstruct", *arguments)
-    assert result.returncode == 1 and message in result.stderr and "Traceback" not in result.stderr
-    assert (tmp_path / "s.csv").read_text() == CLEAN
-
-
-def test_only_neural_work_loads_torch():
-    code = "import sys; from netlaw import *; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
-
-
-@pytest.mark.parametrize("name", ["law", "neural", "wiring", "nips"])
-def test_files_of_format_1_open_whole_and_survive_another_save(name, tmp_path):
-    """Each holds a fit to the chain a -> b -> c under x' = 0.5 x + 0.4 sum x_j + noise."""
-    first = nl.load(Path(__file__).parent / "saved" / f"{name}-1.netlaw")
-    first.save(tmp_path / "again")
-    second = nl.load(tmp_path / "again")
-    assert str(second) == str(first)
-    start = np.tile([1.0, 0, -1], (8, 1))
-    if isinstance(second, nl.Wiring):
-        np.testing.assert_array_equal(second.links().toarray(), np.eye(3, k=-1))
-        following = second.forecast(start, 1)[0]
-    else:
-        following = np.mean(second.forecast(start[-1], 1, runs=4000, seed=0).runs, 0)[1, :, 0]
-    np.testing.assert_allclose(following, [0.5, 0.4, -0.5], atol=0.1)
-    if name == "neural":
-        assert second.networks.own([1.0])[0] == pytest.approx(0.5, abs=0.1)
-
-
-def test_truncated_and_newer_files_are_refused(tmp_path):
-    (tmp_path / "cut").write_bytes((Path(__file__).parent / "saved/law-1.netlaw").read_bytes()[:-30])
-    with pytest.raises(ValueError, match="truncated"):
-        nl.load(tmp_path / "cut")
-    with zipfile.ZipFile(tmp_path / "new", "w") as archive:
-        archive.writestr("manifest.json", '{"version": 2}')
-    with pytest.raises(ValueError, match="upgrade"):
-        nl.load(tmp_path / "new")
+def test_every_reference_file_loads(yardstick):
+    networks = {
+        "g20": 100,
+        "adjacency": 118,
+        "mouse_cortex": 214,
+        "rossler20": None,
+        "celegans": None,
+        "connectome": None,
+        "distance": None,
+    }
+    shapes = {"series": (264, 17), "scn1": (426, 383), "pm25": (8759, 36), "sim3": (200, 15), "pathology": (43, 160)}
+    for path in sorted(path for path in (SHARED / "data").glob("*/*") if not path.match("hf[234]*")):
+        name = path.name.partition(".")[0]
+        if name in networks or path.suffix == ".npz":
+            links = sum(matrix.nnz for matrix in nl.read_network(path).layers.values())
+            assert links == networks.get(name) or (links and not networks.get(name))
+        if name.startswith("hf"):
+            assert nl.read_series(path).size == 10
+        elif name.startswith("size100") or name in shapes:
+            assert nl.read_series(path).runs[0].shape == (*shapes.get(name, (21, 100)), 1)
+        elif name not in networks:
+            assert nl.read_table(path).shape[1] in (2, 160)

@@ -4,7 +4,7 @@ import importlib
 import numpy as np
 import pytest
 import torch
-from netlaw import kernels
+from netlaw import _core, kernels
 from scipy import sparse
 from sklearn.linear_model import Lasso, LassoCV
 
@@ -123,3 +123,32 @@ def test_a_lasso_that_does_not_converge_warns_once(rng):
     with pytest.warns(RuntimeWarning, match="max_sweeps=1") as caught:
         kernels.lasso(*regression(rng, 100, 30), max_sweeps=1, tolerance=1e-12)
     assert len(caught) == 1
+
+
+def test_groups_of_columns_are_those_of_least_squares(rng):
+    x = rng.normal(size=(400, 16)) + rng.normal(size=(400, 1))
+    y = x[:, 2:4] @ [1, -1] + 0.5 * x[:, 11] + rng.normal(size=400)
+    both = np.column_stack([x, y])
+    groups = _core.GroupProblem(both.T @ both, 2, range(8), 400).select([0], 20.0)
+    assert sorted(groups.chosen) == [1, 5]
+
+    def fit(sources):
+        return np.linalg.lstsq(x[:, [2 * k + c for k in sources for c in (0, 1)]], y)[:2]
+
+    for source in range(8):
+        others = [k for k in (1, 5) if k != source]
+        (estimates, left), before = fit([*others, source]), fit(others)[1]
+        np.testing.assert_allclose(groups.estimates[source], estimates[-2:], rtol=1e-5)
+        assert groups.gains[source] == pytest.approx((before - left)[0], rel=1e-5)
+
+
+def test_sample_weights_are_about_the_inverse_variance(rng):
+    gates = np.repeat(np.eye(2), 5000, 0)
+    weights = _core.sample_weights(rng.normal(size=10_000) * (gates @ [1, 10]), gates, np.arange(10_000) % 50 > 0)
+    assert not weights[::50].any()
+    np.testing.assert_allclose(np.median(weights.reshape(2, -1), 1), [1, 0.01], rtol=0.1)
+
+
+def test_k_means_ends_at_the_means_of_clear_clusters(rng):
+    points = rng.normal(size=(2, 300)) + 20 * np.tile(np.eye(2, 3), 100)
+    np.testing.assert_allclose(_core.k_means(points, 3, 2), points.reshape(2, 100, 3).mean(1))

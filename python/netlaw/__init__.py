@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from netlaw._discover.result import Discovery
     from netlaw._discover.run import discover
     from netlaw._files.archive import load
-    from netlaw._files.read import read_law, read_network, read_series
+    from netlaw._files.read import read_law, read_network, read_series, read_table
     from netlaw._flock.result import Flock
     from netlaw._flock.run import discover_flock
     from netlaw._law import Law
@@ -37,6 +37,7 @@ __all__ = [
     "read_law",
     "read_network",
     "read_series",
+    "read_table",
     "reconstruct",
     "resample",
     "simulate",
@@ -58,6 +59,7 @@ _HOMES = {
     "read_law": "_files.read",
     "read_network": "_files.read",
     "read_series": "_files.read",
+    "read_table": "_files.read",
     "reconstruct": "_reconstruct.run",
     "resample": "_resample",
     "simulate": "_simulate.run",

@@ -74,3 +74,14 @@ def abridged(names: Iterable[Any], most: int = 8) -> str:
     """The first few of a list, for a message."""
     texts = [str(name) for name in names]
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
+
+
+def places_of(names: Collection[str], among: Sequence[str], what: str) -> np.ndarray:
+    """Where each name is among the others. Letter case counts only where it tells two of those apart."""
+    folded = Counter(name.casefold() for name in among)
+    places = {name.casefold(): k for k, name in enumerate(among) if folded[name.casefold()] == 1}
+    exact = {name: k for k, name in enumerate(among)}
+    found = {name: exact.get(name, places.get(name.casefold(), -1)) for name in names}
+    if unknown := [name for name, k in found.items() if k < 0]:
+        raise ValueError(f"{what} has names ({abridged(unknown)}) that are not among {abridged(among)}")
+    return np.array([found[name] for name in names], int)

@@ -3,7 +3,7 @@
 import ast
 import keyword
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -38,7 +38,7 @@ def check_name(what: str, name: Any) -> str:
     return str(name)
 
 
-def as_formula(formula: Any, place: str) -> sympy.Expr:
+def as_formula(formula: Any, place: str, longest: int = MAX_LENGTH) -> sympy.Expr:
     """A formula from text, a number or SymPy, with plain symbols. `place` names it in errors."""
     if isinstance(formula, sympy.Expr):
         expr = formula.xreplace({s: sympy.Symbol(s.name) for s in formula.free_symbols if s != sympy.Symbol(s.name)})
@@ -47,6 +47,8 @@ def as_formula(formula: Any, place: str) -> sympy.Expr:
                 raise ValueError(f"{place}: unknown function {call.func}; known are {', '.join(FUNCTIONS)}")
     elif isinstance(formula, str):
         try:
+            if len(formula) > longest:
+                raise ValueError(f"the formula has {len(formula):,} characters, and the limit is {longest:,}")
             expr = _parse(formula)
         except ValueError as error:
             raise ValueError(f"{place}: {error}") from None
@@ -61,8 +63,6 @@ def as_formula(formula: Any, place: str) -> sympy.Expr:
 
 @lru_cache(maxsize=4096)
 def _parse(text: str) -> sympy.Expr:
-    if len(text) > MAX_LENGTH:
-        raise ValueError(f"the formula has {len(text):,} characters, and the limit is {MAX_LENGTH:,}")
     try:
         tree = ast.parse(" ".join(text.replace("^", "**").split()), mode="eval")
     except SyntaxError as error:
@@ -165,3 +165,15 @@ def rounded(expr: sympy.Expr) -> str:
 def exact(expr: sympy.Expr) -> str:
     """A formula as text that `as_formula` reads back with the same values."""
     return str(_Printer("").doprint(expr))
+
+
+def typeset(expr: sympy.Expr, by_node: Iterable[str]) -> str:
+    """As LaTeX, with its numbers shortened, and the index i or j on the names that belong to a node."""
+    names = {
+        sympy.Symbol(name + end): sympy.latex(sympy.Symbol(f"{name}_{index}"))
+        for name in by_node
+        for end, index in (("", "i"), ("_j", "j"))
+    }
+    with sympy.evaluate(False):
+        short = expr.xreplace({number: sympy.Float(number, 5) for number in expr.atoms(sympy.Float)})
+    return str(sympy.latex(short, symbol_names=names))

@@ -1,17 +1,21 @@
 """The law that every node obeys."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
+from os import PathLike
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import sympy
 
 from netlaw._checks import check_distinct, check_finite, positive_number, real_array
-from netlaw._formula import as_formula, check_name, rounded
+from netlaw._formula import as_formula, check_name, rounded, typeset
 from netlaw._network import DEFAULT_LAYER
 
 Formula: TypeAlias = str | float | sympy.Expr
+PARTS = ("own", "coupling", "noise", "parameters", "discrete", "inputs", "delay")
 
 
 class Law:
@@ -96,6 +100,41 @@ class Law:
         law = copy(self)
         law.noise = dict.fromkeys(self.variables, sympy.S.Zero)
         return law
+
+    def latex(self) -> str:
+        """The equations as an `aligned` environment, with numbers shortened."""
+        at_ends = [*self.variables, *self.inputs, *(name for name, value in self.parameters.items() if np.ndim(value))]
+        lines = []
+        for v in self.variables:
+            drift = [typeset(self.own[v], at_ends)]
+            for layer, formulas in self.coupling.items():
+                if formulas.get(v, 0) != 0:
+                    kind = "" if layer == DEFAULT_LAYER else rf"^{{\text{{{re.sub('[^A-Za-z0-9 -]', ' ', layer)}}}}}"
+                    drift.append(rf"\sum_j A{kind}_{{ij}} \left({typeset(formulas[v], at_ends)}\right)")
+            row, name, unit = self.noise[v], typeset(sympy.Symbol(v), at_ends), r"\xi" if self.discrete else "dW"
+            sources = enumerate(row, 1) if isinstance(row, tuple) else [(self.variables.index(v) + 1, row)]
+            noise = "".join(
+                rf" + \left({typeset(size, at_ends)}\right) {unit}_{{i,{k}}}" for k, size in sources if size != 0
+            )
+            total = " + ".join(drift)
+            lines.append(
+                f"{{{name}}}' &= {total}{noise}" if self.discrete else rf"d{name} &= \left[{total}\right] dt{noise}"
+            )
+        shared = {name: value for name, value in self.parameters.items() if not np.ndim(value)}
+        lines += [
+            f"{typeset(sympy.Symbol(name), ())} &= {typeset(sympy.Float(value), ())}" for name, value in shared.items()
+        ]
+        lines += [rf"\text{{delay}} &= {typeset(sympy.Float(self.delay), ())}"] * bool(self.delay)
+        return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
+
+    def write(self, path: str | PathLike[str]) -> None:
+        """As a TOML file that a person can edit, for `read_law` and `netlaw simulate`."""
+        from netlaw._files.write import write_law
+
+        write_law(self, Path(path))
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.latex()}$$"
 
     def __str__(self) -> str:
         lines = []

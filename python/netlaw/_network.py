@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from netlaw import _core
-from netlaw._checks import abridged, real_array
+from netlaw._checks import abridged, check_distinct, places_of, real_array
 
 DEFAULT_LAYER = "links"
 
@@ -61,6 +61,8 @@ def as_network(network: Any, nodes: Sequence[str] | None = None, as_is: bool = F
         )
     if {"source", "target"} <= set(getattr(network, "columns", ())):
         return from_links(network, nodes, "the table of links")
+    if hasattr(network, "is_directed") and any(kind for *_, kind in network.edges(data="kind")):
+        network = _by_kind(network)
     if hasattr(network, "layers"):
         network, nodes = _layers_by_name(network, nodes)
     given = network if isinstance(network, Mapping) else {DEFAULT_LAYER: network}
@@ -84,28 +86,41 @@ def as_network(network: Any, nodes: Sequence[str] | None = None, as_is: bool = F
 
 def from_links(links: Any, nodes: Sequence[str] | int | None, what: str) -> Network:
     """From a table with the columns source and target, and perhaps weight and kind, on these nodes or so many."""
-    ends = links[["source", "target"]].to_numpy().astype(str)
-    labels = list(dict.fromkeys(ends.ravel().tolist()))
+    import pandas
+
+    codes, found = pandas.factorize(links[["source", "target"]].to_numpy().ravel(), use_na_sentinel=False)
+    labels = [str(label) for label in found]
     if nodes is None or isinstance(nodes, int):
         numbered = all(label.isdecimal() and len(label) < 9 for label in labels)
         if nodes is not None and not numbered:
             raise ValueError(f"{what} names its nodes ({abridged(labels)}), but the series does not")
-        names = [str(k) for k in range(nodes or max(map(int, labels), default=0) + 1)] if numbered else labels
+        names = None if numbered else list(dict.fromkeys(labels))
     else:
-        numbered, names = False, list(nodes)
-    position = {name: k for k, name in enumerate(names)}
-    if unknown := [label for label in labels if label not in position]:
-        raise ValueError(f"{what} has nodes ({abridged(unknown)}) that are not among {abridged(names)}")
-    places = np.array([position[label] for label in ends.ravel()], int).reshape(-1, 2)[:, ::-1]
-    weights = real_array("the weights", links["weight"]) if "weight" in links else np.ones(len(ends))
-    kinds = links["kind"].to_numpy().astype(str) if "kind" in links else np.full(len(ends), DEFAULT_LAYER)
-    layers = {
-        kind: as_sparse(
-            sparse.coo_array((weights[kinds == kind], places[kinds == kind].T), shape=(len(names),) * 2), what
-        )
-        for kind in dict.fromkeys(kinds.tolist() or [DEFAULT_LAYER])
-    }
-    return Network(layers, len(names), None if numbered else names)
+        names = list(nodes)
+    index = np.array(labels, int) if names is None else places_of(labels, names, what)
+    size = len(names) if names else nodes if isinstance(nodes, int) else int(index.max(initial=0)) + 1
+    if index.max(initial=0) >= size:
+        raise ValueError(f"{what} has the node {index.max()}, but the {size} nodes are numbered from 0")
+    places = index[codes].reshape(-1, 2)[:, ::-1]
+    weights = real_array("the weights", links["weight"]) if "weight" in links else np.ones(len(links))
+    kinds = links["kind"].astype(str) if "kind" in links and len(links) else pandas.Series([DEFAULT_LAYER])
+    spellings = kinds.groupby(kinds.str.casefold().to_numpy(), sort=False).transform("first").to_numpy()
+    layers = {}
+    for kind in dict.fromkeys(spellings):
+        rows = np.broadcast_to(spellings == kind, len(links))
+        layers[kind] = as_sparse(sparse.coo_array((weights[rows], places[rows].T), shape=(size, size)), what)
+    return Network(layers, size, names)
+
+
+def _by_kind(graph: Any) -> Any:
+    """A networkx graph whose edges have a `kind`, as one graph for each."""
+    layers: dict[str, Any] = {}
+    for source, target, attributes in graph.edges(data=True):
+        if (kind := str(attributes.get("kind", DEFAULT_LAYER))) not in layers:
+            layers[kind] = type(graph)()
+            layers[kind].add_nodes_from(graph)
+        layers[kind].add_edge(source, target, weight=attributes.get("weight", 1))
+    return layers
 
 
 def _layers_by_name(wiring: Any, nodes: Sequence[str] | None) -> tuple[Mapping[str, Any], Sequence[str] | None]:
@@ -122,8 +137,8 @@ def _named_matrix(value: Any, what: str) -> tuple[sparse.csr_array, list[str] | 
 
         if not (labels := list(value)):
             raise ValueError(f"{what} has no nodes")
-        numbered = set(labels) == set(range(len(labels)))
-        order = sorted(labels) if numbered else labels
+        numbered = set(map(str, labels)) == set(map(str, range(len(labels))))
+        order = sorted(labels, key=int) if numbered else labels
         # networkx has row = source.
         matrix = networkx.to_scipy_sparse_array(value, order, dtype=float, format="csc").T
         return as_sparse(matrix, what), None if numbered else [str(label) for label in labels]
@@ -135,10 +150,8 @@ def _named_matrix(value: Any, what: str) -> tuple[sparse.csr_array, list[str] | 
 def _reordered(matrix: sparse.csr_array, names: Sequence[str], nodes: Sequence[str], what: str) -> sparse.csr_array:
     if list(names) == list(nodes):
         return matrix
-    position = {name: k for k, name in enumerate(nodes)}
-    if unknown := [name for name in names if name not in position]:
-        raise ValueError(f"{what} has nodes ({abridged(unknown)}) that are not among {abridged(nodes)}")
-    index, links = np.array([position[name] for name in names]), matrix.tocoo()
+    index, links = places_of(names, nodes, what), matrix.tocoo()
+    check_distinct(f"the node names of {what}", (nodes[k] for k in index))
     return sparse.csr_array((links.data, (index[links.row], index[links.col])), shape=(len(nodes), len(nodes)))
 
 

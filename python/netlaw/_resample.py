@@ -75,8 +75,8 @@ def _checked_channel(name: Any, channel: Any) -> tuple[np.ndarray, np.ndarray]:
 
 def even_runs(series: Series, longest: int) -> tuple[list[np.ndarray], float]:
     """The runs at one step, and that. Samples that skip whole steps leave a gap, cut to the `longest` rows."""
-    if series.dt or series.discrete:
-        return series.runs, series.dt or 1.0
+    if series.dt:
+        return series.runs, series.dt
     steps = np.concatenate([np.diff(times) for times in series.times])
     dt = float(np.median(steps[steps < 1.5 * steps.min()]))
     if np.abs(steps / dt - np.round(steps / dt)).max() > 0.05 or np.median(steps) > 1.5 * dt:

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
-_SHOWN_ROWS = 60
+_SHOWN_ROWS = 40
 
 
 class Result(ABC):
@@ -25,17 +25,17 @@ class Result(ABC):
     def notes(self) -> list[str]:
         """How far to trust it."""
 
-    def plot(self, series: Any = None, *, truth: Any = None) -> "Figure":
-        """A Matplotlib figure. Some panels need the record as `series`, or a known network as `truth`."""
+    def plot(self, truth: Any = None) -> "Figure":
+        """A Matplotlib figure. With a known network as `truth`, a wiring gets its ROC curve."""
         from netlaw._plots.run import plot
 
-        return plot(self, series, truth)
+        return plot(self, truth)
 
-    def report(self, path: str | PathLike[str], series: Any = None, *, truth: Any = None) -> None:
+    def report(self, path: str | PathLike[str], truth: Any = None) -> None:
         """Writes one self-contained web page, with the figure of `plot`."""
         from netlaw._plots.report import write_report
 
-        write_report(self, path, series, truth)
+        write_report(self, path, truth)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Writes all of this to one file, which `netlaw.load` reads."""
@@ -44,16 +44,13 @@ class Result(ABC):
         save(self, path)
 
     def __repr__(self) -> str:
-        table = self.table()
-        rows = table.head(_SHOWN_ROWS).to_string(index=False, float_format="{:.5g}".format) if len(table) else ""
-        return "\n\n".join(
-            filter(None, [self.headline(), rows + _more(len(table), _SHOWN_ROWS), "\n".join(self.notes())])
-        )
+        return as_text(self.headline(), self.table(), self.notes())
 
     def _repr_html_(self) -> str:
-        return self._html(_SHOWN_ROWS)
+        return self.html()
 
-    def _html(self, most: int) -> str:
+    def html(self, most: int = _SHOWN_ROWS) -> str:
+        """What printing shows, as a part of a web page, with at most so many rows."""
         table = self.table()
         rows = table.head(most).to_html(index=False, border=0, float_format="{:.5g}".format) if len(table) else ""
         notes = "".join(
@@ -64,5 +61,10 @@ class Result(ABC):
         return f'<div class="tex2jax_ignore mathjax_ignore">{headline}{notes}{rows}{_more(len(table), most)}</div>'
 
 
+def as_text(headline: str, table: "pandas.DataFrame", notes: list[str]) -> str:
+    rows = table.head(_SHOWN_ROWS).to_string(index=False, float_format="{:.5g}".format) if len(table) else ""
+    return "\n\n".join(filter(None, [headline, rows + _more(len(table), _SHOWN_ROWS), "\n".join(notes)]))
+
+
 def _more(count: int, shown: int) -> str:
-    return f"\n... and {count - shown:,} more rows in table()" if count > shown else ""
+    return f"\n... and {count - shown:,} more rows" if count > shown else ""

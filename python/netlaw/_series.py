@@ -2,12 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from netlaw._checks import check_distinct, check_finite, positive_number, real_array
 from netlaw._formula import check_name
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _AXES = ("time", "node", "variable")
 
@@ -27,7 +32,8 @@ class Series:
 
     Args:
         x: An array (time, node) or (time, node, variable), or a list of those, one a run. NaN is
-            a gap. Float arrays are not copied.
+            a gap. Float arrays are not copied. A pandas table, wide or long, or an xarray
+            array brings its names and times.
         dt: The time between samples, or one such number a run. It is 1 if not given.
         variables: The variables' names; by default x, y, z, or x1, x2, ... for more than three.
         discrete: Whether the record comes from a map.
@@ -51,11 +57,20 @@ class Series:
         times: Any = None,
         inputs: Mapping[str, Any] | None = None,
     ) -> None:
-        many = isinstance(x, list | tuple) and len(x) > 0 and np.ndim(x[0]) > 1
-        given = list(x) if many else [x]
-        if hasattr(given[0], "columns"):
-            given, columns = _aligned_tables(given)
-            nodes = columns if nodes is None else nodes
+        many = isinstance(x, list | tuple) and len(x) > 0 and (_is_labelled(x[0]) or np.ndim(x[0]) > 1)
+        given, variables = list(x) if many else [x], [variables] if isinstance(variables, str) else variables
+        if all(map(_is_labelled, given)):
+            from netlaw._layouts.arrays import labelled_runs
+            from netlaw._layouts.runs import aligned, times_of
+
+            runs = aligned(
+                [run for value in given for run in labelled_runs(value, variables, "the table")], "the series"
+            )
+            given, nodes = [run.x for run in runs], runs[0].nodes if nodes is None else nodes
+            variables = variables or runs[0].variables
+            if times is None and (own_times := times_of(runs, dt)):
+                dt, times = None, own_times if many or len(runs) > 1 else own_times[0]
+            many = many or len(runs) > 1
         self.runs = [_checked_run(run, f"run {k}" if many else "the series") for k, run in enumerate(given)]
         size, dimension = self.runs[0].shape[1:]
         for k, run in enumerate(self.runs):
@@ -66,9 +81,7 @@ class Series:
                 )
         if variables is None:
             variables = list("xyz"[:dimension]) if dimension <= 3 else [f"x{k + 1}" for k in range(dimension)]
-        self.variables = tuple(
-            check_name("variable", v) for v in ([variables] if isinstance(variables, str) else variables)
-        )
+        self.variables = tuple(check_name("variable", name) for name in variables)
         self.nodes = None if nodes is None else tuple(str(node) for node in nodes)
         for what, names, count in (("variable", self.variables, dimension), ("node", self.nodes, size)):
             if names is not None and len(names) != count:
@@ -102,6 +115,18 @@ class Series:
     def times(self) -> list[np.ndarray]:
         """The time of each sample, by run."""
         return self._times or [self._start + np.arange(len(run)) * (self.dt or 1.0) for run in self.runs]
+
+    def plot(self) -> "Figure":
+        """A Matplotlib figure: a few nodes' traces, and all nodes as an image."""
+        from netlaw._plots.run import plot
+
+        return plot(self, None)
+
+    def write(self, path: str | PathLike[str]) -> None:
+        """By the path's ending: npy, npz, or a long table as CSV, TSV, xlsx or Parquet."""
+        from netlaw._files.write import write_series
+
+        write_series(self, Path(path))
 
     def __repr__(self) -> str:
         step = "a map" if self.discrete else "uneven steps" if self.dt is None else f"dt={self.dt:g}"
@@ -155,6 +180,8 @@ def simulated_series(
 
 
 def as_series(series: Any) -> Series:
+    if isinstance(series, str | PathLike):
+        raise TypeError(f"a series is needed, not a path; read it with netlaw.read_series({str(series)!r})")
     return series if isinstance(series, Series) else Series(series)
 
 
@@ -169,14 +196,8 @@ def checked_input(name: str, values: Any, samples: int, size: int, gaps: bool = 
     return np.broadcast_to(array.reshape(samples, size if array.ndim == 2 else 1), (samples, size))
 
 
-def _aligned_tables(tables: list[Any]) -> tuple[list[Any], list[Any] | None]:
-    """Tables with their columns in the first one's order, and the names of those."""
-    columns = list(tables[0].columns)
-    check_distinct("node names", columns)
-    for k, table in enumerate(tables):
-        if set(getattr(table, "columns", ())) != set(columns):
-            raise ValueError(f"run {k} must be a table with the same columns as run 0")
-    return [table[columns] for table in tables], None if columns == list(range(len(columns))) else columns
+def _is_labelled(value: Any) -> bool:
+    return type(value).__module__.partition(".")[0] in ("pandas", "xarray") and getattr(value, "ndim", 2) > 1
 
 
 def _checked_run(run: Any, what: str) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -11,8 +12,10 @@ from scipy import sparse
 
 from netlaw._checks import abridged, one_of
 from netlaw._network import DEFAULT_LAYER, as_network
+from netlaw._result import Result
 
 if TYPE_CHECKING:
+    import networkx
     import pandas
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
@@ -20,7 +23,7 @@ LARGEST_DENSE = 3000  # Nodes, above which the matrices are sparse.
 
 
 @dataclass(frozen=True, repr=False)
-class Wiring:
+class Wiring(Result):
     """Entry [i, j] of each matrix is about the link j -> i.
 
     Above 3,000 nodes the matrices are sparse, and hold each node's best candidates.
@@ -65,7 +68,10 @@ class Wiring:
             raise ValueError('give rate= only with by="rate", and density= exactly with by="density"')
         if by == "rate" and self.surprise is None:
             raise ValueError('this wiring has no p-values; cut it by="otsu" or by density, or use the default method')
-        entries = sparse.coo_array(self.surprise if by == "rate" else self.scores)
+        values = self.surprise if by == "rate" else self.scores
+        if by == "rate":  # No p-value above the rate can pass.
+            values = values * (values > -np.log(_share("rate", rate, 0.05) + 1e-300))  # type: ignore[operator]
+        entries = sparse.coo_array(values)
         order = np.argsort(-entries.data, kind="stable")
         size = entries.shape[0]
         if by == "rate":
@@ -91,7 +97,33 @@ class Wiring:
         columns = {"source": names[source], "target": names[target]}
         for name, matrix in (("weight", self.weights), ("score", self.scores)):
             columns[name] = matrix[target, source] if len(target) else np.zeros(0)
+        if len(self.kinds or ()) > 1 and len(target):
+            sizes = np.abs([matrix[target, source] for matrix in self.layers.values()])
+            columns["kind"] = np.array(list(self.layers), object)[sizes.argmax(0)]
         return pandas.DataFrame(columns).sort_values("score", ascending=False, kind="stable", ignore_index=True)
+
+    def to_networkx(self, **cut: Any) -> "networkx.DiGraph":
+        """All nodes, and the rows of `table(**cut)` as edges from source to target."""
+        import networkx
+
+        graph = networkx.DiGraph()
+        graph.add_nodes_from(self.nodes or range(self.scores.shape[0]))
+        graph.add_edges_from(
+            (link.pop("source"), link.pop("target"), link) for link in self.table(**cut).to_dict("records")
+        )
+        return graph
+
+    def write(self, path: str | PathLike[str], **cut: Any) -> None:
+        """The links, by the path's ending: as GraphML, or as a table in CSV, TSV, xlsx or Parquet."""
+        from netlaw._files.write import atomically, write_table
+
+        if Path(path).suffix.lower() != ".graphml":
+            write_table(self.table(**cut), Path(path))
+            return
+        import networkx
+
+        with atomically(Path(path)) as draft:
+            networkx.write_graphml(self.to_networkx(**cut), draft)
 
     def roc(self, truth: Any) -> tuple[np.ndarray, np.ndarray]:
         """The false and true positive rates against a known network, over pairs of different nodes."""
@@ -116,21 +148,17 @@ class Wiring:
         """(step, node): the fitted model's continuation of the series' last run."""
         return self._model().forecast(series, steps)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Writes all of this to one file, which `netlaw.load` reads."""
-        from netlaw._files.archive import save
+    def headline(self) -> str:
+        return f"Wiring of {self.scores.shape[0]} nodes with {self.links().nnz} links"
 
-        save(self, path)
-
-    def __repr__(self) -> str:
-        lines = [f"Wiring of {self.scores.shape[0]} nodes with {self.links().nnz} links"]
-        if self.settings:
-            lines.append("Settings: " + ", ".join(f"{name} = {value}" for name, value in self.settings.items()))
+    def notes(self) -> list[str]:
         by_reason = defaultdict(list)
         for node, reason in self.unjudged.items():
             by_reason[reason].append(node)
-        lines += [f"Not judged, as {reason}: {abridged(nodes)}" for reason, nodes in by_reason.items()]
-        return "\n".join(lines)
+        settings = "Settings: " + ", ".join(f"{name} = {value}" for name, value in self.settings.items())
+        return [settings] * bool(self.settings) + [
+            f"Not judged, as {why}: {abridged(nodes)}" for why, nodes in by_reason.items()
+        ]
 
     def _model(self) -> Any:
         if self.model is None:

@@ -9,6 +9,7 @@ from netlaw._discover import rewiring
 from netlaw._discover.assembly import assemble
 from netlaw._discover.diagnosis import findings, is_exact, rivals
 from netlaw._discover.fit import Fit
+from netlaw._discover.glimpse import glimpse_of
 from netlaw._discover.joint import Rewired
 from netlaw._discover.noise import Noise, NoiseFit
 from netlaw._discover.recording import Recording
@@ -66,6 +67,7 @@ def conclude(
         wiring=wiring,
         missing_links=tuple(changes[0]),
         unsupported_links=tuple(changes[1]),
+        glimpse=glimpse_of(design, held_out, recording),
     )
 
 

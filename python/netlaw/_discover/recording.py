@@ -12,6 +12,7 @@ from netlaw._network import Network
 from netlaw._series import Series
 
 _STRETCHES = 5
+_PAUSE = 10  # Usual steps.
 _MOST_NODES = 4000  # Of a larger network, terms are chosen on some nodes and their sources.
 _FEWEST_TARGETS = 100
 
@@ -64,8 +65,16 @@ class Recording:
                 f"the record is too short to fit: its shape is {shape}, read as (time, node, variable). "
                 "Is it transposed?"
             )
-        gaps = [np.ones(len(times) - 1) if series.discrete else np.diff(times) for times in series.times]
-        self.steps = np.concatenate([np.append(gap, np.nan) for gap in gaps])[:-1]
+        self.steps = np.concatenate([np.append(np.diff(times), np.nan) for times in series.times])[:-1]
+        if np.isfinite(self.steps).any():
+            # A map's skipped rows are gaps, and so is a pause in a flow's record.
+            usual = (
+                [np.full(len(times), np.median(np.diff(times)) if len(times) > 1 else 0) for times in series.times]
+                if series.dt is None
+                else [[series.dt] * 2]
+            )
+            skipped = self.steps > (1.5 if series.discrete else _PAUSE) * np.concatenate(usual)[:-1]
+            self.steps = np.where(skipped, np.nan, np.sign(self.steps) if series.discrete else self.steps)
         runs = zip(series.runs, *series.inputs.values(), strict=True)
         self.stretch = Stretch([[np.asarray(array) for array in run] for run in runs], self.steps).part
 

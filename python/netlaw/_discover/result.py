@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from os import PathLike
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from netlaw._checks import whole_number
 from netlaw._law import Law
+from netlaw._result import Result
 from netlaw._series import Series
 from netlaw._simulate.run import simulate
 from netlaw._wiring import Wiring
@@ -37,7 +37,7 @@ class Link(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Discovery:
+class Discovery(Result):
     """A law as found, and how far to trust it. Printing it shows all of this.
 
     Attributes:
@@ -53,6 +53,7 @@ class Discovery:
         missing_links: Links that the record shows and the given network lacks.
         unsupported_links: Given links that the record does not show.
         networks: The trained networks of `method="neural"`.
+        glimpse: A small sample of the record, for `plot`.
     """
 
     law: Law
@@ -67,6 +68,7 @@ class Discovery:
     missing_links: tuple[Link, ...] = ()
     unsupported_links: tuple[Link, ...] = ()
     networks: Any = None
+    glimpse: Any = None
 
     @property
     def explained(self) -> bool:
@@ -100,30 +102,18 @@ class Discovery:
         total = whole_number("steps", steps, 0) * every
         return simulate(self.law, self.network, start, self.dt / every, total, every, runs, seed, inputs=inputs)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Writes all of this to one file, which `netlaw.load` reads."""
-        from netlaw._files.archive import save
-
-        save(self, path)
-
-    def equations(self) -> str:
-        """The law as text."""
+    def headline(self) -> str:
         return str(self.law)
 
-    def __repr__(self) -> str:
-        rows = [("variable", "part", "term", "estimate", "std. error")]
-        rows += [(e.variable, e.part, e.term, f"{e.value:.5g}", f"{e.error:.2g}") for e in self.estimates]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [self.equations(), ""]
-        lines += ["  ".join(f"{c:{side}{w}}" for c, side, w in zip(row, "<<<>>", widths, strict=True)) for row in rows]
-        lines.append("")
+    def notes(self) -> list[str]:
+        lines = []
         if self.substeps > 1:
             finer = "continuously" if np.isinf(self.substeps) else f"in about {self.substeps:g} Euler steps"
             lines.append(f"Corrected for coarse sampling: the state moves {finer} between samples.")
         if noisy := [f"{name} {size:.3g}" for name, size in self.sensor_noise.items() if size]:
             lines.append(f"Corrected for sensor noise, of standard deviation {', '.join(noisy)}.")
         if self.wiring is not None:
-            lines.append(repr(self.wiring))
+            lines += [self.wiring.headline(), *self.wiring.notes()]
         if hasattr(self.networks, "misfit"):
             misfits = ", ".join(f"{part} {share:.1%}" for part, share in self.networks.misfit.items())
             lines.append(f"The trained networks differ from the formulas by: {misfits}.")
@@ -136,4 +126,4 @@ class Discovery:
             ]
         if self.ambiguities:
             lines += ["The record cannot tell:", *(f"  - {note}" for note in self.ambiguities)]
-        return "\n".join(lines)
+        return lines

@@ -14,8 +14,8 @@ import sympy
 from scipy import sparse
 
 from netlaw._files.write import atomically
-from netlaw._formula import as_formula, exact
-from netlaw._law import Law
+from netlaw._formula import MAX_LENGTH, as_formula, exact
+from netlaw._law import PARTS, Law
 from netlaw._network import Network, as_sparse
 
 VERSION = 1
@@ -25,6 +25,13 @@ _RECORDS = {
     "Estimate": "_discover.result",
     "Link": "_discover.result",
     "TrainedNetworks": "_discover.networks",
+    "Glimpse": "_discover.glimpse",
+    "Flock": "_flock.result",
+    "Curve": "_flock.result",
+    "KernelNetworks": "_flock.neural",
+    "Spread": "_spread.result",
+    "Study": "_spread.study",
+    "Table": "_spread.paper",
     "Wiring": "_wiring",
     "Evidence": "_reconstruct.target",
     "LocalModel": "_reconstruct.model",
@@ -47,13 +54,16 @@ def save(result: Any, path: str | PathLike[str]) -> None:
 
 
 def load(path: str | PathLike[str]) -> Any:
-    """The Discovery or Wiring that `save` wrote. Nothing in the file is ever run."""
+    """The result that `save` wrote. Nothing in the file is ever run."""
+    Path(path).open("rb").close()
     try:
         with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > 1e7 + 500 * Path(path).stat().st_size:
+                raise ValueError("it claims far more content than it can hold")
             manifest = json.loads(archive.read("manifest.json"))
             if (version := manifest["version"]) <= VERSION:
                 return _decoded(manifest["content"], archive.read("arrays.bin"))
-    except (OSError, ImportError, MemoryError):
+    except ImportError:
         raise
     except Exception as error:  # A damaged file can fail in any of the libraries that rebuild its parts.
         raise ValueError(f"{path} is not a netlaw result, or is truncated or damaged: {error!r}") from None
@@ -79,8 +89,7 @@ def _encoded(value: Any, data: bytearray) -> Any:
     if sparse.issparse(value):
         return tagged("sparse", data=value.data, indices=value.indices, indptr=value.indptr, shape=value.shape)
     if isinstance(value, Law):
-        parts = ("own", "coupling", "noise", "parameters", "discrete", "inputs")
-        return tagged("Law", **{part: getattr(value, part) for part in parts})
+        return tagged("Law", **{part: getattr(value, part) for part in PARTS})
     if isinstance(value, Network):
         return tagged("Network", layers=value.layers, size=value.size, nodes=value.nodes)
     if kind == "Modules":
@@ -106,7 +115,7 @@ def _decoded(entry: Any, data: bytes) -> Any:
         case "float":
             return float(fields["text"])
         case "formula":
-            return as_formula(fields["text"], "a formula")
+            return as_formula(fields["text"], "a formula", 100 * MAX_LENGTH)
         case "sparse":
             matrix = sparse.csr_array((fields["data"], fields["indices"], fields["indptr"]), shape=fields["shape"])
             return as_sparse(matrix, "a matrix")
@@ -117,7 +126,7 @@ def _decoded(entry: Any, data: bytes) -> Any:
         case "Law":
             return Law(**fields)
         case "Network":
-            return Network(**fields)
+            return Network(**fields, as_is=True)
         case "Modules":
             from netlaw._discover.networks import Modules
 

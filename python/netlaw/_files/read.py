@@ -1,4 +1,4 @@
-"""Reads series, networks and laws."""
+"""Reads series, networks, tables and laws."""
 
 import tomllib
 from collections.abc import Sequence
@@ -9,14 +9,19 @@ from typing import Any
 import numpy as np
 import pandas
 
-from netlaw._checks import abridged, check_distinct
-from netlaw._files.tables import Table, is_number, read_table
-from netlaw._law import Law
+from netlaw._checks import abridged, check_distinct, places_of
+from netlaw._files.formats import Arrays, chosen, damage_named, named, opened
+from netlaw._law import PARTS, Law
+from netlaw._layouts.arrays import AXES, in_order
+from netlaw._layouts.columns import table_runs
+from netlaw._layouts.runs import Run, aligned, times_of
+from netlaw._layouts.table import Table, is_number
 from netlaw._network import Network, as_network, from_links
 from netlaw._series import Series
 
 AnyPath = str | PathLike[str]
-_TIME = ("time", "t", "date", "datetime", "timestamp", "step")
+_MOST_VARIABLES = 12  # A longer last axis of three may as well be the nodes.
+_NETWORKS = ("a", "adjacency", "network", "w", "weights")
 
 
 def read_series(
@@ -25,139 +30,175 @@ def read_series(
     dt: float | None = None,
     variables: Sequence[str] | None = None,
     discrete: bool = False,
+    key: str | None = None,
+    axes: Sequence[str] | None = None,
 ) -> Series:
-    """A series from text tables (.csv, .tsv, .txt, gzipped or not) or .npy files, a file a run.
+    """A series from files of text (gzipped or not), xlsx, Parquet, npy, npz, mat or HDF5, each a run or more.
 
-    A wide table has a column a node, or with `variables`, that many in a row for each node. A long
-    one has the columns time, node, perhaps run, and one a variable. A time column gives the step.
+    A wide table has a column a node. A long one has the columns time, node, and one a variable.
+
+    Args:
+        paths: One file or several.
+        dt: The usual step. By default it comes from the file's times, or is 1.
+        variables: Their names, where a wide table has that many columns for each node.
+        discrete: Whether the record comes from a map.
+        key: The sheet or the array, where a file has several.
+        axes: An array's axes, if they are not (run,) time, node (, variable).
     """
     files = [Path(path) for path in ([paths] if isinstance(paths, str | PathLike) else paths)]
-    runs = [run for path in files for run in _runs(path, variables)]
-    if not runs:
+    if not files:
         raise ValueError("no file was given")
-    _, _, nodes, names = runs[0]
-    arrays = []
-    for x, _, own_nodes, own_names in runs:
-        if set(own_nodes or ()) != set(nodes or ()) or own_names != names:
-            raise ValueError(f"the files {abridged(files)} do not all have the same nodes and variables")
-        arrays.append(x if own_nodes == nodes else x[:, pandas.Index(own_nodes).get_indexer(nodes)])
-    timed = dt is None and all(times is not None for _, times, _, _ in runs)
+    runs: list[Run] = []
+    for path in files:
+        content = opened(path, key)
+        if isinstance(content, Table) and axes:
+            raise ValueError(f"{path} is a table, whose rows are times; axes= is for arrays")
+        runs += (
+            table_runs(content, variables)
+            if isinstance(content, Table)
+            else _array_runs(content, path, variables, key, axes)
+        )
+    runs = aligned(runs, abridged(files))
     try:
+        times, (_, _, nodes, names) = times_of(runs, dt), runs[0]
         return Series(
-            arrays, dt, names, discrete=discrete, nodes=nodes, times=[run[1] for run in runs] if timed else None
+            [run.x for run in runs], None if times else dt, names, discrete=discrete, nodes=nodes, times=times
         )
     except ValueError as error:
         raise ValueError(f"{abridged(files)}: {error}") from None
 
 
-_Run = tuple[np.ndarray, np.ndarray | None, list[str] | None, Sequence[str] | None]
-
-
-def _runs(path: Path, variables: Sequence[str] | None) -> list[_Run]:
-    """Each run's states, times, nodes and variables."""
-    if path.suffix.lower() == ".npy":
-        x = _array(path)
-        return [(run, None, None, variables) for run in (x if x.ndim == 4 else [x])]
-    table = read_table(path)
-    if not len(table.cells):
-        raise ValueError(f"{path} has a header but no rows")
-    time, node = table.column(*_TIME), table.column("node")
-    index = 0 if table.header and not table.header[0] else None  # The unnamed row labels of pandas and R.
-    if time is None and not is_number(table.cells[0, 0]) and node != 0:
-        time = 0
-    if time is not None and node is not None:
-        return _long_runs(table, time, node, index, variables)
-    columns = [k for k in range(table.cells.shape[1]) if k not in (time, index)]
-    count = len(variables) if variables else 1
-    if len(columns) % count:
-        raise ValueError(f"{path} has {len(columns)} columns of values, which is no multiple of the {count} variables")
-    x = table.numbers(columns).reshape(len(table.cells), -1, count)
-    times = None if time is None else table.times(time)
-    if times is not None and (stalled := np.flatnonzero(np.diff(times) <= 0)).size:
-        raise table.error(stalled[0] + 1, "the time is not after that of the line before")
-    return [(x, times, [table.header[k] for k in columns] if table.header and count == 1 else None, variables)]
-
-
-def _long_runs(table: Table, time: int, node: int, index: int | None, variables: Sequence[str] | None) -> list[_Run]:
-    assert table.header is not None
-    run = table.column("run")
-    columns = [k for k in range(len(table.header)) if k not in (time, node, run, index)]
-    values, times = table.numbers(columns), table.times(time)
-    places, nodes = pandas.factorize(table.cells[:, node])
-    labels = np.zeros(len(times), int) if run is None else pandas.factorize(table.cells[:, run])[0]
-    if (twice := pandas.DataFrame({"run": labels, "time": times, "node": places}).duplicated()).any():
-        raise table.error(int(twice.argmax()), "this node has another line for the same time")
-    runs: list[_Run] = []
-    for label in range(labels.max() + 1):
-        rows = labels == label
-        moments, steps = np.unique(times[rows], return_inverse=True)
-        if len(moments) * len(nodes) > 2 * rows.sum():
+def _array_runs(
+    arrays: Arrays, path: Path, variables: Sequence[str] | None, key: str | None, axes: Sequence[str] | None
+) -> list[Run]:
+    x = chosen(arrays, key, ("x", "series", "data", "traces"), False, path)
+    others = {name: values for name, values in arrays.items() if values is not x}
+    times, dt, nodes = (
+        named(others, "time", "times", "t"),
+        named(others, "dt"),
+        _labels(others, "nodes", "names", "labels"),
+    )
+    variables, network = variables or _labels(others, "variables"), named(others, *_NETWORKS)
+    size = len(nodes) if nodes else None if network is None else network.shape[0]
+    if not axes:
+        axes = AXES[x.ndim < 4 : 3 + (x.ndim > 2)]
+        if x.ndim == 2 and times is not None and x.shape[1] == times.size != x.shape[0]:
+            axes = ("node", "time")
+        elif x.ndim == 3 and x.shape[2] == size != x.shape[1]:
+            axes = AXES[:3]
+        elif x.ndim == 3 and x.shape[2] > _MOST_VARIABLES and not variables:
             raise ValueError(
-                f"{table.path}: the nodes were sampled at different times; put them on one grid with netlaw.resample"
+                f"{path} has shape {x.shape}, which may be (run, time, node) or (time, node, variable); "
+                "say which with axes="
             )
-        x = np.full((len(moments), len(nodes), len(columns)), np.nan)
-        x[steps, places[rows]] = values[rows]
-        runs.append((x, moments, list(nodes), variables or [table.header[k] for k in columns]))
-    return runs
+    x = in_order(x, axes, str(path))
+    if variables and x.shape[3] == 1 and x.shape[2] % len(variables) == 0:
+        x = x.reshape(*x.shape[:2], -1, len(variables))
+    if times is not None and times.size != x.shape[1]:
+        raise ValueError(f"{path} has {times.size} times, but its series has shape {x.shape}, read as {AXES}")
+    if times is None and dt is not None and dt.size == 1:
+        times = dt.item() * np.arange(x.shape[1])
+    return [Run(run, None if times is None else times.ravel().astype(float), nodes, variables) for run in x]
 
 
-def _array(path: Path) -> np.ndarray:
-    try:
-        return np.lib.format.open_memmap(path, "r")
-    except (ValueError, EOFError) as error:
-        raise ValueError(f"{path} is not a NumPy array of numbers: {error}") from None
+def _labels(arrays: Arrays, *names: str) -> list[str] | None:
+    labels = named(arrays, *names)
+    return (
+        None
+        if labels is None or labels.dtype.kind not in "OSU"
+        else [label.strip() for label in labels.astype(str).ravel().tolist()]
+    )
 
 
-def read_network(path: AnyPath, nodes: Sequence[str] | int | None = None) -> Network:
-    """A network from a matrix (row = target; text or .npy) or an edge list.
+def read_network(path: AnyPath, nodes: Sequence[str] | int | None = None, *, key: str | None = None) -> Network:
+    """A network from a matrix (row = target), an edge list or GraphML, in any format that `read_series` takes.
 
     An edge list has the columns source and target, and perhaps weight and kind. `nodes` (names,
     or a count) adds the nodes that have no links, and sets the order.
     """
     path, names = Path(path), None if isinstance(nodes, int) else nodes
-    if path.suffix.lower() == ".npy":
-        return as_network(_array(path), names)
-    table = read_table(path)
-    source, target = table.column("source", "from", "pre"), table.column("target", "to", "post")
-    if source is not None and target is not None:
-        return _edge_list(table, source, target, nodes)
-    rows, width = table.cells.shape
+    if path.suffix.lower() == ".graphml":
+        import networkx
+
+        with damage_named(path):
+            matrix = networkx.read_graphml(path)
+    elif isinstance(content := opened(path, key), Table):
+        source, target = content.column("source", "from", "pre"), content.column("target", "to", "post")
+        if source is not None and target is not None:
+            return _edge_list(content, source, target, nodes)
+        if content.header is None and content.shape[1] in (2, 3) and content.shape[0] != content.shape[1]:
+            return _edge_list(content, 0, 1, nodes)
+        matrix = _matrix(content)
+    else:
+        matrix = chosen(content, key, _NETWORKS, True, path)
+        if (labels := _labels(content, "nodes", "names", "labels")) and matrix.shape == (len(labels),) * 2:
+            matrix = Network(as_network(matrix).layers, len(labels), labels)
+    try:
+        return as_network(matrix, names)
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _matrix(table: Table) -> np.ndarray | pandas.DataFrame:
+    rows, width = table.shape
     labelled = table.header is not None and width == rows + 1
     if width != rows + labelled:
         raise ValueError(
-            f"{path} has {rows} rows and {width} columns; a network is a square matrix, or an edge list with "
+            f"{table.name} has {rows} rows and {width} columns; a network is a square matrix, or an edge list with "
             "the header source,target"
         )
-    values = table.numbers(list(range(labelled, width)))
-    if (bad := np.argwhere(~np.isfinite(values))).size:
+    values = table.numbers(range(labelled, width))
+    if (bad := np.argwhere(np.isnan(values))).size:
         raise table.error(bad[0, 0], f"column {bad[0, 1] + 1 + labelled} needs a finite weight; 0 is no link")
     if table.header is None:
-        return as_network(values, names)
+        return values
     labels = table.header[labelled:]
-    check_distinct(f"the node names in {path}", labels)
-    if labelled and set(table.cells[:, 0]) != set(labels):
-        raise ValueError(f"{path}: the rows and the columns name different nodes")
-    return as_network(pandas.DataFrame(values, table.cells[:, 0] if labelled else labels, labels), names)
+    check_distinct(f"the node names in {table.name}", labels)
+    order = (
+        np.argsort(places_of(table.texts([0])[:, 0], labels, f"the first column of {table.name}"))
+        if labelled
+        else slice(None)
+    )
+    if labelled:
+        check_distinct(f"the rows' names in {table.name}", table.texts([0])[:, 0])
+    return values[order] if labels == [str(k) for k in range(rows)] else pandas.DataFrame(values[order], labels, labels)
 
 
 def _edge_list(table: Table, source: int, target: int, nodes: Sequence[str] | int | None) -> Network:
-    weight, kind = table.column("weight", "synapses"), table.column("kind", "layer", "type")
-    links = pandas.DataFrame({"source": table.cells[:, source], "target": table.cells[:, target]})
+    weight = table.column("weight", "synapses", "strength") if table.header else 2 if table.shape[1] > 2 else None
+    links = pandas.DataFrame(table.texts([source, target]), columns=["source", "target"])
+    if (unnamed := (links == "").any(axis=1)).any():
+        raise table.error(int(unnamed.argmax()), "the link needs a source and a target")
     if weight is not None:
         links["weight"] = weights = table.numbers([weight])[:, 0]
-        if not (finite := np.isfinite(weights)).all():
-            raise table.error(int(finite.argmin()), "the link needs a finite weight")
-    if kind is not None:
-        links["kind"] = table.cells[:, kind]
-    return from_links(links, nodes, str(table.path))
+        if np.isnan(weights).any():
+            raise table.error(int(np.isnan(weights).argmax()), "the link needs a finite weight")
+    if (kind := table.column("kind", "layer", "type")) is not None:
+        links["kind"] = table.texts([kind])[:, 0]
+    return from_links(links, nodes, table.name)
+
+
+def read_table(path: AnyPath, *, key: str | None = None) -> pandas.DataFrame:
+    """Any table as people save it, such as positions or snapshots. A column is numbers if all of its cells are."""
+    table = opened(Path(path), key)
+    if not isinstance(table, Table):
+        raise ValueError(f"{path} holds arrays, not a table")
+    everything = range(table.shape[1])
+    if (values := table.plain_numbers(everything)) is not None:
+        return pandas.DataFrame(values, columns=table.header)
+    cells = table.texts(everything)
+    numeric = [k for k in everything if all(map(is_number, cells[:, k]))]
+    columns = dict(enumerate(cells.T)) | (dict(zip(numeric, table.numbers(numeric).T, strict=True)) if numeric else {})
+    return pandas.DataFrame(columns).set_axis(table.header or everything, axis=1)
 
 
 def read_law(path: AnyPath) -> Law:
     """A law from a TOML file with the tables own, coupling, noise and parameters, as `Law` takes them."""
     try:
         parts: dict[str, Any] = tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
-        if unknown := parts.keys() - {"own", "coupling", "noise", "parameters", "discrete", "inputs"}:
-            raise ValueError(f"unknown entries {sorted(unknown)}; a law has own, coupling, noise and parameters")
+        parts = {name.lower(): part for name, part in parts.items()}
+        if unknown := parts.keys() - set(PARTS):
+            raise ValueError(f"unknown entries {sorted(unknown)}; a law has {', '.join(PARTS)}")
         return Law(parts.pop("own", {}), **parts)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise ValueError(f"{path}: {error}") from None

@@ -1,14 +1,19 @@
-"""Writes tables so that a reader never sees half a file, and a spreadsheet never runs a name."""
+"""Writes files so that a reader never sees half a file, and a spreadsheet never runs a name."""
 
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas
+import sympy
+import tomli_w
 
+from netlaw._formula import exact
+from netlaw._law import PARTS, Law
 from netlaw._series import Series
 
 
@@ -20,27 +25,73 @@ def atomically(path: Path) -> Iterator[Path]:
     draft = path.with_name(f".{secrets.token_hex(4)}.{path.name}")
     try:
         yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
         os.replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
 
+def check_ending(path: Path | None, *others: str) -> None:
+    """Refuses the ending of a format that is no table, unless it is among the others."""
+    ending = path.suffix.lower() if path else ""
+    if ending in {".npy", ".npz", ".mat", ".h5", ".hdf5", ".graphml", ".netlaw", ".toml", ".json", ".html"} - set(
+        others
+    ):
+        raise ValueError(
+            f"cannot write this to {path}; use {', '.join(['.csv', '.tsv', '.xlsx', '.parquet', *others])}"
+        )
+
+
 def write_table(table: pandas.DataFrame, path: Path) -> None:
-    """As CSV. Text that a spreadsheet would take for a formula gets an apostrophe in front."""
-    table = table.copy()
-    for column in table.columns[[not pandas.api.types.is_numeric_dtype(kind) for kind in table.dtypes]]:
-        table[column] = table[column].astype(str).str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
+    """By the path's ending; else as CSV. Text that a spreadsheet would run gets an apostrophe in front."""
+    check_ending(path)
+    suffixes = [suffix.lower() for suffix in path.suffixes] or [""]
     with atomically(path) as draft:
-        table.to_csv(draft, index=False, sep="\t" if ".tsv" in path.suffixes else ",")
+        if suffixes[-1] == ".parquet":
+            table.to_parquet(draft, index=False)
+            return
+        table = table.copy()
+        for column in table.columns[[not pandas.api.types.is_numeric_dtype(kind) for kind in table.dtypes]]:
+            places, texts = pandas.factorize(table[column].astype(str))
+            table[column] = texts.str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)[places]
+        if suffixes[-1] == ".xlsx":
+            table.to_excel(draft, index=False, engine="openpyxl")
+        else:
+            table.to_csv(draft, index=False, sep="\t" if ".tsv" in suffixes else ",")
 
 
 def write_series(series: Series, path: Path) -> None:
-    """As .npy, (time, node, variable) or with runs first if there are several; else as a long table."""
-    x = np.stack(series.runs)
-    if path.suffix.lower() == ".npy":
-        with atomically(path) as draft, draft.open("wb") as file:
-            np.save(file, x if len(x) > 1 else x[0])
+    """An array is (time, node, variable), with runs first if there are several."""
+    if (suffix := path.suffix.lower()) not in (".npy", ".npz"):
+        tables = []
+        for k, (x, times) in enumerate(zip(series.runs, series.times, strict=True)):
+            axes = [k], [float(f"{time:.14g}") for time in times], series.nodes or range(series.size)
+            index = pandas.MultiIndex.from_product(axes, names=["run", "time", "node"])
+            signals = {name: runs[k].ravel() for name, runs in series.inputs.items()}
+            tables.append(pandas.DataFrame(x.reshape(len(index), -1), index, list(series.variables)).assign(**signals))
+        write_table(pandas.concat(tables).reset_index(), path)
         return
-    axes = range(len(x)), series.times[0].round(12), series.nodes or range(series.size)
-    index = pandas.MultiIndex.from_product(axes, names=["run", "time", "node"])
-    write_table(pandas.DataFrame(x.reshape(-1, x.shape[3]), index, list(series.variables)).reset_index(), path)
+    if any(not np.array_equal(times, series.times[0]) for times in series.times[1:]):
+        raise ValueError(f"runs of different lengths or times make no array; write a table instead of {path}")
+    x = np.stack(series.runs) if len(series.runs) > 1 else series.runs[0]
+    with atomically(path) as draft, draft.open("wb") as file:
+        if suffix == ".npy":
+            np.save(file, x)
+        else:
+            names: dict[str, Any] = {"nodes": series.nodes} if series.nodes else {}
+            np.savez(file, x=x, time=series.times[0], variables=series.variables, **names)
+
+
+def write_law(law: Law, path: Path) -> None:
+    def plain(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {name: plain(value) for name, value in part.items()}
+        if isinstance(part, tuple | np.ndarray):
+            return [plain(value) for value in part]
+        return exact(part) if isinstance(part, sympy.Expr) else part.item() if isinstance(part, np.generic) else part
+
+    with atomically(path) as draft:
+        draft.write_text(
+            tomli_w.dumps({name: plain(part) for name in PARTS if (part := getattr(law, name))}), encoding="utf-8"
+        )

@@ -79,7 +79,7 @@ class Flock(Discovery):
             start = Series(past, self.dt, self.law.variables, nodes=start.nodes)
         return super().forecast(start, steps, runs, seed=seed, inputs=inputs)
 
-    def equations(self) -> str:
+    def headline(self) -> str:
         lines = ["dv_i = [S(speed) v_i + sum_j A_ij (C(rho) r_ij + A(rho) v_ij)] dt + noise dW"]
         lines += [f"{name:<10} = {rounded(formula)}" for name, formula in self.kernels.items()]
         settings = {"radius": self.radius, "delay": self.law.delay, "persistence": self.persistence}

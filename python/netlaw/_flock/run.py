@@ -24,6 +24,7 @@ from netlaw._work import progress, serial_blas, thread_count
 
 _FEWEST_STEPS = 200
 _MOST_TERMS = 40
+_GLIMPSED = 150  # Samples kept for the picture.
 _MOST_ROUNDS = 6
 
 
@@ -166,6 +167,7 @@ def _result(fit: Fit, kernels: Kernels, networks: Any) -> Flock:
         unexplained=tuple(unexplained),
         ambiguities=tuple(ambiguities),
         networks=networks,
+        glimpse=tracks.steadiest(_GLIMPSED).T.copy(),
         kernels=formulas | {"noise": sympy.sqrt(noise.total)},
         curves=curves,
         radius=tracks.radius,

@@ -67,6 +67,13 @@ class Tracks:
         unbroken = breaks == shifted(breaks - np.isnan(self.bridged[0, :, :-2]), reach)
         return unbroken & np.isfinite(self.accelerations[0])
 
+    def steadiest(self, length: int) -> np.ndarray:
+        """(axis, node, time): the last of the stretches of that length with the fewest drop-outs."""
+        length = min(length, self.r.shape[2])
+        missing = np.convolve(np.isnan(self.r[0]).sum(0), np.ones(length), "valid")
+        start = len(missing) - 1 - missing[::-1].argmin()
+        return self.r[..., start : start + length]
+
     def neighbours(self, states: np.ndarray) -> Network:
         """A network that holds every pair that interacts at any of these states."""
         size = self.network.size

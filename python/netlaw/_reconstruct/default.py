@@ -37,8 +37,8 @@ class Ranked:
     model: LocalModel
 
 
-def default(traces: Traces, allowed: Allowed, crew: Crew, report: Callable[[float], None]) -> Ranked:
-    search, judged, threads = Search(traces, allowed, crew.local_threads), allowed.judged, crew.local_threads
+def default(traces: Traces, allowed: Allowed, seed: int, crew: Crew, report: Callable[[float], None]) -> Ranked:
+    search, judged, threads = Search(traces, allowed, seed, crew.local_threads), allowed.judged, crew.local_threads
     chosen, gauge = search.run(lambda fraction: report(0.3 * fraction))
     most = None if traces.size <= LARGEST_DENSE else _KEPT
     survey = Survey(traces, allowed, (*chosen, *[gauge] * (gauge is not chosen[-1])), len(chosen) - 1, most)

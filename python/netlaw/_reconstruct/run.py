@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from netlaw._checks import one_of
+from netlaw._checks import one_of, whole_number
 from netlaw._judging import unjudged_nodes
 from netlaw._network import as_network
 from netlaw._reconstruct.allowed import Allowed
@@ -28,6 +28,7 @@ def reconstruct(
     *,
     undirected: bool = False,
     candidates: Any = None,
+    seed: int = 0,
     threads: int | None = None,
     executor: Executor | None = None,
     checkpoint: str | PathLike[str] | None = None,
@@ -41,6 +42,7 @@ def reconstruct(
             and signed weights. "nips" is the published least-squares estimator.
         undirected: Whether every link goes both ways.
         candidates: A network whose links are the only possible ones.
+        seed: Picks the nodes on which the default method chooses its settings.
         threads: By default, all that the process may use.
         executor: Its workers share the target nodes, in blocks. The result is the same.
         checkpoint: A folder that keeps each finished block, so that the same call resumes from them.
@@ -85,7 +87,7 @@ def reconstruct(
         return result(scores, weights, None, chosen, model=model)
 
     with serial_blas, progress("Finding the links") as report:
-        ranked = default(traces, allowed, crew, report)
+        ranked = default(traces, allowed, whole_number("seed", seed, 0), crew, report)
     # A pair has one test for each variable of its target, and for each direction if undirected.
     ends = ranked.targets, ranked.sources
     if undirected:

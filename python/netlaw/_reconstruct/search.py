@@ -48,13 +48,13 @@ def _supersedes(shorter: Trial, longer: Trial) -> bool:
 
 
 class Search:
-    def __init__(self, traces: Traces, allowed: Allowed, threads: int) -> None:
+    def __init__(self, traces: Traces, allowed: Allowed, seed: int, threads: int) -> None:
         self._traces, self._judged, self._allowed, self._threads = traces, allowed.judged, allowed, threads
         (_, variables, length), nodes = traces.x.shape, allowed.targets
         everyone = (nodes[:, None] * variables + np.arange(variables)).ravel()
         everyone = everyone[traces.held.any(2).ravel()[everyone]]
         count = int(np.clip(_PROBED_SAMPLES // length, 6, 32))
-        self.probes = [divmod(int(k), variables) for k in np.random.default_rng(0).permutation(everyone)[:count]]
+        self.probes = [divmod(int(k), variables) for k in np.random.default_rng(seed).permutation(everyone)[:count]]
         self.trials: list[Trial] = []
         self.training = np.arange(length) * _STRETCHES // length % 4 != 2
 

@@ -1,0 +1,166 @@
+"""Wide and long tables as runs."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pandas
+
+from netlaw._layouts.runs import Run
+from netlaw._layouts.table import Table
+
+_TIMES = ("time", "times", "timestamp", "datetime", "date", "time_s", "time_ms")
+_COUNTS = ("t", "seconds", "step", "frame", "sample", "index", "")  # These may also be a node's name.
+_NODES = ("node", "node_id", "cell", "neuron", "channel", "unit", "id")
+_RUNS = ("run", "trial")
+
+
+def table_runs(table: Table, variables: Sequence[str] | None) -> list[Run]:
+    if not table.shape[0]:
+        raise ValueError(f"{table.name} has a header but no rows")
+    node, run = table.column(*_NODES), table.column(*_RUNS)
+    clocks = [k for name in _TIMES if (k := table.column(name)) is not None]
+    for k in (k for name in _COUNTS if (k := table.column(name)) is not None):
+        if (node is not None and (not clocks or k == 0)) or _rises(table, k) or not table.is_numeric(k):
+            clocks.append(k)
+    first = int(run == 0)
+    if (
+        not clocks
+        and node is None
+        and first + 1 < table.shape[1]
+        and (not table.is_numeric(first) or _ticks(table, first))
+    ):
+        clocks.append(first)
+    columns = [k for k in range(table.shape[1]) if k not in (*clocks, node, run)]
+    if not columns:
+        raise ValueError(f"{table.name} has no column of values")
+    labels = np.zeros(table.shape[0], int) if run is None else pandas.factorize(table.texts([run])[:, 0])[0]
+    if node is not None:
+        if not clocks:
+            raise ValueError(f"{table.name} has a column of nodes, so it needs one headed time")
+        return _long_runs(table, _times(table, clocks), labels, node, columns, variables)
+    return _wide_runs(table, _times(table, clocks) if clocks else None, labels, columns, variables)
+
+
+def _rises(table: Table, column: int) -> bool:
+    return table.is_numeric(column) and bool(
+        np.sum(~(np.diff(table.numbers([column])[:, 0]) > 0)) <= table.shape[0] // 8
+    )
+
+
+def _ticks(table: Table, column: int) -> bool:
+    """Whether a column rises in equal steps, as no measurement does; but a noiseless neighbour may do so too."""
+
+    def even(k: int) -> bool:
+        steps = np.diff(table.numbers([k])[:, 0])
+        return len(steps) >= 7 and np.mean(np.abs(steps - np.median(steps)) < 0.002 * np.median(steps)) > 0.9
+
+    return even(column) and not (table.is_numeric(column + 1) and even(column + 1))
+
+
+def _times(table: Table, clocks: list[int]) -> np.ndarray | None:
+    date, time = table.column("date"), table.column("time")
+    if date is not None and time is not None and not table.is_numeric(time):
+        return table.times([date, time])
+    if clocks[0] != table.column("", "index") or not table.is_numeric(clocks[0]) or _rises(table, clocks[0]):
+        return table.times(clocks[:1])
+    return None
+
+
+def _wide_runs(
+    table: Table, times: np.ndarray | None, labels: np.ndarray, columns: list[int], variables: Sequence[str] | None
+) -> list[Run]:
+    names = [table.header[k] for k in columns] if table.header else None
+    variables = variables or _coordinates(names or [])
+    count = len(variables or "x")
+    if len(columns) % count:
+        raise ValueError(
+            f"{table.name} has {len(columns)} columns of values, which is no multiple of the {count} variables"
+        )
+    x, nodes = table.numbers(columns).reshape(table.shape[0], -1, count), names
+    if names and variables and count > 1:
+        x, nodes = _by_variable(x, names, variables)
+    if nodes == [str(k) for k in range(x.shape[1])]:
+        nodes = None
+    if times is None and not labels.any():
+        return [Run(x, None, nodes, variables)]
+    runs = []
+    for rows in np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1]):
+        for part in [rows] if times is None else _in_order(table, rows, times[rows]):
+            whole = len(part) == len(x) and (np.diff(part) > 0).all()
+            runs.append(Run(x if whole else x[part], None if times is None else times[part], nodes, variables))
+    return runs
+
+
+def _in_order(table: Table, rows: np.ndarray, times: np.ndarray) -> list[np.ndarray]:
+    """Rows are sorted by their times. If those repeat, a run starts wherever the time falls back."""
+    if len(np.unique(times)) == len(times):
+        return [rows[np.argsort(times)]]
+    falls = np.flatnonzero(np.diff(times) <= 0) + 1
+    if len(falls) > len(times) // 4 or (times[falls] == times[falls - 1]).any():
+        again = int(pandas.Series(times).duplicated().argmax())
+        raise table.error(rows[again], "the time is that of an earlier line")
+    return np.split(rows, falls)
+
+
+def _coordinates(names: Sequence[str]) -> list[str] | None:
+    """The variables of a header such as x1, y1, z1, x2, y2, z2."""
+    letters = [match[1].lower() for name in names if (match := re.fullmatch(r"([xyzXYZ])_?\d+", name))]
+    found = list(dict.fromkeys(letters))
+    return found if len(letters) == len(names) > len(found) > 1 and len(names) % len(found) == 0 else None
+
+
+def _by_variable(x: np.ndarray, names: list[str], variables: Sequence[str]) -> tuple[np.ndarray, list[str] | None]:
+    """Columns named by node and variable, such as a.x or x1, may come in any order."""
+    either = "|".join(map(re.escape, sorted(variables, key=len, reverse=True)))
+    for pattern in (rf"(?P<node>.+?)[ ._:]?(?P<name>{either})", rf"(?P<name>{either})[ ._:]?(?P<node>.+)"):
+        matches = [re.fullmatch(pattern, name, re.IGNORECASE) for name in names]
+        places = {(match["node"], match["name"].lower()): k for k, match in enumerate(matches) if match}
+        nodes = list(dict.fromkeys(node for node, _ in places))
+        if len(places) == len(names) == len(nodes) * len(variables):
+            order = [[places[node, name.lower()] for name in variables] for node in nodes]
+            # Those numbers count the columns, from 0 or from 1. They are no names for a network to match.
+            return x.reshape(len(x), -1)[:, order], None if all(map(str.isdecimal, nodes)) else nodes
+    return x, None
+
+
+def _long_runs(
+    table: Table,
+    times: np.ndarray | None,
+    labels: np.ndarray,
+    node: int,
+    columns: list[int],
+    variables: Sequence[str] | None,
+) -> list[Run]:
+    assert table.header is not None
+    if times is None:
+        raise ValueError(f"{table.name} has a column of nodes, so it needs one headed time")
+    names = [table.header[k] for k in columns]
+    if variables and set(variables) <= set(names):
+        columns = [columns[names.index(name)] for name in variables]
+    values, (places, nodes) = table.numbers(columns), pandas.factorize(table.texts([node])[:, 0])
+    if "" in nodes:
+        raise table.error(int(np.argmax(nodes[places] == "")), "the node has no name")
+    if (twice := pandas.DataFrame({"run": labels, "time": times, "node": places}).duplicated()).any():
+        raise table.error(int(twice.argmax()), "this node has another line for the same time")
+    if numbered := set(nodes) == {str(k) for k in range(len(nodes))}:
+        places = nodes.astype(int)[places]
+    runs = []
+    for rows in np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum()[:-1]):
+        moments, steps = np.unique(times[rows], return_inverse=True)
+        # Nodes that come and go leave gaps, but each one's lines are still mostly at neighbouring times.
+        by_node = np.lexsort((steps, places[rows]))
+        if len(rows) > len(nodes) and np.mean(np.diff(steps[by_node])[np.diff(places[rows][by_node]) == 0] == 1) < 0.5:
+            raise ValueError(
+                f"{table.name}: the nodes were sampled at different times; put them on one grid with netlaw.resample"
+            )
+        x = np.full((len(moments), len(nodes), len(columns)), np.nan)
+        x[steps, places[rows]] = values[rows]
+        runs.append(Run(x, moments, None if numbered else list(nodes), variables or _as_identifiers(names)))
+    return runs
+
+
+def _as_identifiers(labels: Sequence[str]) -> list[str]:
+    """Formulas must be able to use them: "Voltage (mV)" becomes Voltage, and "dF/F" dF_F."""
+    names = [re.sub(r"\W+", "_", re.sub(r"\s*[(\[].*", "", label)).strip("_") for label in labels]
+    return [name if name.isidentifier() else f"x{name}" for name in names]

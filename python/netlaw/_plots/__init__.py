@@ -1,0 +1,1 @@
+"""Pictures of series and results, and a web page of them."""

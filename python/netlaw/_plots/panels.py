@@ -1,0 +1,15 @@
+"""What all pictures share."""
+
+from collections.abc import Callable
+from typing import Any
+
+from matplotlib.axes import Axes
+
+Panel = Callable[[Axes], None]
+RECORD, FORMULA, NETWORK = "0.25", "C0", "C1"  # Colours.
+
+
+def literal(name: Any, longest: int = 24) -> str:
+    """A user's name as text, which Matplotlib would typeset between dollar signs, or hide after an underscore."""
+    text = str(name) if len(str(name)) <= longest else str(name)[: longest - 1] + "\N{HORIZONTAL ELLIPSIS}"
+    return " " * text.startswith("_") + text.replace("$", r"\$")

@@ -1,0 +1,56 @@
+"""A result as the command line prints it: for people, or as JSON."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from netlaw._formula import exact
+from netlaw._result import Result, as_text
+from netlaw._wiring import Wiring
+
+
+def _scores(wiring: Wiring | None, truth: Any) -> dict[str, float]:
+    if wiring is None or truth is None:
+        return {}
+    return {"auroc": wiring.auroc(truth), "average_precision": wiring.average_precision(truth)}
+
+
+def printed(result: Result, truth: Any, cut: Mapping[str, Any]) -> str:
+    if isinstance(wiring := getattr(result, "wiring", result), Wiring):
+        links = wiring.table(**cut)
+        headline = f"Wiring of {wiring.scores.shape[0]} nodes with {len(links)} links"
+        parts = (
+            [as_text(headline, links, wiring.notes())] if wiring is result else [repr(result), as_text("", links, [])]
+        )
+        return "\n\n".join(parts + [f"{name} = {value:.4f}" for name, value in _scores(wiring, truth).items()])
+    return repr(result)
+
+
+def summary(result: Any, truth: Any, cut: Mapping[str, Any]) -> dict[str, Any]:
+    """Numbers that JSON lacks, such as NaN, are null."""
+
+    def records(table: Any) -> list[dict[str, Any]]:
+        return json.loads(table.to_json(orient="records", double_precision=15))
+
+    if isinstance(result, Wiring):
+        facts = {"nodes": result.nodes or result.scores.shape[0], "links": records(result.table(**cut))}
+        return facts | {"unjudged": result.unjudged, "settings": result.settings} | _scores(result, truth)
+    if not hasattr(result, "law"):
+        return {"estimates": records(result.table()), "notes": result.notes()}
+    law = result.law
+    return {
+        "law": {
+            "own": {v: exact(f) for v, f in law.own.items()},
+            "coupling": {layer: {v: exact(g) for v, g in part.items()} for layer, part in law.coupling.items()},
+            "noise": {
+                v: list(map(exact, row)) if isinstance(row, tuple) else exact(row) for v, row in law.noise.items()
+            },
+            "parameters": {name: np.asarray(value).tolist() for name, value in law.parameters.items()},
+            **{name: getattr(law, name) for name in ("discrete", "inputs", "delay")},
+        },
+        "estimates": records(result.table()),
+        **{name: getattr(result, name) for name in ("explained", "unexplained", "ambiguities", "sensor_noise", "dt")},
+        "wiring": None if result.wiring is None else summary(result.wiring, truth, {}),
+    }
