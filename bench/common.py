@@ -27,7 +27,7 @@ def fastest(calls, rounds=5):
         for name, call in calls.items():
             if min(times[name], default=0) > SLOW * (3 if len(times[name]) == 1 else 1):
                 continue
-            time.sleep(0.2)  # The last call's idle threads spin for a while.
+            time.sleep(0.1)  # The last call's idle threads spin for a while.
             times[name].append(timed(call)[1])
     return {name: min(seconds) for name, seconds in times.items()}
 

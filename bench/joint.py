@@ -16,19 +16,19 @@ import scores
 
 
 def matched(p, found):
-    """The coupling under the truth's layer names and scales, and whether each kind has just its links."""
+    """The coupling under the truth's layer names and scales, and how many true links are in their kind."""
     layers = {name: matrix.toarray() for name, matrix in found.wiring.layers.items()}
     if len(layers) != len(p.layers):
-        return found.law.coupling, False
+        return found.law.coupling, 0
     names = max(
         permutations(layers),
         key=lambda order: sum(np.abs(layers[a] * p.layers[b]).sum() for a, b in zip(order, p.layers, strict=True)),
     )
-    coupling, apart = {}, True
+    coupling, apart = {}, 0
     for name, (true_name, A) in zip(names, p.layers.items(), strict=True):
         scale = (layers[name] * A).sum() / (A * A).sum()
         coupling[true_name] = {v: scale * g for v, g in found.law.coupling.get(name, {}).items()}
-        apart &= np.array_equal(layers[name] != 0, A != 0)
+        apart += np.count_nonzero(layers[name] * A)
     return coupling, apart
 
 
@@ -39,7 +39,8 @@ def withheld():
         "AUROC",
         "sMAPE",
         "True terms",
-        "Exactly the links of each kind",
+        "True links in their kind",
+        "False links",
         "Seconds",
     )
     for name, noise in (("lorenz", 0), ("rossler_weighted", 0), ("hindmarsh_rose", 0), ("lorenz", 0.1)):
@@ -50,14 +51,17 @@ def withheld():
             found, seconds = timed(lambda series=series: nl.discover(series))
             coupling, apart = matched(p, found)
             error = smape_of(p, "xy" if name == "hindmarsh_rose" else "xyz", found.law.own, coupling)
-            results.append([scores.auroc(sum(p.layers.values()), found.wiring.scores), error, apart, seconds])
-        auroc, errors, apart, seconds = np.array(results).T
+            A = sum(p.layers.values())
+            false = np.sum(found.wiring.links().toarray() & (A == 0))
+            results.append([scores.auroc(A, found.wiring.scores), error, apart / np.count_nonzero(A), false, seconds])
+        auroc, errors, apart, false, seconds = np.array(results).T
         row(
             name + ", 10% sensor noise" * bool(noise),
             f"{auroc.mean():.3f}",
             errors.mean(),
             exact(errors),
-            f"{apart.sum():.0f} of {len(apart)}",
+            f"{apart.mean():.1%}",
+            false.mean(),
             seconds.mean(),
         )
 

@@ -8,6 +8,9 @@ TABLES = {
     "laws": ["laws.clean", "laws.neural", "laws.rough", "laws.experiment", "systems.main", "systems.coverage"],
     "wirings": ["wirings.main", "wirings.nulls", "wiring_speed.default", "recordings.main", "curves.main"],
     "joint": ["joint.main"],
+    "flocks": ["flocks.main"],
+    "speed": ["couplings.main", "rivals.laws", "rivals.training", "rivals.wirings"],
+    "scale": ["scale.simulate", "scale.discover", "scale.reconstruct", "scale.commands"],
 }
 
 if __name__ == "__main__":

@@ -204,45 +204,73 @@ class Evaluator {
     return std::isfinite(probe);
   }
 
+  // The links pass through the tape kNodes at a time, whatever rows they belong to.
   void sum_links(std::size_t which, const Fields<W>& fields, Index first, Index last, double* out) {
     const auto& [layer, tape] = program_.link_sums[which];
     const Graph& graph = *system_.layers[layer];
     double* const lanes = link_lanes_[which].data();
-    const Index count = program_.fields();
+    const Index count = program_.fields(), links = graph.starts[last];
     for (Index s = 0; s < tape.outputs; ++s) std::fill_n(out + s * kBlock, (last - first) * W, 0.0);
     Index row = first;
-    for (Index begin = graph.starts[first]; begin < graph.starts[last]; begin += kNodes) {
-      const Index end = std::min<Index>(begin + kNodes, graph.starts[last]);
+    for (Index begin = graph.starts[first]; begin < links; begin += kNodes) {
+      const Index size = std::min(kNodes, links - begin);
       while (graph.starts[row + 1] <= begin) ++row;
-      const auto each_row = [&](auto body) {
-        for (Index i = row, k = begin; k < end; ++i) {
-          const Index stop = std::min<Index>(end, graph.starts[i + 1]);
-          body(i, k, stop);
-          k = stop;
-        }
-      };
+      const std::int32_t* const ends = graph.starts + row + 1;
+      const bool far =
+          graph.nodes * W > kCached && begin + 2 * kNodes <= graph.starts[graph.targets];
       for (Index input : tape.used_inputs) {
         double* const gathered = lanes + input * kBlock;
-        const double* const field = fields[input % count];
-        if (input < count) {
-          each_row([&](Index i, Index k, Index stop) {
-            const Lanes value = read(field, i);
-            for (; k < stop; ++k) write(gathered, k - begin) = value;
-          });
-        } else {
-          for (Index k = begin; k < end; ++k)
-            write(gathered, k - begin) = read(field, graph.sources[k]);
-        }
+        if (input < count)
+          repeat_by_row(fields[input] + row * W, ends, begin, size, gathered);
+        else
+          (far ? gather<true> : gather<false>)(fields[input - count], graph.sources + begin, size,
+                                               gathered);
       }
-      links_[which].run((end - begin) * W);
-      for (Index s = 0; s < tape.outputs; ++s) {
-        const double* const summands = lanes + (tape.inputs + s) * kBlock;
-        each_row([&](Index i, Index k, Index stop) {
-          Lanes total = read(out + s * kBlock, i - first);
-          for (; k < stop; ++k) total += graph.weights[k] * read(summands, k - begin);
-          write(out + s * kBlock, i - first) = total;
-        });
-      }
+      links_[which].run(size * W);
+      for (Index s = 0; s < tape.outputs; ++s)
+        add_by_row(lanes + (tape.inputs + s) * kBlock, graph.weights + begin, ends, begin, size,
+                   out + s * kBlock + (row - first) * W);
+    }
+  }
+
+  // Whole packs are written. What spills over a row's end is overwritten by the next row, or by the
+  // next input, which comes later.
+  static void repeat_by_row(const double* values, const std::int32_t* ends, Index begin, Index size,
+                            double* out) {
+    for (Index row = 0, k = 0; k < size; ++row) {
+      const Index stop = std::min<Index>(size, ends[row] - begin);
+      const Pack value =
+          W == 1 ? Pack::Constant(values[row]) : Pack(Eigen::Map<const Pack>(values + row * W));
+      if constexpr (W == 1)
+        Eigen::Map<Pack>(out + k) = value, Eigen::Map<Pack>(out + k + kPack) = value,
+                               k += 2 * kPack;
+      for (; k < stop; k += kPack / W) Eigen::Map<Pack>(out + k * W) = value;
+      k = stop;
+    }
+  }
+
+  template <bool kFar>
+  static void gather(const double* field, const std::int32_t* sources, Index size, double* out) {
+    Index k = 0;
+    const auto one = [&] {
+      if constexpr (kFar) prefetch(field + sources[k + kNodes] * W);
+      write(out, k) = read(field, sources[k]);
+      ++k;
+    };
+    while (k + 4 <= size) one(), one(), one(), one();
+    while (k < size) one();
+  }
+
+  static void add_by_row(const double* summands, const double* weights, const std::int32_t* ends,
+                         Index begin, Index size, double* out) {
+    for (Index row = 0, k = 0; k < size; ++row) {
+      const Index stop = std::min<Index>(size, ends[row] - begin);
+      Lanes total = read(out, row);
+      const auto add = [&] { total += weights[k] * read(summands, k), ++k; };
+      while (k + 4 <= stop) add(), add(), add(), add();
+      if (k + 2 <= stop) add(), add();
+      if (k < stop) add();
+      write(out, row) = total;
     }
   }
 

@@ -16,6 +16,7 @@ constexpr Index kLinksPerNode = 10;     // What updating a node costs, in links.
 struct Job {
   const System& system;
   const Schedule& schedule;
+  const Cube<const double>& starts;
   const Cube<const double>& inputs;
   Index runs;
   double* out;
@@ -64,9 +65,9 @@ class Stepper {
 
   void load(const Fields<W>& fields, Index first, Index last) {
     for (Index w = 0; w < W; ++w) {
-      const double* start = job_.frame(first_run_ + std::min(w, width_ - 1), 0);
+      const Index run = first_run_ + std::min(w, width_ - 1);
       for (Index i = first; i < last; ++i)
-        for (Index v = 0; v < variables_; ++v) fields[v][i * W + w] = start[i * variables_ + v];
+        for (Index v = 0; v < variables_; ++v) fields[v][i * W + w] = job_.starts(run, i, v);
     }
     prepare(fields, first, last, 0);
   }
@@ -222,9 +223,10 @@ void integrate(Job& job, Index first_run, int threads, bool polls) {
 }  // namespace
 
 std::optional<Overflow> simulate(const System& system, const Schedule& schedule,
-                                 const Cube<const double>& inputs, Index runs, double* out,
-                                 int threads, Monitor& monitor) {
-  Job job{system, schedule, inputs, runs, out, monitor, schedule.steps};
+                                 const Cube<const double>& starts, const Cube<const double>& inputs,
+                                 double* out, int threads, Monitor& monitor) {
+  const Index runs = starts.shape[0];
+  Job job{system, schedule, starts, inputs, runs, out, monitor, schedule.steps};
   if (schedule.steps == 0) return std::nullopt;
   const Index shares =
       std::min(job.work_before(system.nodes) / kWorkPerThread, system.nodes / kBlock);

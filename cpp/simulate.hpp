@@ -18,10 +18,11 @@ struct Schedule {
 // Steps taken, run, node and variable at which a state first stopped being finite.
 using Overflow = std::tuple<Index, Index, Index, Index>;
 
-// `out` is (run, steps / every + 1, node, variable), and each run starts from its row 0.
-// `inputs` is (step, node, input): the varying fields that follow the state's.
+// `starts` is (run, node, variable), and `out` is (run, steps / every + 1, node, variable). Its row
+// 0 is left to the caller, so that it takes no memory while the working states do. `inputs` is
+// (step, node, input): the varying fields that follow the state's.
 std::optional<Overflow> simulate(const System& system, const Schedule& schedule,
-                                 const Cube<const double>& inputs, Index runs, double* out,
-                                 int threads, Monitor& monitor);
+                                 const Cube<const double>& starts, const Cube<const double>& inputs,
+                                 double* out, int threads, Monitor& monitor);
 
 }  // namespace netlaw

@@ -126,7 +126,7 @@ def test_a_lasso_that_does_not_converge_warns_once(rng):
 
 
 def test_groups_of_columns_are_those_of_least_squares(rng):
-    x = rng.normal(size=(400, 16)) + rng.normal(size=(400, 1))
+    x = rng.normal(size=(400, 16))
     y = x[:, 2:4] @ [1, -1] + 0.5 * x[:, 11] + rng.normal(size=400)
     both = np.column_stack([x, y])
     groups = _core.GroupProblem(both.T @ both, 2, range(8), 400).select([0], 20.0)

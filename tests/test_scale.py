@@ -15,7 +15,8 @@ from scipy import sparse
 def scattered(rng, size, links=3):
     """Its rows are not sorted, and its indices are 64 bits wide."""
     return sparse.csr_array(
-        (rng.uniform(0.5, 1.5, size * links), rng.integers(size, size=size * links), links * np.arange(size + 1))
+        (rng.uniform(0.5, 1.5, size * links), rng.integers(size, size=size * links), links * np.arange(size + 1)),
+        (size, size),
     )
 
 
@@ -67,11 +68,12 @@ import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 import {order}, numpy as np, threadpoolctl
 netlaw.reconstruct, netlaw.discover, netlaw.simulate
 def state():
-    return dict(os.environ), torch.get_num_threads(), threadpoolctl.threadpool_info(), os.listdir("/proc/self/task")
+    threads = torch.get_num_threads(), threadpoolctl.threadpool_info(), os.listdir("/proc/self/task")
+    return dict(os.environ), threads
 before, ring = state(), np.roll(np.eye(2000), 1, 1)
 series = netlaw.simulate(netlaw.laws.sis(sigma=0.1), ring, 0.5, 0.01, 50)
 netlaw.reconstruct(series.runs[0][:, :4])
-assert state() == before
+assert state() == before, (state(), before)
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 

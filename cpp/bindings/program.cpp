@@ -45,7 +45,8 @@ Dense<double> bound_evaluate(const Program& program, const Layers& layers,
 
 std::optional<Overflow> bound_simulate(const Program& program, const Layers& layers,
                                        std::vector<double> constants, const Dense<double>& fixed,
-                                       const Schedule& schedule, const Strided& inputs,
+                                       const Schedule& schedule, const Strided& starts,
+                                       const Strided& inputs,
                                        py::array_t<double, py::array::c_style> out, int threads,
                                        const py::object& progress) {
   System system = make_system(program, layers, std::move(constants), fixed);
@@ -60,12 +61,13 @@ std::optional<Overflow> bound_simulate(const Program& program, const Layers& lay
                 "the output must be (run, time, node, variable)");
   require_shape(inputs, {schedule.steps, system.nodes, program.varying - variables},
                 "inputs must be (step, node, input)");
-  const Cube<const double> cube = view(inputs);
-  const Index runs = out.shape(0);
+  require_shape(starts, {out.shape(0), system.nodes, variables},
+                "starts must be (run, node, variable)");
+  const Cube<const double> first = view(starts), cube = view(inputs);
   double* const states = out.mutable_data();
   std::optional<Overflow> overflow;
   monitored(progress, [&](Monitor& monitor) {
-    overflow = simulate(system, schedule, cube, runs, states, threads, monitor);
+    overflow = simulate(system, schedule, first, cube, states, threads, monitor);
   });
   return overflow;
 }

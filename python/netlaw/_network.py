@@ -37,7 +37,7 @@ class Network:
     def in_strength(self, layer: int) -> np.ndarray:
         """The total weight of each node's incoming links in the layer with that number."""
         if layer not in self._strengths:
-            self._strengths[layer] = self.graphs[layer].apply(np.ones((self.size, 1)), False, 1)[:, 0]
+            self._strengths[layer] = list(self.layers.values())[layer].sum(1)
         return self._strengths[layer]
 
 

@@ -62,10 +62,10 @@ class Crew:
 
         Locally, `at_once` bounds how many parts run side by side. A `threaded` function gets all threads instead.
         """
-        from netlaw._files.archive import load, save
-
         files: list[Path] = []
         if self.checkpoint is not None:
+            from netlaw._files.archive import load, save
+
             # The name holds all that the result depends on, so no other job's part is ever taken.
             key = joblib.hash((version("netlaw"), function.__qualname__, common, parts), "sha1")
             files = [Path(self.checkpoint) / f"{key[:20]}-{k:05}.netlaw" for k in range(len(parts))]

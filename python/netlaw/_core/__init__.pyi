@@ -46,6 +46,7 @@ class Program:
         constants: Sequence[float],
         fixed: np.ndarray,
         schedule: Schedule,
+        starts: np.ndarray,
         inputs: np.ndarray,
         out: np.ndarray,
         threads: int,

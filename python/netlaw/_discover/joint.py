@@ -53,9 +53,29 @@ def find_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[
             found = _alternate(fit, whole, None, barred, report, _FINE[2:])
         elif attempt == 0 and found.links is not None:
             found = _alternate(found.fit, whole, None, barred, report, _FINE)
+            if plain := _with_equal_weights(found.fit):
+                found = _alternate(plain, whole, None, barred, report, _FINE[-1:])
         else:
             break
     return found
+
+
+def _with_equal_weights(fit: Fit) -> Fit | None:
+    """The law chosen anew on the same links at one size, without self-links, if that fits better.
+
+    Weights and self-links can make up for a coupling's missing term of the target, which then never shows.
+    """
+    layers = fit.design.record.network.layers
+    plain = {name: sparse.csr_array(sparse.tril(m, -1) + sparse.triu(m, 1)).sign() for name, m in layers.items()}
+    if not any((plain[name] != matrix).nnz for name, matrix in layers.items()):
+        return None
+    trial = fit.on_layers(plain, fit.equations)
+    trial.refit()
+    trial.select()
+    before, after = (
+        sum(np.log(np.sum(e.weights * e.residuals**2) + 1e-300) for e in f.equations) for f in (fit, trial)
+    )
+    return trial if after < before else None
 
 
 def audit_network(fit: Fit, recording: Recording, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:

@@ -14,6 +14,7 @@ from netlaw._work import parallel_map
 
 _MOST_KINDS = 4
 _TERM_COST = 25.0
+_ALIKE = 0.95  # Couplings that correlate more closely are one kind.
 
 
 def split_kinds(fit: Fit) -> tuple[list[sparse.csr_array], list[Equation]] | None:
@@ -46,9 +47,13 @@ def split_kinds(fit: Fit) -> tuple[list[sparse.csr_array], list[Equation]] | Non
     fits = [_lines(mixes, precisions, count) for count in range(1, min(_MOST_KINDS, len(links) // 2) + 1)]
     # Misfit that no number of kinds removes is not evidence for one more.
     excess = max(1.0, fits[-1][0] / (len(links) * (len(basis) - 1)))
+    values, driven = fit.library.table([term.formula for _, term in basis]), np.array([index for index, _ in basis])
+    products = np.cov(values.T) * (driven == driven[:, None])
     costs = [
         misfit / excess + 3 * len(links) * np.log(count) + _TERM_COST * len(basis) * count
-        for count, (misfit, *_) in enumerate(fits, 1)
+        if _distinct(directions, products)
+        else np.inf
+        for count, (misfit, directions, *_) in enumerate(fits, 1)
     ]
     _, directions, labels, weights = fits[int(np.argmin(costs))]
     kinds = sorted(set(labels), key=lambda kind: -np.sum(labels == kind))
@@ -67,6 +72,13 @@ def split_kinds(fit: Fit) -> tuple[list[sparse.csr_array], list[Equation]] | Non
             }
         equations.append(replace(e, terms=tuple(kept), coefficients=np.array(list(kept.values()))))
     return layers, equations
+
+
+def _distinct(directions: np.ndarray, products: np.ndarray) -> bool:
+    """Whether the kinds' couplings differ as functions. Slight differences only mop up what the own law misses."""
+    covariances = directions @ products @ directions.T
+    sizes = np.sqrt(np.abs(np.diagonal(covariances)))
+    return not np.triu(np.abs(covariances) > _ALIKE * np.outer(sizes, sizes), 1).any()
 
 
 def _partners(fit: Fit, index: int, term: Term) -> list[tuple[int, Term]]:

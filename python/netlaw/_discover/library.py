@@ -128,11 +128,11 @@ class Library:
 
     def _waves(self, u: sympy.Expr, like: sympy.Expr | None = None) -> list[tuple[sympy.Expr, float]]:
         """Sines of u taken as radians, unless they would be straight lines over its range, or that of `like`."""
-        span = np.ptp(self.values(u if like is None else like))
-        if span < 0.5:
+        values = self.values(u if like is None else like)
+        if np.ptp(values) < 0.5:
             return []
-        # Within less than a turn a sine is a cubic, and the cubic is the plainer guess.
-        least = 2.5 if span > 2 * np.pi - 0.3 else 3.5
+        # Within less than a turn a sine is a cubic or a tanh, and is no plainer a guess. Rare excursions do not count.
+        least = 2.5 if np.ptp(np.quantile(values, [0.005, 0.995])) > 2 * np.pi - 0.4 else 3.5
         u = u - u.as_coeff_Add()[0]
         return [(wave(k * u), least + (k - 1) / 2) for k in (1, 2) for wave in (sympy.sin, sympy.cos)]
 

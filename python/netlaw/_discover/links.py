@@ -156,6 +156,8 @@ class LinkSearch:
         strength[support] = removals
         evidence = np.zeros(len(sources))
         evidence[others] = np.sqrt(np.abs(strength)).reshape(len(rows), -1).max(0, initial=0)
+        # The same source in another layer is no rival.
+        swaps[np.equal.outer(np.array(support, int) % others.sum(), np.arange(len(columns)) % others.sum())] = np.inf
         gain = selection.criterion([]) - selection.criterion(support)
         return _Node(
             target, system, columns[support].tolist(), evidence, gain, int((swaps.min(1, initial=np.inf) < 6).sum())

@@ -17,7 +17,7 @@ from netlaw._discover.training import incoming, minimise, torch_settings
 from netlaw._regression.lasso import rank_columns
 from netlaw._regression.selection import Selection, term_costs
 
-_BATCH = 512
+BATCH = 512
 _MOST_CHECKS = 40
 _SOLVED = 400_000  # Node-steps on which the readouts are solved.
 # A network's output is smooth, so its many samples say as much about a formula as this few would.
@@ -32,7 +32,7 @@ class _Batch:
     links: list[tuple[_core.Graph, torch.Tensor]]  # By layer: the sum over links, and their ends' inputs.
 
 
-class _Samples:
+class Samples:
     """The complete steps of a record, standardised. A batch costs the same on any size of network."""
 
     def __init__(self, record: Record, modules: Modules, device: str) -> None:
@@ -59,7 +59,7 @@ class _Samples:
         return _Batch(x, self._targets[rows], self._tensor(np.sqrt(self._record.steps[time, None] / self.step)), links)
 
 
-def _loss(modules: Modules, batch: _Batch) -> torch.Tensor:
+def loss(modules: Modules, batch: _Batch) -> torch.Tensor:
     """The Gaussian negative log-likelihood of the next state."""
     drift = modules.f(batch.x)
     for g, (graph, ends) in zip(modules.g, batch.links, strict=True):
@@ -80,14 +80,14 @@ def train(record: Record, seed: int, threads: int, device: str, report: Callable
         modules = Modules(sample.mean((1, 2)), np.where(spreads > 0, spreads, 1), phases, *shape).to(
             device, torch.float32
         )
-        samples = _Samples(record, modules, device)
+        samples = Samples(record, modules, device)
         order = np.argsort(samples.time, kind="stable")
         fitted, held_out = np.split(order, [len(order) * 9 // 10])
         check = samples.batch(rng.permutation(held_out)[:20_000])
         minimise(
             modules,
-            lambda: _loss(modules, samples.batch(rng.choice(fitted, _BATCH))),
-            lambda: _loss(modules, check),
+            lambda: loss(modules, samples.batch(rng.choice(fitted, BATCH))),
+            lambda: loss(modules, check),
             _MOST_CHECKS,
             report,
         )
@@ -99,7 +99,7 @@ def train(record: Record, seed: int, threads: int, device: str, report: Callable
 
 
 @torch.no_grad()
-def _solve_readouts(modules: Modules, samples: _Samples, rows: np.ndarray) -> None:
+def _solve_readouts(modules: Modules, samples: Samples, rows: np.ndarray) -> None:
     """Replaces the last layers of f and g by their Bayesian solution.
 
     Gradient steps leave noise in directions that the record barely sees, such as what g does with

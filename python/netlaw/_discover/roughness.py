@@ -94,7 +94,7 @@ def _foreseen(design: Design, equations: Sequence[Equation], gains: np.ndarray) 
     out[0, 0] = record.filled[:count, :, 0].T
     schedule = _core.Schedule(0, len(record.steps), 1, 1.0, 0, 0)
     failed = program.core.simulate(
-        *program.bind(record.network, constants), schedule, inputs.T, out, design.threads, None
+        *program.bind(record.network, constants), schedule, out[:, 0], inputs.T, out, design.threads, None
     )
     foreseen = out[0].T
     if failed:  # A first guess at the law may be undefined somewhere; the last sample still serves.

@@ -159,7 +159,7 @@ class Search:
     def _selection(self, terms: Sequence[Term]) -> Selection:
         both = np.column_stack([self._columns(terms), self._target])
         costs = [
-            0 if term in self._fixed else 6 + 2.5 * term.complexity + CONSTANT_COST / 2 * bool(term.length)
+            0 if term in self._fixed else 6 + 2.5 * term.complexity + CONSTANT_COST * bool(term.length)
             for term in terms
         ]
         return Selection(

@@ -16,7 +16,7 @@ _LEAD = 5  # The law starts after this share of the stretch, from which it takes
 def flock_panels(found: Flock) -> list[list[Panel]]:
     r, lead = found.glimpse, len(found.glimpse) // _LEAD
     try:
-        simulated = found.forecast(Series(r[:lead], found.dt), len(r) - lead, 1, seed=0).runs[0][..., : r.shape[2]]
+        simulated = found.forecast(Series(r[:lead], found.dt), len(r) - lead, 1, seed=2**40).runs[0][..., : r.shape[2]]
     except Diverged as error:
         simulated = error.series.runs[0][..., : r.shape[2]]
     except ValueError:  # Some animal is out of sight throughout.

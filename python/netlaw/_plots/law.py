@@ -167,10 +167,11 @@ def _trajectory(found: Discovery, v: int, axes: Axes) -> None:
     x = x[np.isfinite(x).all(2).sum(1).argmax() :]
     node = int(np.isfinite(x).all(2).sum(0).argmax())
     axes.plot(found.dt * np.arange(len(x)), x[:, node, v], color=RECORD, linewidth=1, label="record")
+    low, high = np.quantile(np.append(found.glimpse.states[:, v], x[:, node, v][np.isfinite(x[:, node, v])]), [0, 1])
     filled = np.where(np.isnan(x), found.glimpse.states.mean(0), x)
     inputs = {name: filled[:-1, :, count + k] for k, name in enumerate(found.law.inputs)}
     try:
-        future = found.forecast(filled[0, :, :count], len(x) - 1, 2, seed=0, inputs=inputs)
+        future = found.forecast(filled[0, :, :count], len(x) - 1, 2, seed=2**40, inputs=inputs)
     except Diverged as error:
         future = error.series
     for k, run in enumerate(future.runs):
@@ -182,6 +183,9 @@ def _trajectory(found: Discovery, v: int, axes: Axes) -> None:
             alpha=0.7,
             label=None if k else "the law",
         )
+    bottom, top = axes.get_ylim()
+    if top - bottom > 10 * (high - low) > 0:  # A run that diverges would flatten the rest.
+        axes.set_ylim(2 * low - high, 2 * high - low)
     nodes = found.network.nodes
     axes.set(
         xlabel="time",

@@ -48,5 +48,5 @@ def plot(thing: Any, truth: Any, new_figure: Callable[..., Figure] | None = None
             draw(axes)
             axes.title.set_fontsize("medium")
             if axes.get_legend_handles_labels()[0]:
-                axes.legend(frameon=False, fontsize="small")
+                axes.legend(edgecolor="none", fontsize="small")
     return figure

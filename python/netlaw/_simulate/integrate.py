@@ -48,9 +48,9 @@ def integrate(job: Job, group: tuple[int, np.ndarray], threads: int) -> Runs:
         start: np.ndarray, run: int, first: int, inputs: np.ndarray, stride: int, report: Callable | None = None
     ) -> tuple[np.ndarray, Overflow | None]:
         out = np.empty((len(start), len(inputs) // stride + 1, *start.shape[1:]))
-        out[:, 0] = start
         schedule = _core.Schedule(job.first_step + first, len(inputs), stride, job.dt, job.seed, first_run + run)
-        found = program.core.simulate(*system, schedule, inputs, out, threads, report)
+        found = program.core.simulate(*system, schedule, start, inputs, out, threads, report)
+        out[:, 0] = start
         return out, found and (first + found[0], first_run + run + found[1], found[2], found[3])
 
     with progress("Simulating") as report:
