@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SECONDS ?= 300
 CPP := $(wildcard cpp/*.?pp cpp/bindings/*.?pp)
 
-.PHONY: install demo test lint format bench
+.PHONY: install demo test lint format bench fuzz sanitize wheel
 
 install: .venv/.built
 
@@ -37,3 +38,30 @@ bench: install
 	$(BIN)/pip install --quiet -r bench/requirements.txt
 	$(BIN)/pip install --quiet --no-deps adelie
 	$(BIN)/python bench/run.py $(TABLES)
+
+fuzz: install
+	$(BIN)/python tests/test_fuzz.py $(SECONDS)
+
+# Without site (-S), the editable installation cannot take the place of this one.
+sanitize: install
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --no-build-isolation --no-deps --upgrade --target build/sanitized . \
+		--config-settings=build-dir=build/sanitize --config-settings=cmake.define.NETLAW_HOST_ONLY=ON \
+		--config-settings=cmake.build-type=None \
+		--config-settings=cmake.define.CMAKE_CXX_FLAGS="-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONPATH="build/sanitized:$$(echo .venv/lib/*/site-packages)" \
+		$(BIN)/python -S -m pytest --capture=sys tests/test_simulate.py tests/test_kernels.py tests/test_formulas.py tests/test_fuzz.py
+
+# The wheel is built from the sdist, repaired, and tried in an environment of its own.
+wheel: install
+	$(BIN)/pip install --quiet build auditwheel patchelf
+	rm -rf dist build/plain build/trial
+	$(BIN)/python -m build --outdir build/plain
+	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/plain/*.whl
+	cp build/plain/*.tar.gz dist
+	$(PYTHON) -m venv build/trial
+	build/trial/bin/pip install --quiet torch==2.13.0 pytest scikit-learn dist/*.whl
+	for core in $$(build/trial/bin/python -c "from netlaw._core import baseline as b; print('baseline', *b.faster_variants())"); do \
+		NETLAW_CORE=$$core build/trial/bin/pytest -q tests/test_simulate.py tests/test_kernels.py tests/test_formulas.py || exit; \
+	done
+	build/trial/bin/pytest -q tests/test_scale.py -k each_build

@@ -3,6 +3,7 @@ reconstruct against PCMCI."""
 
 import contextlib
 import io
+import warnings
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -66,7 +67,7 @@ def sfi(p):
         extras_keys=["sums"],
         particle_extras=["sums"],
     )
-    with contextlib.redirect_stdout(io.StringIO()):
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
         inference = OverdampedLangevinInference(record)
         inference.compute_diffusion_constant()
         inference.infer_force_linear((monomials_up_to(order=3, dim=3) & linked).vectorize(3))
@@ -105,6 +106,7 @@ def training():
     import torch
     from netlaw._discover import neural
     from netlaw._discover.networks import Modules
+    from netlaw._discover.training import Descent
     from torch_geometric.data import Data
     from torch_geometric.loader import DataLoader
     from torch_geometric.nn import MessagePassing
@@ -140,11 +142,9 @@ def training():
             optimiser.step()
 
     def ours():
+        descent = Descent(modules)
         for _ in range(300):
-            optimiser.zero_grad()
-            neural.loss(modules, samples.batch(rng.choice(len(samples.node), neural.BATCH))).backward()
-            torch.nn.utils.clip_grad_norm_(modules.parameters(), 1.0, foreach=True)
-            optimiser.step()
+            descent.step(neural.loss(modules, samples.batch(rng.choice(len(samples.node), neural.BATCH))), 1e-3)
 
     first, second = (seconds / 0.3 for seconds in fastest({"netlaw": ours, "PyG": geometric}, 3).values())
     header("A training step of 512 node-steps: ms", "netlaw", "PyTorch Geometric", "Ratio")

@@ -45,7 +45,7 @@ def test_a_delayed_coupling_sees_the_past_and_continues():
 
 
 def test_differencing_biases_neither_friction_nor_noise(rng):
-    found = nl.discover_flock(nl.Series(fly(rng, substeps=10), 0.05))
+    found = nl.discover_flock(nl.Series(fly(rng, steps=30_000, substeps=10), 0.05))
     assert_kernels(found, 0.1)
     assert float(found.kernels["noise"]) == pytest.approx(1, rel=0.04)
     assert found.substeps > 3 and not found.law.delay

@@ -10,7 +10,7 @@ from netlaw import _core
 from netlaw._autograd import Aggregate
 from netlaw._discover.design import FOLDS
 from netlaw._discover.library import Library
-from netlaw._discover.networks import Modules, TrainedNetworks
+from netlaw._discover.networks import Modules, Perceptron, TrainedNetworks
 from netlaw._discover.record import Record
 from netlaw._discover.terms import Term
 from netlaw._discover.training import incoming, minimise, torch_settings
@@ -44,26 +44,39 @@ class Samples:
         self.centres, self.scales = targets.mean(0), targets.std(0) + 1e-300
         self.step = float(np.nanmedian(record.steps))
         self.strengths = np.array([abs(m).sum() / record.size or 1.0 for m in record.network.layers.values()])
-        self._targets = self._tensor((targets - self.centres) / self.scales)
-        self._x = modules.encode(record.filled.transpose(1, 2, 0))
+        self._rows = self._tensor(
+            np.column_stack([(targets - self.centres) / self.scales, (record.steps[self.time] / self.step) ** 0.5])
+        )
+        self._x = modules.encode(record.filled.T).flatten(0, 1).contiguous()
+
+    def _take(self, table: torch.Tensor, rows: np.ndarray) -> torch.Tensor:
+        return table.index_select(0, torch.from_numpy(rows).to(self._device))
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(values.astype(np.float32)).to(self._device)
 
     def batch(self, rows: np.ndarray) -> _Batch:
-        node, time = self.node[rows], self.time[rows]
-        x, links = self._x[node, time], []
+        node, start, links = self.node[rows], self.time[rows] * self._record.size, []
         for matrix, strength in zip(self._record.network.layers.values(), self.strengths, strict=True):
             graph, owner, source = incoming(matrix, node, 1 / strength)
-            links.append((graph, torch.cat([x[owner], self._x[source, time[owner]]], 1)))
-        return _Batch(x, self._targets[rows], self._tensor(np.sqrt(self._record.steps[time, None] / self.step)), links)
+            ends = np.column_stack([(start + node)[owner], start[owner] + source])
+            links.append((graph, self._take(self._x, ends.ravel()).view(len(ends), 2 * self._x.shape[1])))
+        values = self._take(self._rows, rows)
+        return _Batch(self._take(self._x, start + node), values[:, :-1], values[:, -1:], links)
+
+
+def _link_features(g: Perceptron, graph: _core.Graph, ends: torch.Tensor) -> torch.Tensor:
+    """The sums of what g's readout takes, and of 1 for its bias. As that is linear, it can follow the sum."""
+    return torch.cat(
+        [Aggregate.apply(part, graph, False, 1) for part in (ends, g.hidden(ends), ends.new_ones(len(ends), 1))], 1
+    )
 
 
 def loss(modules: Modules, batch: _Batch) -> torch.Tensor:
     """The Gaussian negative log-likelihood of the next state."""
     drift = modules.f(batch.x)
-    for g, (graph, ends) in zip(modules.g, batch.links, strict=True):
-        drift = drift + Aggregate.apply(g(ends), graph, False, 1)
+    for g, (graph, ends) in zip(modules.perceptrons()[1:], batch.links, strict=True):
+        drift = drift.addmm(_link_features(g, graph, ends), torch.cat([g.readout.weight.T, g.readout.bias[None]]))
     root, left = modules.root(batch.x), (batch.targets - drift) * batch.root_steps
     whitened = torch.linalg.solve_triangular(root, left[..., None], upper=False)
     return (whitened.square().sum((1, 2)) / 2 + root.diagonal(0, 1, 2).log().sum(1)).mean()
@@ -109,9 +122,9 @@ def _solve_readouts(modules: Modules, samples: Samples, rows: np.ndarray) -> Non
     grams: np.ndarray | float = 0.0
     for part in np.array_split(rows, -(-len(rows) // 10_000)):
         batch = samples.batch(part)
-        blocks = [_with_one(modules.f.features(batch.x))]
+        blocks = [torch.cat([modules.f.features(batch.x), batch.x.new_ones(len(part), 1)], 1)]
         for g, (graph, ends) in zip(modules.perceptrons()[1:], batch.links, strict=True):
-            blocks.append(Aggregate.apply(_with_one(g.features(ends)), graph, False, 1))
+            blocks.append(_link_features(g, graph, ends))
         features = torch.cat(blocks, 1).double()
         roots = batch.root_steps / modules.root(batch.x).norm(dim=2)
         weighted = [
@@ -129,10 +142,6 @@ def _solve_readouts(modules: Modules, samples: Samples, rows: np.ndarray) -> Non
         weights = torch.from_numpy(_relevant(gram, np.array(groups), modules.f.readout.in_features + 1))
         for network, values in zip(networks, weights.split([n.readout.in_features + 1 for n in networks]), strict=True):
             network.readout.weight[v], network.readout.bias[v] = values[:-1], values[-1]
-
-
-def _with_one(features: torch.Tensor) -> torch.Tensor:
-    return torch.cat([features, features.new_ones(len(features), 1)], 1)
 
 
 def _relevant(gram: np.ndarray, groups: np.ndarray, own: int) -> np.ndarray:

@@ -4,15 +4,26 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from threading import RLock
+from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
+from torch.optim.adam import adam
 
 from netlaw import _core
 
 _STEPS_PER_CHECK = 200
 _RATES = (1e-2, 3e-3, 1e-3, 2e-4)  # Each is used until the held-out loss stops improving.
+_ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0.0,
+    "fused": True,
+    "amsgrad": False,
+    "maximize": False,
+}
 _SETTINGS = RLock()
 
 
@@ -47,6 +58,23 @@ def incoming(
     return _core.Graph(starts, np.arange(len(link)), matrix.data[link] * scale, len(link)), owner, matrix.indices[link]
 
 
+class Descent:
+    """Adam with clipped gradients. The parameters become views of one vector, as small tensors cost by their number."""
+
+    def __init__(self, modules: torch.nn.Module) -> None:
+        self._parameters = list(modules.parameters())
+        self._values = torch.nn.utils.parameters_to_vector(self._parameters).detach()
+        torch.nn.utils.vector_to_parameters(self._values, self._parameters)
+        self._moments = [[torch.zeros_like(self._values)] for _ in range(2)]
+        self._steps = [self._values.new_zeros(())]
+
+    def step(self, loss: torch.Tensor, rate: float) -> None:
+        slopes = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        gradient = torch.cat([slope.reshape(-1) for slope in slopes])
+        gradient /= gradient.norm().clamp(min=1)
+        adam([self._values], [gradient], self._moments[0], self._moments[1], [], self._steps, lr=rate, **_ADAM)
+
+
 def minimise(
     modules: torch.nn.Module,
     batch_loss: Callable[[], torch.Tensor],
@@ -55,17 +83,12 @@ def minimise(
     report: Callable[[float], None],
 ) -> None:
     """Leaves the modules as they were at the least held-out loss, over at most so many checks."""
-    parameters = list(modules.parameters())
-    optimiser = torch.optim.Adam(parameters, fused=True)
+    descent = Descent(modules)
     best, state, stage, stalls = np.inf, deepcopy(modules.state_dict()), 0, 0
     for turn in range(checks):
         stage = max(stage, turn * len(_RATES) // checks)
-        optimiser.param_groups[0]["lr"] = _RATES[stage]
         for _ in range(_STEPS_PER_CHECK):
-            optimiser.zero_grad()
-            batch_loss().backward()
-            torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
-            optimiser.step()
+            descent.step(batch_loss(), _RATES[stage])
         with torch.no_grad():
             loss = float(held_out_loss())
         stalls = 0 if loss < best - 1e-3 else stalls + 1

@@ -62,7 +62,9 @@ def load(path: str | PathLike[str]) -> Any:
                 raise ValueError("it claims far more content than it can hold")
             manifest = json.loads(archive.read("manifest.json"))
             if (version := manifest["version"]) <= VERSION:
-                return _decoded(manifest["content"], archive.read("arrays.bin"))
+                result = _decoded(manifest["content"], archive.read("arrays.bin"))
+                repr(result)  # Parts that do not fit together fail here, and not in the user's hands.
+                return result
     except ImportError:
         raise
     except Exception as error:  # A damaged file can fail in any of the libraries that rebuild its parts.
