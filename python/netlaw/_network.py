@@ -180,6 +180,8 @@ def _check_structure(matrix: Any, what: str) -> None:
     try:
         if matrix.format in ("csr", "csc", "bsr"):
             type(matrix)((matrix.data, matrix.indices, matrix.indptr), shape=matrix.shape).check_format()
+            if (matrix.indptr[1:] < matrix.indptr[:-1]).any():  # SciPy looks only if the last is above 0.
+                raise ValueError("indptr must not fall")
         elif matrix.format == "coo":
             sparse.coo_array((matrix.data, matrix.coords), shape=matrix.shape)
     except ValueError as error:
