@@ -78,3 +78,13 @@ def test_a_node_that_dies_out_under_multiplicative_noise(rng):
     assert_terms(found.law.own["x"], {"x": -1.2}, 0.03)
     assert_terms(found.law.coupling["links"]["x"], {"x_j": 0.9, "x*x_j": -0.9}, 0.05)
     assert found.sensor_noise == {"x": 0}
+
+
+@pytest.mark.parametrize("discrete", [False, True])
+def test_no_step_spans_a_pause(discrete):
+    law = nl.Law({"x": "0.5*x" if discrete else "-x"}, {"x": "0.2*x_j"}, {"x": 0.5}, discrete=discrete)
+    x, times = nl.simulate(law, CHAIN, 0.1, 0.1, 6000, seed=0).runs[0], 0.1 * np.arange(6001)
+    kept = np.arange(6001) % 40 < 20
+    found = nl.discover(nl.Series(x[kept], times=times[kept], discrete=discrete), CHAIN, terms=["x", "x_j"])
+    assert float(found.law.noise["x"]) == pytest.approx(0.5, rel=0.02)
+    assert_terms(found.law.own["x"], {"x": 0.5 if discrete else -1}, 0.08)

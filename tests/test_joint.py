@@ -48,3 +48,10 @@ def test_a_record_that_shows_no_network_says_so(synchronised):
     assert len(found.wiring.unjudged) == 8 * synchronised
     assert any("identify" in note for note in found.ambiguities)
     assert nl.simulate(found.law, found.wiring, 0, 0.05, 5).size == 8
+
+
+def test_the_optoelectronic_experiment_from_the_series_alone(yardstick):
+    p = yardstick[0].optoelectronic()
+    found = nl.discover(nl.Series(p.x[0], discrete=True))
+    np.testing.assert_array_equal(found.wiring.links().toarray(), p.A != 0)
+    assert_terms(found.law.coupling["links"]["x"], {"sin(2*x_j)": 0.0859, "sin(2*x)": -0.0859}, 0.1)

@@ -3,6 +3,7 @@ import numpy as np
 import pandas
 import pytest
 from conftest import random_network
+from netlaw._reconstruct.drive import tones_in
 from scipy.signal import lfilter
 from sklearn.metrics import average_precision_score, roc_auc_score
 
@@ -177,3 +178,11 @@ def test_nips_has_the_strengths_of_the_baseline(dt, yardstick, rng):
     np.testing.assert_allclose(
         ours, baselines.nips(problems.WiringProblem(x.reshape(2, 1000, 12), dt, A), 3, 2, 2, 3), atol=1e-9
     )
+
+
+def test_a_periodic_force_is_found_to_its_phase_in_each_run(rng):
+    phase = 0.31 * np.arange(2000) + np.repeat([0, 2], 1000)
+    residuals = np.sin(phase + rng.uniform(0, 2, (12, 1))) + rng.normal(size=(12, 2000))
+    tones = tones_in(residuals, [slice(0, 1000), slice(1000, 2000)])
+    assert len(tones) == 2 and np.linalg.lstsq(tones.T, np.sin(phase))[1] < 0.01 * 1000
+    assert not len(tones_in(rng.normal(size=(12, 2000)), [slice(0, 2000)]))

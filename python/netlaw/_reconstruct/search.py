@@ -12,7 +12,7 @@ import numpy as np
 from scipy.stats import norm
 
 from netlaw._reconstruct.allowed import Allowed
-from netlaw._reconstruct.drive import Drive, share_a_pattern
+from netlaw._reconstruct.drive import Drive, share_a_pattern, tones_in
 from netlaw._reconstruct.sources import SHARP_WINDOW, Settings, Sources
 from netlaw._reconstruct.target import Target, fit_targets
 from netlaw._reconstruct.traces import Traces, spread
@@ -235,7 +235,8 @@ class Search:
         nodes = spread(np.flatnonzero(self._judged), _REFERENCES)
         references = self._targets(trial.settings, [(int(node), 0) for node in nodes], everywhere=True)
         states = references[0].sources.traces.held[nodes, 0]
-        drive = Drive(nodes, states, self._surprises(references, alone=True))
+        surprises = self._surprises(references, alone=True)
+        drive = Drive(nodes, states, surprises, tones_in(surprises, self._traces.runs))
         # Links among few nodes can predict as well as their drive, but they leave its noise shared.
         plausible = len(nodes) >= 12 or share_a_pattern(self._surprises(targets, alone=False))
         for present in (False, True):
