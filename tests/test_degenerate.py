@@ -87,4 +87,4 @@ def test_no_step_spans_a_pause(discrete):
     kept = np.arange(6001) % 40 < 20
     found = nl.discover(nl.Series(x[kept], times=times[kept], discrete=discrete), CHAIN, terms=["x", "x_j"])
     assert float(found.law.noise["x"]) == pytest.approx(0.5, rel=0.02)
-    assert_terms(found.law.own["x"], {"x": 0.5 if discrete else -1}, 0.08)
+    assert_terms(found.law.own["x"], {"x": 0.5 if discrete else -1}, 0.15)

@@ -193,6 +193,8 @@ def test_a_law_as_latex():
         (CLEAN.replace("-3", "inf"), "line 3: column 2 is infinite"),
         (CLEAN.replace("-3", '"-3'), "line 3: a quotation mark"),
         ("node,time,x\n" + "".join(f"{'ab'[k % 2]},{k},1\n" for k in range(8)), "netlaw.resample"),
+        ("time,well,v\n" + "".join(f"{k % 5},{k // 5},{k / 7}\n" for k in range(10)), "column 2 .* node or run"),
+        ("source,target\n1,2\n", "list of links"),
         ("", "no table"),
     ],
 )
@@ -262,3 +264,87 @@ def test_every_reference_file_loads(yardstick):
             assert nl.read_series(path).runs[0].shape == (*shapes.get(name, (21, 100)), 1)
         elif name not in networks:
             assert nl.read_table(path).shape[1] in (2, 160)
+
+
+@pytest.mark.parametrize(
+    ("header", "nodes"),
+    [
+        ("time_sec,a,b", ("a", "b")),
+        ("Zeit,Channel (1),Channel (2)", ("Channel (1)", "Channel (2)")),
+        ("Time/s,101,205", ("101", "205")),
+    ],
+)
+@pytest.mark.parametrize("index", [False, True])
+def test_any_heading_of_the_time(header, nodes, index, rng, tmp_path):
+    frame = pandas.DataFrame(
+        np.column_stack([(np.arange(31) / 30).round(3), rng.random((31, 2))]), columns=header.split(",")
+    )
+    frame.to_csv(tmp_path / "s.csv", index=index)
+    for series in (nl.read_series(tmp_path / "s.csv"), nl.Series(pandas.read_csv(tmp_path / "s.csv"))):
+        assert series.nodes == nodes and series.dt == pytest.approx(1 / 30)
+
+
+@pytest.mark.parametrize(
+    ("text", "nodes", "dt"),
+    [
+        ("101,205\n1.5,2\n-3,\n4,0.5\n", ("101", "205"), 1),
+        ("0,1\n1.5,2\n-3,\n4,0.5\n", None, 1),
+        ("date,0,1\n2024-01-01,1.5,2\n2024-01-02,-3,\n2024-01-03,4,0.5\n", None, 86400),
+        ("time,a,b\n23:59:00,1.5,2\n00:00:00,-3,\n00:01:00,4,0.5\n", ("a", "b"), 60),
+    ],
+)
+def test_headers_of_numbers_and_clocks_at_midnight(text, nodes, dt, tmp_path):
+    (tmp_path / "s.csv").write_text(text)
+    series = nl.read_series(tmp_path / "s.csv")
+    np.testing.assert_array_equal(series.runs[0][..., 0], X)
+    assert (series.nodes, series.dt) == (nodes, dt)
+
+
+def test_variables_are_picked_by_name(rng, tmp_path):
+    v, w = rng.random((2, 5, 2))
+    (series := nl.Series(np.stack([v, w], 2), variables=["v", "w"])).write(tmp_path / "long.csv")
+    series.write(tmp_path / "whole.npz")
+    np.savez(tmp_path / "apart.npz", v=v, w=w)
+    pandas.DataFrame(np.hstack([v, w]), columns=["v1 (mV)", "v2 (mV)", "w1 (nA)", "w2 (nA)"]).to_csv(
+        tmp_path / "wide.csv"
+    )
+    pivoted = nl.read_table(tmp_path / "long.csv").pivot(index="time", columns="node", values=["v", "w"])
+    found = [nl.read_series(path, variables=["w", "v"]) for path in tmp_path.iterdir()]
+    for one in (*found, nl.Series(pivoted, variables=["w", "v"])):
+        np.testing.assert_allclose(one.runs[0], np.stack([w, v], 2))
+
+
+def test_an_array_is_labelled_from_its_own_group(tmp_path):
+    with h5py.File(tmp_path / "s.h5", "w") as file:
+        for group, dt, names in (("first", 0.5, ["a", "b"]), ("second", 9, ["c", "d"])):
+            file[f"{group}/x"], file[f"{group}/names"] = X, names
+            file[group].attrs["dt"] = dt
+    with pytest.raises(ValueError, match="key="):
+        nl.read_series(tmp_path / "s.h5")
+    assert_clean(nl.read_series(tmp_path / "s.h5", key="first/x"))
+
+
+@pytest.mark.parametrize(
+    "network",
+    [
+        networkx.DiGraph([(2, 3, {"weight": 2}), (1, 2, {"weight": 2})]),
+        pandas.DataFrame({"Source": [1, 0], "Target": [2, 1], "Weight": 2}),
+        pandas.DataFrame(2 * np.eye(3, k=-1)).loc[[2, 0, 1], [1, 2, 0]],
+        "1.000000e+00 2.000000e+00 2\n0.000000e+00 1.000000e+00 2\n",
+        "source,target,type,w\n1,2,Directed,2\n2,3,Directed,2\n",
+    ],
+)
+def test_numbered_nodes_keep_their_order_and_weights(network, tmp_path):
+    if isinstance(network, str):
+        (tmp_path / "n.txt").write_text(network)
+        network = nl.read_network(tmp_path / "n.txt", 3)
+    following = nl.simulate(nl.Law({"x": 0}, {"x": "x_j"}, discrete=True), network, [1, 10, 100], steps=1).runs[0][1]
+    assert following.ravel().tolist() == [0, 2, 20]
+
+
+def test_an_edge_list_loses_no_direction_and_no_numbers(tmp_path):
+    (tmp_path / "n.csv").write_text("Source,Target,Type\n0,1,Undirected\n")
+    assert nl.read_network(tmp_path / "n.csv").layers["links"].toarray().tolist() == [[0, 1], [1, 0]]
+    (tmp_path / "n.csv").write_text("source,target,gain\n0,1,0.3\n")
+    with pytest.raises(ValueError, match="'gain'; head them weight"):
+        nl.read_network(tmp_path / "n.csv")

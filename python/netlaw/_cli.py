@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -56,10 +57,10 @@ def _network(path: Path | None, series: "netlaw.Series") -> Any:
     return netlaw.read_network(path, series.nodes or series.size) if path else None
 
 
-def _present(result: Any, as_json: bool, report: Path | None, truth: Any = None, **cut: Any) -> None:
+def _present(result: Any, as_json: bool, report: Path | None, truth: Any = None) -> None:
     from netlaw._summary import printed, summary
 
-    typer.echo(json.dumps(summary(result, truth, cut)) if as_json else printed(result, truth, cut))
+    typer.echo(json.dumps(summary(result, truth)) if as_json else printed(result, truth))
     if report:
         result.report(report, truth)
 
@@ -141,11 +142,12 @@ def discover(
 
     Example: netlaw discover series.csv --network links.csv --report law.html
     """
-    from netlaw._files.write import check_ending, write_table
+    from netlaw._files.write import check_ending, check_page, write_table
 
     _check_outputs([out, links, save, report], [network, truth, *files])
     check_ending(out, ".toml")
     check_ending(links, ".graphml")
+    check_page(report)
     series = netlaw.read_series(
         files, dt=dt, variables=_listed(variables), discrete=discrete, key=key, axes=_listed(axes)
     )
@@ -194,9 +196,10 @@ def reconstruct(
 
     Example: netlaw reconstruct series.csv --out links.csv --report links.html
     """
-    from netlaw._files.write import check_ending
+    from netlaw._files.write import check_ending, check_page
 
     _check_outputs([out, save, report], [candidates, truth, *files])
+    check_page(report)
     check_ending(out, ".graphml")
     if rate is not None and (density is not None or method == "nips"):
         raise ValueError("--rate goes with neither --density nor --method nips")
@@ -207,11 +210,14 @@ def reconstruct(
     wiring = netlaw.reconstruct(
         series, method, undirected=undirected, candidates=possible, seed=seed, threads=threads, checkpoint=checkpoint
     )
+    wiring = replace(
+        wiring, cut={name: value for name, value in (("rate", rate), ("density", density)) if value is not None}
+    )
     if save:
         wiring.save(save)
     if out:
-        wiring.write(out, rate=rate, density=density)
-    _present(wiring, as_json, report, known, rate=rate, density=density)
+        wiring.write(out)
+    _present(wiring, as_json, report, known)
 
 
 @app.command()

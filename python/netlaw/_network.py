@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from netlaw import _core
-from netlaw._checks import abridged, check_distinct, places_of, real_array
+from netlaw._checks import check_distinct, places_of, real_array
 
 DEFAULT_LAYER = "links"
 
@@ -59,8 +59,11 @@ def as_network(network: Any, nodes: Sequence[str] | None = None, as_is: bool = F
             "a list of tuples may be links or a matrix's rows; give links as networkx.DiGraph(links), or as a "
             "table with the columns source and target, and a matrix as an array"
         )
-    if {"source", "target"} <= set(getattr(network, "columns", ())):
-        return from_links(network, nodes, "the table of links")
+    if hasattr(network, "columns") and list(network.columns) != list(network.index):
+        from netlaw._layouts.table import FrameTable
+
+        if links := from_links(FrameTable(network, "the table of links"), nodes):
+            return links
     if hasattr(network, "is_directed") and any(kind for *_, kind in network.edges(data="kind")):
         network = _by_kind(network)
     if hasattr(network, "layers"):
@@ -84,32 +87,14 @@ def as_network(network: Any, nodes: Sequence[str] | None = None, as_is: bool = F
     return Network(layers, next(iter(sizes.values())), nodes, as_is)
 
 
-def from_links(links: Any, nodes: Sequence[str] | int | None, what: str) -> Network:
-    """From a table with the columns source and target, and perhaps weight and kind, on these nodes or so many."""
-    import pandas
+def from_links(table: Any, nodes: Sequence[str] | int | None) -> Network | None:
+    """The network on these nodes, or on so many, if the table is an edge list."""
+    from netlaw._layouts.links import link_ends, link_layers
 
-    codes, found = pandas.factorize(links[["source", "target"]].to_numpy().ravel(), use_na_sentinel=False)
-    labels = [str(label) for label in found]
-    if nodes is None or isinstance(nodes, int):
-        numbered = all(label.isdecimal() and len(label) < 9 for label in labels)
-        if nodes is not None and not numbered:
-            raise ValueError(f"{what} names its nodes ({abridged(labels)}), but the series does not")
-        names = None if numbered else list(dict.fromkeys(labels))
-    else:
-        names = list(nodes)
-    index = np.array(labels, int) if names is None else places_of(labels, names, what)
-    size = len(names) if names else nodes if isinstance(nodes, int) else int(index.max(initial=0)) + 1
-    if index.max(initial=0) >= size:
-        raise ValueError(f"{what} has the node {index.max()}, but the {size} nodes are numbered from 0")
-    places = index[codes].reshape(-1, 2)[:, ::-1]
-    weights = real_array("the weights", links["weight"]) if "weight" in links else np.ones(len(links))
-    kinds = links["kind"].astype(str) if "kind" in links and len(links) else pandas.Series([DEFAULT_LAYER])
-    spellings = kinds.groupby(kinds.str.casefold().to_numpy(), sort=False).transform("first").to_numpy()
-    layers = {}
-    for kind in dict.fromkeys(spellings):
-        rows = np.broadcast_to(spellings == kind, len(links))
-        layers[kind] = as_sparse(sparse.coo_array((weights[rows], places[rows].T), shape=(size, size)), what)
-    return Network(layers, size, names)
+    if (ends := link_ends(table)) is None:
+        return None
+    layers, names = link_layers(table, ends, nodes, DEFAULT_LAYER)
+    return Network(layers, next(iter(layers.values())).shape[0], names)
 
 
 def _by_kind(graph: Any) -> Any:
@@ -132,19 +117,24 @@ def _layers_by_name(wiring: Any, nodes: Sequence[str] | None) -> tuple[Mapping[s
 
 
 def _named_matrix(value: Any, what: str) -> tuple[sparse.csr_array, list[str] | None]:
-    if hasattr(value, "is_directed"):
+    value = value.to_pandas() if hasattr(value, "dims") and value.ndim == 2 else value
+    graph = hasattr(value, "is_directed")
+    if not graph and not (hasattr(value, "columns") and set(map(str, value.columns)) == set(map(str, value.index))):
+        return as_sparse(value, what), None
+    if not (labels := list(value)):
+        raise ValueError(f"{what} has no nodes")
+    if all(str(label).isdecimal() for label in labels):  # A series without names has them in this order.
+        labels.sort(key=int)
+    names = [str(label) for label in labels]
+    check_distinct(f"the node names of {what}", names)
+    if graph:
         import networkx
 
-        if not (labels := list(value)):
-            raise ValueError(f"{what} has no nodes")
-        numbered = set(map(str, labels)) == set(map(str, range(len(labels))))
-        order = sorted(labels, key=int) if numbered else labels
         # networkx has row = source.
-        matrix = networkx.to_scipy_sparse_array(value, order, dtype=float, format="csc").T
-        return as_sparse(matrix, what), None if numbered else [str(label) for label in labels]
-    if hasattr(value, "columns") and set(value.columns) == set(value.index) != set(range(len(value))):
-        return as_sparse(value.loc[list(value.columns)], what), [str(label) for label in value.columns]
-    return as_sparse(value, what), None
+        matrix = networkx.to_scipy_sparse_array(value, labels, dtype=float, format="csc").T
+    else:
+        matrix = value.rename(index=str, columns=str).loc[names, names]
+    return as_sparse(matrix, what), None if names == [str(k) for k in range(len(names))] else names
 
 
 def _reordered(matrix: sparse.csr_array, names: Sequence[str], nodes: Sequence[str], what: str) -> sparse.csr_array:

@@ -64,7 +64,9 @@ class Series:
             from netlaw._layouts.runs import aligned, times_of
 
             runs = aligned(
-                [run for value in given for run in labelled_runs(value, variables, "the table")], "the series"
+                [run for value in given for run in labelled_runs(value, variables, "the table")],
+                variables,
+                "the series",
             )
             given, nodes = [run.x for run in runs], runs[0].nodes if nodes is None else nodes
             variables = variables or runs[0].variables

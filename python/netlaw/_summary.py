@@ -1,7 +1,6 @@
 """A result as the command line prints it: for people, or as JSON."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,25 +16,22 @@ def _scores(wiring: Wiring | None, truth: Any) -> dict[str, float]:
     return {"auroc": wiring.auroc(truth), "average_precision": wiring.average_precision(truth)}
 
 
-def printed(result: Result, truth: Any, cut: Mapping[str, Any]) -> str:
-    if isinstance(wiring := getattr(result, "wiring", result), Wiring):
-        links = wiring.table(**cut)
-        headline = f"Wiring of {wiring.scores.shape[0]} nodes with {len(links)} links"
-        parts = (
-            [as_text(headline, links, wiring.notes())] if wiring is result else [repr(result), as_text("", links, [])]
-        )
-        return "\n\n".join(parts + [f"{name} = {value:.4f}" for name, value in _scores(wiring, truth).items()])
-    return repr(result)
+def printed(result: Result, truth: Any) -> str:
+    wiring = result if isinstance(result, Wiring) else getattr(result, "wiring", None)
+    links = [] if wiring is None or wiring is result else [as_text("", wiring.table(), [])]
+    return "\n\n".join(
+        [repr(result), *links, *(f"{name} = {value:.4f}" for name, value in _scores(wiring, truth).items())]
+    )
 
 
-def summary(result: Any, truth: Any, cut: Mapping[str, Any]) -> dict[str, Any]:
+def summary(result: Any, truth: Any) -> dict[str, Any]:
     """Numbers that JSON lacks, such as NaN, are null."""
 
     def records(table: Any) -> list[dict[str, Any]]:
         return json.loads(table.to_json(orient="records", double_precision=15))
 
     if isinstance(result, Wiring):
-        facts = {"nodes": result.nodes or result.scores.shape[0], "links": records(result.table(**cut))}
+        facts = {"nodes": result.nodes or result.scores.shape[0], "links": records(result.table())}
         return facts | {"unjudged": result.unjudged, "settings": result.settings} | _scores(result, truth)
     if not hasattr(result, "law"):
         return {"estimates": records(result.table()), "notes": result.notes()}
@@ -52,5 +48,5 @@ def summary(result: Any, truth: Any, cut: Mapping[str, Any]) -> dict[str, Any]:
         },
         "estimates": records(result.table()),
         **{name: getattr(result, name) for name in ("explained", "unexplained", "ambiguities", "sensor_noise", "dt")},
-        "wiring": None if result.wiring is None else summary(result.wiring, truth, {}),
+        "wiring": None if result.wiring is None else summary(result.wiring, truth),
     }

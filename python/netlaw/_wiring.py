@@ -37,6 +37,7 @@ class Wiring(Result):
         settings: What the method chose or was given.
         kinds: By layer, the weights of each kind of link, where the law was found too.
         tested: How many pairs were tested.
+        cut: The arguments that `links` takes where it is given none.
     """
 
     scores: Matrix
@@ -48,6 +49,7 @@ class Wiring(Result):
     kinds: Mapping[str, sparse.csr_array] | None = None
     tested: int = 0
     model: Any = None
+    cut: Mapping[str, float] = field(default_factory=dict)
 
     def links(
         self, by: str | None = None, *, rate: float | None = None, density: float | None = None
@@ -60,8 +62,10 @@ class Wiring(Result):
                 all pairs. The default is "rate"; for `method="nips"`, which has no p-values, it
                 is "otsu"; and a wiring that was found with its law keeps the links of that law.
         """
-        if by is None and rate is None and density is None and self.kinds is not None:
-            return sparse.csr_array(sum(abs(matrix) for matrix in self.kinds.values()) > 0)
+        if by is None and rate is None and density is None:
+            if self.kinds is not None:
+                return sparse.csr_array(sum(abs(matrix) for matrix in self.kinds.values()) > 0)
+            rate, density = self.cut.get("rate"), self.cut.get("density")
         default = "density" if density is not None else "otsu" if self.surprise is None and rate is None else "rate"
         by = one_of("by", default if by is None else by, ("rate", "otsu", "density"))
         if (rate is not None and by != "rate") or (density is not None) != (by == "density"):

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ContextDecorator, ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -29,7 +29,7 @@ def thread_count(threads: int | None) -> int:
     return _usable_cpus() if threads is None else whole_number("threads", threads, 1, 4096)
 
 
-class _SerialBlas:
+class _SerialBlas(ContextDecorator):
     """While any caller is inside, BLAS runs on one thread, as netlaw's threads each call it."""
 
     def __init__(self) -> None:

@@ -13,7 +13,7 @@ from netlaw._discover.library import Library
 from netlaw._discover.networks import Modules, Perceptron, TrainedNetworks
 from netlaw._discover.record import Record
 from netlaw._discover.terms import Term
-from netlaw._discover.training import incoming, minimise, torch_settings
+from netlaw._discover.training import check_device, incoming, minimise, torch_settings
 from netlaw._regression.lasso import rank_columns
 from netlaw._regression.selection import Selection, term_costs
 
@@ -83,6 +83,7 @@ def loss(modules: Modules, batch: _Batch) -> torch.Tensor:
 
 
 def train(record: Record, seed: int, threads: int, device: str, report: Callable[[float], None]) -> TrainedNetworks:
+    check_device(device)
     rng, sample = np.random.default_rng(seed), record.sample
     # A variable that drifts through many turns is a phase that was not wrapped.
     travel = np.abs(sample[..., -1] - sample[..., 0]).mean(1)

@@ -65,16 +65,7 @@ class Recording:
                 f"the record is too short to fit: its shape is {shape}, read as (time, node, variable). "
                 "Is it transposed?"
             )
-        self.steps = np.concatenate([np.append(np.diff(times), np.nan) for times in series.times])[:-1]
-        if np.isfinite(self.steps).any():
-            # A map's skipped rows are gaps, and so is a pause in a flow's record.
-            usual = (
-                [np.full(len(times), np.median(np.diff(times)) if len(times) > 1 else 0) for times in series.times]
-                if series.dt is None
-                else [[series.dt] * 2]
-            )
-            skipped = self.steps > (1.5 if series.discrete else _PAUSE) * np.concatenate(usual)[:-1]
-            self.steps = np.where(skipped, np.nan, np.sign(self.steps) if series.discrete else self.steps)
+        self.steps = np.concatenate([np.append(_steps(times, series.discrete), np.nan) for times in series.times])[:-1]
         runs = zip(series.runs, *series.inputs.values(), strict=True)
         self.stretch = Stretch([[np.asarray(array) for array in run] for run in runs], self.steps).part
 
@@ -128,3 +119,10 @@ class Recording:
         return as_record(
             Record(series.variables, tuple(series.inputs), states, steps, series.discrete, network, fitted=fitted)
         )
+
+
+def _steps(times: np.ndarray, discrete: bool) -> np.ndarray:
+    """NaN for a map's skipped rows, and for a pause in a flow's record."""
+    steps = np.diff(times)
+    skipped = steps > (1.5 if discrete else _PAUSE) * (np.quantile(steps, 0.5, method="lower") if len(steps) else 0)
+    return np.where(skipped, np.nan, 1.0 if discrete else steps)

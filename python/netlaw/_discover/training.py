@@ -41,6 +41,13 @@ def torch_settings(seed: int, threads: int) -> Iterator[None]:
             torch.set_num_threads(before)
 
 
+def check_device(device: str) -> None:
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise ValueError(f"torch cannot use device={device!r} here: {error}") from None
+
+
 def incoming(
     matrix: sparse.csr_array,
     nodes: np.ndarray,

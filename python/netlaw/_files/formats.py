@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -67,7 +67,9 @@ def _hdf5(path: Path) -> Arrays:
                 np.asarray(item.asstr()[()], str) if h5py.check_string_dtype(item.dtype) else np.asarray(item)
             )
         if "dt" in item.attrs:
-            arrays["dt"] = np.asarray(item.attrs["dt"])
+            arrays[str(PurePosixPath(item.parent.name if isinstance(item, h5py.Dataset) else item.name, "dt"))[1:]] = (
+                np.asarray(item.attrs["dt"])
+            )
 
     with h5py.File(path) as file:
         visit("", file)
@@ -100,22 +102,34 @@ _ARRAYS: dict[str, Callable[[Path], Arrays]] = {
 
 
 def named(arrays: Arrays, *names: str) -> np.ndarray | None:
-    """The first array with one of these names, in any letter case and in any group."""
-    by_name = {name.rpartition("/")[2].lower(): values for name, values in arrays.items()}
+    """The first array with one of these names, in any letter case."""
+    by_name = {name.lower(): values for name, values in arrays.items()}
     return next((by_name[name] for name in names if name in by_name), None)
 
 
-def chosen(arrays: Arrays, key: str | None, usual: tuple[str, ...], square: bool, path: Path) -> np.ndarray:
-    """The array named `key`; else the only one of the wanted shape, or the one of those with a usual name."""
+def chosen(
+    arrays: Arrays, key: str | None, usual: tuple[str, ...], square: bool, path: Path
+) -> tuple[np.ndarray, Arrays]:
+    """The array named `key`; else the only one of the wanted shape, or the only one of those with a usual name.
+
+    Also returns the others in its group and in the groups above, by their own names.
+    """
     listed = abridged(f"{name} {values.shape}" for name, values in arrays.items())
+    found = [name for name, a in arrays.items() if a.dtype.kind in "biuf" and sum(size > 1 for size in a.shape) > 1]
+    found = (
+        [name for name in found if (arrays[name].shape == arrays[name].shape[:1] * 2) == square]
+        or found
+        or list(arrays)
+    )
     if key is not None:
-        if key.strip("/") not in arrays:
+        found = [key.strip("/")]
+        if found[0] not in arrays:
             raise ValueError(f"{path} has no array {key!r}, but {listed}")
-        return arrays[key.strip("/")]
-    found = {name: a for name, a in arrays.items() if a.dtype.kind in "biuf" and sum(size > 1 for size in a.shape) > 1}
-    found = {name: a for name, a in found.items() if (a.ndim == 2 and a.shape[0] == a.shape[1]) == square} or found
-    if len(arrays) == 1 or len(found) == 1:
-        return next(iter((found or arrays).values()))
-    if (values := named(found, *usual)) is None:
+    elif len(found) > 1:
+        found = [name for name in found if name.rpartition("/")[2].lower() in usual]
+    if len(found) != 1:
         raise ValueError(f"{path} holds {listed or 'no array'}; name the {'network' if square else 'series'} with key=")
-    return values
+    places = sorted((PurePosixPath(name) for name in arrays if name != found[0]), key=lambda place: len(place.parts))
+    return arrays[found[0]], {
+        place.name: arrays[str(place)] for place in places if place.parent in PurePosixPath(found[0]).parents
+    }

@@ -20,7 +20,7 @@ from netlaw._network import Network, as_network, from_links
 from netlaw._series import Series
 
 AnyPath = str | PathLike[str]
-_MOST_VARIABLES = 12  # A longer last axis of three may as well be the nodes.
+_FEW = 12  # Of three axes, a longer last one may as well be nodes, and a shorter first one runs.
 _NETWORKS = ("a", "adjacency", "network", "w", "weights")
 
 
@@ -58,7 +58,7 @@ def read_series(
             if isinstance(content, Table)
             else _array_runs(content, path, variables, key, axes)
         )
-    runs = aligned(runs, abridged(files))
+    runs = aligned(runs, variables, abridged(files))
     try:
         times, (_, _, nodes, names) = times_of(runs, dt), runs[0]
         return Series(
@@ -71,14 +71,20 @@ def read_series(
 def _array_runs(
     arrays: Arrays, path: Path, variables: Sequence[str] | None, key: str | None, axes: Sequence[str] | None
 ) -> list[Run]:
-    x = chosen(arrays, key, ("x", "series", "data", "traces"), False, path)
-    others = {name: values for name, values in arrays.items() if values is not x}
+    others: Arrays
+    if key is None and variables and len(variables) > 1 and all(name in arrays for name in variables):
+        x, others = (
+            np.stack([arrays[name] for name in variables], -1),
+            {k: a for k, a in arrays.items() if k not in variables},
+        )
+    else:
+        x, others = chosen(arrays, key, ("x", "series", "data", "traces"), False, path)
     times, dt, nodes = (
         named(others, "time", "times", "t"),
         named(others, "dt"),
         _labels(others, "nodes", "names", "labels"),
     )
-    variables, network = variables or _labels(others, "variables"), named(others, *_NETWORKS)
+    variables, network = _labels(others, "variables") or variables, named(others, *_NETWORKS)
     size = len(nodes) if nodes else None if network is None else network.shape[0]
     if not axes:
         axes = AXES[x.ndim < 4 : 3 + (x.ndim > 2)]
@@ -86,7 +92,12 @@ def _array_runs(
             axes = ("node", "time")
         elif x.ndim == 3 and x.shape[2] == size != x.shape[1]:
             axes = AXES[:3]
-        elif x.ndim == 3 and x.shape[2] > _MOST_VARIABLES and not variables:
+        elif (
+            x.ndim == 3
+            and (x.shape[2] > _FEW or x.shape[0] < min(_FEW, x.shape[1]))
+            and not variables
+            and x.shape[1] != size
+        ):
             raise ValueError(
                 f"{path} has shape {x.shape}, which may be (run, time, node) or (time, node, variable); "
                 "say which with axes="
@@ -123,18 +134,18 @@ def read_network(path: AnyPath, nodes: Sequence[str] | int | None = None, *, key
         with damage_named(path):
             matrix = networkx.read_graphml(path)
     elif isinstance(content := opened(path, key), Table):
-        source, target = content.column("source", "from", "pre"), content.column("target", "to", "post")
-        if source is not None and target is not None:
-            return _edge_list(content, source, target, nodes)
-        if content.header is None and content.shape[1] in (2, 3) and content.shape[0] != content.shape[1]:
-            return _edge_list(content, 0, 1, nodes)
+        if links := from_links(content, nodes):
+            return links
         matrix = _matrix(content)
     else:
-        matrix = chosen(content, key, _NETWORKS, True, path)
-        if (labels := _labels(content, "nodes", "names", "labels")) and matrix.shape == (len(labels),) * 2:
+        matrix, others = chosen(content, key, _NETWORKS, True, path)
+        if (labels := _labels(others, "nodes", "names", "labels")) and matrix.shape == (len(labels),) * 2:
             matrix = Network(as_network(matrix).layers, len(labels), labels)
     try:
-        return as_network(matrix, names)
+        network = as_network(matrix, names)
+        if isinstance(nodes, int) and not all(map(str.isdecimal, network.nodes or ())):
+            raise ValueError(f"it names its nodes ({abridged(network.nodes or ())}), but the series does not")
+        return network
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
 
@@ -161,21 +172,7 @@ def _matrix(table: Table) -> np.ndarray | pandas.DataFrame:
     )
     if labelled:
         check_distinct(f"the rows' names in {table.name}", table.texts([0])[:, 0])
-    return values[order] if labels == [str(k) for k in range(rows)] else pandas.DataFrame(values[order], labels, labels)
-
-
-def _edge_list(table: Table, source: int, target: int, nodes: Sequence[str] | int | None) -> Network:
-    weight = table.column("weight", "synapses", "strength") if table.header else 2 if table.shape[1] > 2 else None
-    links = pandas.DataFrame(table.texts([source, target]), columns=["source", "target"])
-    if (unnamed := (links == "").any(axis=1)).any():
-        raise table.error(int(unnamed.argmax()), "the link needs a source and a target")
-    if weight is not None:
-        links["weight"] = weights = table.numbers([weight])[:, 0]
-        if np.isnan(weights).any():
-            raise table.error(int(np.isnan(weights).argmax()), "the link needs a finite weight")
-    if (kind := table.column("kind", "layer", "type")) is not None:
-        links["kind"] = table.texts([kind])[:, 0]
-    return from_links(links, nodes, table.name)
+    return pandas.DataFrame(values[order], labels, labels)
 
 
 def read_table(path: AnyPath, *, key: str | None = None) -> pandas.DataFrame:

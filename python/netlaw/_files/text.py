@@ -9,8 +9,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas
 
-from netlaw._layouts.table import Table, is_number
+from netlaw._layouts.table import Table, as_number, is_number
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _GUARD = re.compile(r"^'(?=[=+\-@])")  # What netlaw puts before a name that a spreadsheet would run.
@@ -55,16 +56,19 @@ class TextTable(Table):
         while width > 1 and not top[width - 1] and not self.texts([width - 1]).any():
             width -= 1
         self.header = None
-        if _is_header(top[:width], self._cells(min(1, len(self._rows) - 1))[:width]):
+        if _is_header(
+            top[:width], [self._cells(k)[:width] for k in range(1, min(20, len(self._rows)))] or [top[:width]]
+        ):
             self.header = top[:width]
             del self._lines[0], self._rows[0]
         elif remarks and len(labels := self._split(remarks[-1].lstrip("# "))) == width and self._separator != " ":
             self.header = labels  # As numpy.savetxt writes it.
         self.shape = len(self._rows), width
 
-    def texts(self, columns: Sequence[int]) -> np.ndarray:
-        cells = self._read(columns, object)
-        return np.frompyfunc(_tidied, 1, 1)(cells)
+    def texts(self, columns: Sequence[int], rows: int | None = None) -> np.ndarray:
+        cells = self._read(columns, object, rows)
+        places, distinct = pandas.factorize(cells.ravel())
+        return np.array([_tidied(cell) for cell in distinct], object)[places].reshape(cells.shape)
 
     def plain_numbers(self, columns: Sequence[int]) -> np.ndarray | None:
         try:
@@ -75,10 +79,10 @@ class TextTable(Table):
     def error(self, row: int, problem: str) -> ValueError:
         return ValueError(f"{self.name}, line {self._lines[row]}: {problem}")
 
-    def _read(self, columns: Sequence[int], kind: type) -> np.ndarray:
+    def _read(self, columns: Sequence[int], kind: type, rows: int | None = None) -> np.ndarray:
         if not self._rows:
             return np.empty((0, len(columns)), kind)
-        return np.loadtxt(self._rows, kind, None, self._separator, usecols=list(columns), ndmin=2, quotechar='"')
+        return np.loadtxt(self._rows[:rows], kind, None, self._separator, usecols=list(columns), ndmin=2, quotechar='"')
 
     def _cells(self, row: int) -> list[str]:
         if self._rows[row].count('"') % 2 and re.search(f'(^|[{self._separator}])"', self._rows[row]):
@@ -104,13 +108,22 @@ def _is_title(row: list[str], width: int) -> bool:
     return not all(map(is_number, filled)) and (len(row) < width or (len(filled) == 1 < width and bool(row[0])))
 
 
-def _is_header(first: list[str], second: list[str]) -> bool:
+def _is_header(first: list[str], rows: list[list[str]]) -> bool:
     filled = [cell for cell in first if cell]
-    # pandas heads unnamed columns with their numbers.
-    counted = (
-        len(first) > 2
-        and any(filled == [str(k + start) for k in range(len(filled))] for start in (0, 1))
-        and len(filled) > 2
+    if not any(map(is_number, filled)) or any(
+        not is_number(a) and re.search(r"\d", b) and (is_number(b) or not re.search(r"\d", a))
+        for a, b in zip(first, rows[0], strict=True)
+    ):
+        return True
+    if not all(map(str.isdecimal, filled)) or not 1 < len(set(filled)) == len(filled):
+        return False
+    # Whole numbers name columns if they count them, as pandas does, or lie far above values that have decimals.
+    numbers = [int(cell) for cell in filled]
+    values = [
+        abs(number) for row in rows for cell in row[not first[0] :] if (number := as_number(cell)) and number < np.inf
+    ]
+    fractional = any(value % 1 for value in values)
+    counted = numbers == list(range(numbers[0], numbers[0] + len(numbers))) and numbers[0] < 2
+    return (counted and (len(numbers) > 2 or (fractional and not numbers[0]))) or (
+        fractional and min(numbers) > 10 * max(values)
     )
-    worded = any(is_number(b) and b != "" and not is_number(a) for a, b in zip(first, second, strict=True))
-    return counted or worded or not any(map(is_number, filled))

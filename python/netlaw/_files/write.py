@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas
+import pyarrow
 import sympy
 import tomli_w
+from pyarrow import csv
 
 from netlaw._formula import exact
 from netlaw._law import PARTS, Law
@@ -35,12 +37,29 @@ def atomically(path: Path) -> Iterator[Path]:
 def check_ending(path: Path | None, *others: str) -> None:
     """Refuses the ending of a format that is no table, unless it is among the others."""
     ending = path.suffix.lower() if path else ""
-    if ending in {".npy", ".npz", ".mat", ".h5", ".hdf5", ".graphml", ".netlaw", ".toml", ".json", ".html"} - set(
-        others
-    ):
+    if ending in {
+        ".npy",
+        ".npz",
+        ".mat",
+        ".h5",
+        ".hdf5",
+        ".graphml",
+        ".netlaw",
+        ".toml",
+        ".json",
+        ".html",
+        ".xls",
+        ".pdf",
+        ".png",
+    } - set(others):
         raise ValueError(
             f"cannot write this to {path}; use {', '.join(['.csv', '.tsv', '.xlsx', '.parquet', *others])}"
         )
+
+
+def check_page(path: Path | None) -> None:
+    if path and path.suffix.lower() not in (".html", ".htm"):
+        raise ValueError(f"a report is a web page, so its name must end in .html, not {path.name}")
 
 
 def write_table(table: pandas.DataFrame, path: Path) -> None:
@@ -51,14 +70,22 @@ def write_table(table: pandas.DataFrame, path: Path) -> None:
         if suffixes[-1] == ".parquet":
             table.to_parquet(draft, index=False)
             return
-        table = table.copy()
+        table, quoted = table.copy(), False
         for column in table.columns[[not pandas.api.types.is_numeric_dtype(kind) for kind in table.dtypes]]:
             places, texts = pandas.factorize(table[column].astype(str))
             table[column] = texts.str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)[places]
+            quoted |= texts.str.contains(r'[,"\t\r\n]').any()
         if suffixes[-1] == ".xlsx":
             table.to_excel(draft, index=False, engine="openpyxl")
-        else:
-            table.to_csv(draft, index=False, sep="\t" if ".tsv" in suffixes else ",")
+            return
+        # Arrow writes numbers ten times as fast as pandas does.
+        separator = "\t" if ".tsv" in suffixes else ","
+        options = csv.WriteOptions(
+            include_header=False, delimiter=separator, quoting_style="needed" if quoted else "none"
+        )
+        with pyarrow.output_stream(draft, "gzip" if suffixes[-1] == ".gz" else None) as file:
+            file.write(table.head(0).to_csv(index=False, sep=separator, lineterminator="\n").encode())
+            csv.write_csv(pyarrow.Table.from_pandas(table, preserve_index=False, nthreads=1), file, options)
 
 
 def write_series(series: Series, path: Path) -> None:

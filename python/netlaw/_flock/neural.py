@@ -10,7 +10,7 @@ from torch import nn
 
 from netlaw._autograd import Aggregate
 from netlaw._discover.networks import NOISE_FLOOR, Perceptron
-from netlaw._discover.training import incoming, minimise, torch_settings
+from netlaw._discover.training import check_device, incoming, minimise, torch_settings
 from netlaw._flock.moments import Design
 from netlaw._network import DEFAULT_LAYER
 from netlaw._second_order import ARGUMENTS
@@ -45,6 +45,7 @@ def _kernel(network: nn.Module, scales: tuple[float, float, float], u: torch.Ten
 
 def train(design: Design, seed: int, device: str, report: Callable[[float], None]) -> KernelNetworks:
     """On the states foreseen from the past, whose errors are not those of the accelerations."""
+    check_device(device)
     tracks, count, rng = design.tracks, design.tracks.dimension, np.random.default_rng(seed)
     matrix, (time, node) = tracks.network.layers[DEFAULT_LAYER], np.nonzero(design.fitted.T)
     size = float(np.sqrt(np.nanmean(tracks.accelerations**2)))

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas
 
-from netlaw._layouts.columns import table_runs
+from netlaw._layouts.columns import WORDS, table_runs
 from netlaw._layouts.runs import Run
 from netlaw._layouts.table import FrameTable
 
 AXES = ("run", "time", "node", "variable")
-_OTHER_NAMES = {"trial": "run", "t": "time", "date": "time", "runs": "run", "nodes": "node", "variables": "variable"}
+_MEANINGS = {word: axis for axis, words in WORDS.items() for word in words}
 
 
 def in_order(x: np.ndarray, axes: Sequence[str], what: str) -> np.ndarray:
@@ -30,6 +30,8 @@ def labelled_runs(value: Any, variables: Sequence[str] | None, what: str) -> lis
     if not isinstance(value, pandas.DataFrame):
         return _xarray_runs(value.to_dataarray() if hasattr(value, "data_vars") else value, what)
     if value.columns.nlevels == 2:
+        first, second = (_MEANINGS.get(str(name).lower()) for name in value.columns.names)
+        value = value.swaplevel(axis=1) if first == "variable" or second == "node" else value
         nodes, names = (list(value.columns.unique(level)) for level in (0, 1))
         flat = value.reindex(columns=pandas.MultiIndex.from_product([nodes, names])).set_axis(
             range(len(nodes) * len(names)), axis=1
@@ -53,7 +55,7 @@ def _names(labels: Any) -> list[str] | None:
 
 
 def _xarray_runs(array: Any, what: str) -> list[Run]:
-    axes = [_OTHER_NAMES.get(str(name).lower(), str(name).lower()) for name in array.dims]
+    axes = [_MEANINGS.get(str(name).lower(), str(name).lower()) for name in array.dims]
     unknown = [k for k, axis in enumerate(axes) if axis not in AXES]
     for k, axis in zip(unknown, (axis for axis in AXES[1:] if axis not in axes), strict=False):
         axes[k] = axis

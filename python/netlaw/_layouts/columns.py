@@ -9,37 +9,50 @@ import pandas
 from netlaw._layouts.runs import Run
 from netlaw._layouts.table import Table
 
-_TIMES = ("time", "times", "timestamp", "datetime", "date", "time_s", "time_ms")
-_COUNTS = ("t", "seconds", "step", "frame", "sample", "index", "")  # These may also be a node's name.
-_NODES = ("node", "node_id", "cell", "neuron", "channel", "unit", "id")
-_RUNS = ("run", "trial")
+_TIMES = ("time", "times", "timestamp", "datetime", "date")
+# These may also be a node's name, and are the time only if they rise.
+_COUNTS = re.compile(r"(time|t|elapsed)([ _/].*)?|seconds|step|frame|sample")
+_ROW_LABELS = ("", "index")
+WORDS = {
+    "time": (*_TIMES, "t", "step", "frame", "sample"),
+    "node": ("node", "nodes", "node_id", "cell", "neuron", "channel", "unit", "roi", "id"),
+    "run": ("run", "runs", "trial", "epoch"),
+    "variable": ("variable", "variables"),
+}
 
 
 def table_runs(table: Table, variables: Sequence[str] | None) -> list[Run]:
     if not table.shape[0]:
         raise ValueError(f"{table.name} has a header but no rows")
-    node, run = table.column(*_NODES), table.column(*_RUNS)
+    if table.column("source") is not None and table.column("target") is not None:
+        raise ValueError(f"{table.name} has the columns source and target, so it is a list of links and no series")
+    node, run, index = table.column(*WORDS["node"]), table.column(*WORDS["run"]), table.column(*_ROW_LABELS)
     clocks = [k for name in _TIMES if (k := table.column(name)) is not None]
-    for k in (k for name in _COUNTS if (k := table.column(name)) is not None):
-        if (node is not None and (not clocks or k == 0)) or _rises(table, k) or not table.is_numeric(k):
+    for k, label in enumerate(table.labels):
+        if (
+            k not in clocks
+            and _COUNTS.fullmatch(label)
+            and (node is not None or _rises(table, k) or not table.is_numeric(k))
+        ):
             clocks.append(k)
-    first = int(run == 0)
+    columns = [k for k in range(table.shape[1]) if k not in (*clocks, node, run, index)]
     if (
         not clocks
         and node is None
-        and first + 1 < table.shape[1]
-        and (not table.is_numeric(first) or _ticks(table, first))
+        and len(columns) > 1
+        and (not table.is_numeric(columns[0]) or _ticks(table, *columns[:2]))
     ):
-        clocks.append(first)
-    columns = [k for k in range(table.shape[1]) if k not in (*clocks, node, run)]
+        clocks.append(columns.pop(0))
+    if not clocks and node is None and index is not None and (_rises(table, index) or not table.is_numeric(index)):
+        clocks.append(index)
     if not columns:
         raise ValueError(f"{table.name} has no column of values")
     labels = np.zeros(table.shape[0], int) if run is None else pandas.factorize(table.texts([run])[:, 0])[0]
-    if node is not None:
-        if not clocks:
-            raise ValueError(f"{table.name} has a column of nodes, so it needs one headed time")
-        return _long_runs(table, _times(table, clocks), labels, node, columns, variables)
-    return _wide_runs(table, _times(table, clocks) if clocks else None, labels, columns, variables)
+    if node is None:
+        return _wide_runs(table, _times(table, clocks) if clocks else None, labels, columns, variables)
+    if not clocks:
+        raise ValueError(f"{table.name} has a column of nodes, so it needs one headed time")
+    return _long_runs(table, _times(table, clocks), labels, node, columns, variables)
 
 
 def _rises(table: Table, column: int) -> bool:
@@ -48,23 +61,20 @@ def _rises(table: Table, column: int) -> bool:
     )
 
 
-def _ticks(table: Table, column: int) -> bool:
+def _ticks(table: Table, column: int, neighbour: int) -> bool:
     """Whether a column rises in equal steps, as no measurement does; but a noiseless neighbour may do so too."""
 
     def even(k: int) -> bool:
         steps = np.diff(table.numbers([k])[:, 0])
-        return len(steps) >= 7 and np.mean(np.abs(steps - np.median(steps)) < 0.002 * np.median(steps)) > 0.9
+        return len(steps) >= 7 and np.mean(np.abs(steps - np.median(steps)) < 0.04 * np.median(steps)) > 0.9
 
-    return even(column) and not (table.is_numeric(column + 1) and even(column + 1))
+    return even(column) and not (table.is_numeric(neighbour) and even(neighbour))
 
 
-def _times(table: Table, clocks: list[int]) -> np.ndarray | None:
+def _times(table: Table, clocks: list[int]) -> np.ndarray:
     date, time = table.column("date"), table.column("time")
-    if date is not None and time is not None and not table.is_numeric(time):
-        return table.times([date, time])
-    if clocks[0] != table.column("", "index") or not table.is_numeric(clocks[0]) or _rises(table, clocks[0]):
-        return table.times(clocks[:1])
-    return None
+    apart = date is not None and time is not None and not table.is_numeric(time)
+    return table.times([date, time] if apart else clocks[:1])  # type: ignore[list-item]
 
 
 def _wide_runs(
@@ -89,6 +99,13 @@ def _wide_runs(
         for part in [rows] if times is None else _in_order(table, rows, times[rows]):
             whole = len(part) == len(x) and (np.diff(part) > 0).all()
             runs.append(Run(x if whole else x[part], None if times is None else times[part], nodes, variables))
+    if len(runs) > labels.max() + 1:
+        for k in np.flatnonzero(np.all([np.ptp(run.x, axis=0).ravel() == 0 for run in runs], 0)):
+            if len({run.x[0].flat[k] for run in runs}) == len(runs):
+                raise ValueError(
+                    f"{table.name}: column {columns[k] + 1} changes only where the time starts again; "
+                    "head it node or run"
+                )
     return runs
 
 
@@ -113,8 +130,8 @@ def _coordinates(names: Sequence[str]) -> list[str] | None:
 def _by_variable(x: np.ndarray, names: list[str], variables: Sequence[str]) -> tuple[np.ndarray, list[str] | None]:
     """Columns named by node and variable, such as a.x or x1, may come in any order."""
     either = "|".join(map(re.escape, sorted(variables, key=len, reverse=True)))
-    for pattern in (rf"(?P<node>.+?)[ ._:]?(?P<name>{either})", rf"(?P<name>{either})[ ._:]?(?P<node>.+)"):
-        matches = [re.fullmatch(pattern, name, re.IGNORECASE) for name in names]
+    for pattern in (rf"(?P<node>.+?)[ ._:]?(?P<name>{either})", rf"(?P<name>{either})[ ._:]?(?P<node>.+?)"):
+        matches = [re.fullmatch(rf"{pattern}(\s*[(\[].*)?", name, re.IGNORECASE) for name in names]
         places = {(match["node"], match["name"].lower()): k for k, match in enumerate(matches) if match}
         nodes = list(dict.fromkeys(node for node, _ in places))
         if len(places) == len(names) == len(nodes) * len(variables):
@@ -125,19 +142,12 @@ def _by_variable(x: np.ndarray, names: list[str], variables: Sequence[str]) -> t
 
 
 def _long_runs(
-    table: Table,
-    times: np.ndarray | None,
-    labels: np.ndarray,
-    node: int,
-    columns: list[int],
-    variables: Sequence[str] | None,
+    table: Table, times: np.ndarray, labels: np.ndarray, node: int, columns: list[int], variables: Sequence[str] | None
 ) -> list[Run]:
     assert table.header is not None
-    if times is None:
-        raise ValueError(f"{table.name} has a column of nodes, so it needs one headed time")
-    names = [table.header[k] for k in columns]
-    if variables and set(variables) <= set(names):
-        columns = [columns[names.index(name)] for name in variables]
+    names = _as_identifiers([table.header[k] for k in columns])
+    if variables and set(variables) <= set(names):  # The other columns need not be numbers.
+        columns, names = [columns[names.index(name)] for name in variables], list(variables)
     values, (places, nodes) = table.numbers(columns), pandas.factorize(table.texts([node])[:, 0])
     if "" in nodes:
         raise table.error(int(np.argmax(nodes[places] == "")), "the node has no name")
@@ -156,7 +166,7 @@ def _long_runs(
             )
         x = np.full((len(moments), len(nodes), len(columns)), np.nan)
         x[steps, places[rows]] = values[rows]
-        runs.append(Run(x, moments, None if numbered else list(nodes), variables or _as_identifiers(names)))
+        runs.append(Run(x, moments, None if numbered else list(nodes), names))
     return runs
 
 

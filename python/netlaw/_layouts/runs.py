@@ -15,8 +15,17 @@ class Run(NamedTuple):
     variables: Sequence[str] | None = None
 
 
-def aligned(runs: Sequence[Run], what: str) -> list[Run]:
-    """With their nodes and variables in the first one's order."""
+def _with_variables(run: Run, variables: Sequence[str], what: str) -> Run:
+    """Names that the run has pick those variables, and new names rename all."""
+    if {name.casefold() for name in variables} & {name.casefold() for name in run.variables or ()}:
+        places = places_of(variables, run.variables or (), f"the list of variables for {what}")
+        run = run if places.tolist() == list(range(run.x.shape[2])) else run._replace(x=run.x.take(places, 2))
+    return run._replace(variables=variables)
+
+
+def aligned(runs: Sequence[Run], variables: Sequence[str] | None, what: str) -> list[Run]:
+    """With their nodes in the first one's order, and their variables too unless those are given."""
+    runs = [_with_variables(run, variables, what) for run in runs] if variables else runs
     first, found = runs[0], []
     check_distinct(f"the node names of {what}", first.nodes or ())
     for run in runs:

@@ -2,7 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import pandas
@@ -18,8 +20,8 @@ class Table(ABC):
     shape: tuple[int, int]
 
     @abstractmethod
-    def texts(self, columns: Sequence[int]) -> np.ndarray:
-        """(row, column)"""
+    def texts(self, columns: Sequence[int], rows: int | None = None) -> np.ndarray:
+        """(row, column), of all rows or the first so many."""
 
     @abstractmethod
     def plain_numbers(self, columns: Sequence[int]) -> np.ndarray | None:
@@ -28,10 +30,16 @@ class Table(ABC):
     @abstractmethod
     def error(self, row: int, problem: str) -> ValueError: ...
 
+    @cached_property
+    def labels(self) -> list[str]:
+        """The header in small letters, without units in brackets unless those tell columns apart."""
+        whole = ["" if label.startswith("Unnamed: ") else label.lower() for label in self.header or ()]
+        counts = Counter(bare := [re.sub(r"\s*[(\[].*", "", label) for label in whole])
+        return [short if counts[short] == 1 else label for short, label in zip(bare, whole, strict=True)]
+
     def column(self, *names: str) -> int | None:
-        """The first column with one of the names, in any letter case and with any unit in brackets."""
-        labels = [re.sub(r"\s*[(\[].*", "", label).lower() for label in self.header or ()]
-        return next((labels.index(name) for name in names if name in labels), None)
+        """The first column with one of the labels."""
+        return next((self.labels.index(name) for name in names if name in self.labels), None)
 
     def numbers(self, columns: Sequence[int]) -> np.ndarray:
         """(row, column); an empty cell or a word for one is NaN."""
@@ -43,14 +51,16 @@ class Table(ABC):
         return values
 
     def is_numeric(self, column: int) -> bool:
-        return self.plain_numbers([column]) is not None or all(map(is_number, self.texts([column])[:3, 0]))
+        return all(map(is_number, self.texts([column], 3)[:, 0]))
 
     def times(self, columns: Sequence[int]) -> np.ndarray:
         """Numbers as they are, and dates as seconds since the first. Two columns are a date and a time."""
         if len(columns) == 1 and self.is_numeric(columns[0]):
             times = self.numbers(columns)[:, 0]
         else:
-            places, cells = pandas.factorize(np.array([" ".join(row) for row in self.texts(columns)], object))
+            cells = np.array([" ".join(row) for row in self.texts(columns)], object)
+            # A clock time may come again on the next day, so only dates are read once each.
+            places, cells = (np.arange(len(cells)), cells) if _CLOCK.fullmatch(cells[0]) else pandas.factorize(cells)
             readings = _as_seconds(pandas.Series(cells).where(lambda texts: texts.str.contains(r"\d"), ""))
             if len(readings) > 1:
                 raise self.error(
@@ -65,7 +75,7 @@ class Table(ABC):
     def _tidied_numbers(self, columns: Sequence[int]) -> np.ndarray:
         cells = self.texts(columns)
         flat = cells.ravel().tolist()
-        values = [_number(cell) for cell in flat]
+        values = [as_number(cell) for cell in flat]
         if None in values:
             row, column = divmod(values.index(None), len(columns))
             raise self.error(row, f"{cells[row, column]!r} in column {columns[column] + 1} is not a number")
@@ -78,7 +88,7 @@ class Table(ABC):
         return np.array(values, float).reshape(cells.shape)
 
 
-def _number(cell: str) -> float | None:
+def as_number(cell: str) -> float | None:
     try:
         return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-").replace("_", "?"))
     except ValueError:
@@ -86,7 +96,7 @@ def _number(cell: str) -> float | None:
 
 
 def is_number(cell: str) -> bool:
-    return _number(cell) is not None
+    return as_number(cell) is not None
 
 
 def _as_seconds(cells: pandas.Series) -> list[np.ndarray]:
@@ -95,7 +105,8 @@ def _as_seconds(cells: pandas.Series) -> list[np.ndarray]:
         spans = pandas.to_timedelta(
             cells.str.replace(",", ".").str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True), errors="coerce"
         )
-        return [(spans - spans[0]).dt.total_seconds().to_numpy()]
+        seconds = (spans - spans[0]).dt.total_seconds().to_numpy()
+        return [seconds + 86400 * np.cumsum(np.diff(seconds, prepend=0) < -43200)]  # A clock falls back at midnight.
     spellings = [cells]
     if (parts := cells.str.extract(r"^(\d\d?)[./-](\d\d?)[./-](\d{4}|\d\d)\b(.*)")).iloc[0].notna().all():
         year = parts[2].str.replace(r"^(?=[7-9]\d$)", "19", regex=True).str.replace(r"^(?=\d\d$)", "20", regex=True)
@@ -119,8 +130,8 @@ class FrameTable(Table):
         self.name, self.shape = name, self._frame.shape
         self.header = [str(label) for label in self._frame.columns]
 
-    def texts(self, columns: Sequence[int]) -> np.ndarray:
-        part = self._frame.iloc[:, list(columns)]
+    def texts(self, columns: Sequence[int], rows: int | None = None) -> np.ndarray:
+        part = self._frame.iloc[:rows, list(columns)]
         return part.astype(str).where(part.notna(), "").to_numpy(object)
 
     def plain_numbers(self, columns: Sequence[int]) -> np.ndarray | None:

@@ -11,5 +11,6 @@ RECORD, FORMULA, NETWORK = "0.25", "C0", "C1"  # Colours.
 
 def literal(name: Any, longest: int = 24) -> str:
     """A user's name as text, which Matplotlib would typeset between dollar signs, or hide after an underscore."""
-    text = str(name) if len(str(name)) <= longest else str(name)[: longest - 1] + "\N{HORIZONTAL ELLIPSIS}"
+    if len(text := str(name)) > longest:
+        text = text[: longest // 2] + "\N{HORIZONTAL ELLIPSIS}" + text[1 - longest // 2 :]
     return " " * text.startswith("_") + text.replace("$", r"\$")

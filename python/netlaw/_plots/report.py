@@ -8,7 +8,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from netlaw._files.write import atomically
+from netlaw._files.write import atomically, check_page
 from netlaw._plots.run import plot
 from netlaw._result import Result
 
@@ -37,6 +37,7 @@ th {{ position: sticky; top: 0; background: #fff }}
 
 
 def write_report(result: Result, path: str | PathLike[str], truth: Any) -> None:
+    check_page(Path(path))
     picture, wiring = io.BytesIO(), getattr(result, "wiring", None)
     plot(result, truth, Figure).savefig(picture, format="png", dpi=130)
     page = _PAGE.format(

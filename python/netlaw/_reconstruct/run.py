@@ -22,6 +22,7 @@ from netlaw._workers import Crew
 _FEWEST_STEPS = 16
 
 
+@serial_blas
 def reconstruct(
     series: Any,
     method: str = "auto",
@@ -86,7 +87,7 @@ def reconstruct(
         )
         return result(scores, weights, None, chosen, model=model)
 
-    with serial_blas, progress("Finding the links") as report:
+    with progress("Finding the links") as report:
         ranked = default(traces, allowed, whole_number("seed", seed, 0), crew, report)
     # A pair has one test for each variable of its target, and for each direction if undirected.
     ends = ranked.targets, ranked.sources

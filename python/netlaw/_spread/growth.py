@@ -40,7 +40,7 @@ def _law(kinds: tuple[str, ...]) -> Law:
 
 class Growth:
     def __init__(self, study: Study) -> None:
-        self._study, self._span = study, float(study.times[-1])
+        self._span = float(study.times[-1])
         self._layers = {kind: _transport(weights) for kind, weights in study.links.items()}
         self._kinds = (*self._layers, *[DISTANCE] * (study.distances is not None))
         self._near = lru_cache(maxsize=2)(lambda length: _transport(np.exp(np.asarray(study.distances) / -length)))
