@@ -33,6 +33,8 @@ def assert_clean(series, dt=0.5):
         "time,a,b\n1,4,0.5\n0.5,-3,\n0,1.5,2\n",
         ",step,time,a,b\n0,10,0,1.5,2\n1,20,0.5,-3,\n2,30,1,4,0.5\n",
         '"time", "a", "b"\n"0", "1.5", "2"\n0.5, -3, #N/A\n1, 4, .5\n',
+        "time,a,b,note\n0,1.5,2,lights on\n0.5,-3,,\n1,4,0.5,fed at 9\n",
+        "node,time,x\na,0,1.5\nb,0,2\nA,0.5,-3\nb.,1,0.5\na,1,4\n",
         "# time,a,b\n0,1.5,2\n0.5,-3,nan\n1,4,0.5\n",
         "time   a   b\n  0  1.5  2\n0.5   -3 nan\n  1    4 0.5\n",
         "clock,a,b\n13:00:00,1.5,2\n13:00:00.5,-3,\n13:00:01,4,0.5\n",
@@ -195,6 +197,7 @@ def test_a_law_as_latex():
         ("node,time,x\n" + "".join(f"{'ab'[k % 2]},{k},1\n" for k in range(8)), "netlaw.resample"),
         ("time,well,v\n" + "".join(f"{k % 5},{k // 5},{k / 7}\n" for k in range(10)), "column 2 .* node or run"),
         ("source,target\n1,2\n", "list of links"),
+        (CLEAN.replace("0.5,", "#REF!,"), "line 3: .#REF!"),
         ("", "no table"),
     ],
 )

@@ -1,5 +1,6 @@
 """Checks of arguments, with errors that name the cause and the place."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from numbers import Integral, Real
@@ -78,10 +79,15 @@ def abridged(names: Iterable[Any], most: int = 8) -> str:
 
 def places_of(names: Collection[str], among: Sequence[str], what: str) -> np.ndarray:
     """Where each name is among the others. Letter case counts only where it tells two of those apart."""
-    folded = Counter(name.casefold() for name in among)
-    places = {name.casefold(): k for k, name in enumerate(among) if folded[name.casefold()] == 1}
+    folded = Counter(spelling(name) for name in among)
+    places = {spelling(name): k for k, name in enumerate(among) if folded[spelling(name)] == 1}
     exact = {name: k for k, name in enumerate(among)}
-    found = {name: exact.get(name, places.get(name.casefold(), -1)) for name in names}
+    found = {name: exact.get(name, places.get(spelling(name), -1)) for name in names}
     if unknown := [name for name, k in found.items() if k < 0]:
         raise ValueError(f"{what} has names ({abridged(unknown)}) that are not among {abridged(among)}")
     return np.array([found[name] for name in names], int)
+
+
+def spelling(name: str) -> str:
+    """What a name has in common with itself as typed in other ways."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(". ")

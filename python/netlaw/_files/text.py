@@ -14,6 +14,7 @@ import pandas
 from netlaw._layouts.table import Table, as_number, is_number
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
+_COMMENT = re.compile(r"#(?!\d|N/?A\b|[A-Z/0]+[!?])")  # But not a name such as #1, or a spreadsheet's #VALUE!
 _GUARD = re.compile(r"^'(?=[=+\-@])")  # What netlaw puts before a name that a spreadsheet would run.
 
 
@@ -33,8 +34,8 @@ class TextTable(Table):
     def __init__(self, lines: Iterable[str], name: str) -> None:
         self.name = name
         numbered = [(k, line.strip("\r\n \xa0")) for k, line in enumerate(lines, 1) if line.strip(' \t\r\n,;|"\xa0')]
-        remarks = [line for _, line in numbered[:200] if line.startswith("#")]
-        numbered = [(k, line) for k, line in numbered if not line.startswith("#") or line.upper().startswith("#N")]
+        remarks = [line for _, line in numbered[:200] if _COMMENT.match(line)]
+        numbered = [(k, line) for k, line in numbered if not _COMMENT.match(line)]
         if not numbered:
             raise ValueError(f"{name} holds no table")
         self._lines, self._rows = map(list, zip(*numbered, strict=True))

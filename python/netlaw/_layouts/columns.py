@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas
 
+from netlaw._checks import spelling
 from netlaw._layouts.runs import Run
-from netlaw._layouts.table import Table
+from netlaw._layouts.table import Table, is_number
 
 _TIMES = ("time", "times", "timestamp", "datetime", "date")
 # These may also be a node's name, and are the time only if they rise.
@@ -45,6 +46,7 @@ def table_runs(table: Table, variables: Sequence[str] | None) -> list[Run]:
         clocks.append(columns.pop(0))
     if not clocks and node is None and index is not None and (_rises(table, index) or not table.is_numeric(index)):
         clocks.append(index)
+    columns = _without_remarks(table, columns) if table.header else columns
     if not columns:
         raise ValueError(f"{table.name} has no column of values")
     labels = np.zeros(table.shape[0], int) if run is None else pandas.factorize(table.texts([run])[:, 0])[0]
@@ -53,6 +55,19 @@ def table_runs(table: Table, variables: Sequence[str] | None) -> list[Run]:
     if not clocks:
         raise ValueError(f"{table.name} has a column of nodes, so it needs one headed time")
     return _long_runs(table, _times(table, clocks), labels, node, columns, variables)
+
+
+def _without_remarks(table: Table, columns: list[int]) -> list[int]:
+    """Less the columns that hold words and no number at all."""
+
+    def is_remark(k: int) -> bool:
+        cells = set(table.texts([k])[:, 0])
+        return not all(map(is_number, cells)) and not any(re.match(r"\W*\d", cell) for cell in cells)
+
+    top = table.texts(columns, 20).T
+    worded = [k for k, cells in zip(columns, top, strict=True) if not all(map(is_number, cells))]
+    remarks = set(filter(is_remark, worded[:20]))
+    return [k for k in columns if k not in remarks]
 
 
 def _rises(table: Table, column: int) -> bool:
@@ -151,7 +166,12 @@ def _long_runs(
     values, (places, nodes) = table.numbers(columns), pandas.factorize(table.texts([node])[:, 0])
     if "" in nodes:
         raise table.error(int(np.argmax(nodes[places] == "")), "the node has no name")
-    if (twice := pandas.DataFrame({"run": labels, "time": times, "node": places}).duplicated()).any():
+    lines = pandas.DataFrame({"run": labels, "time": times, "node": places})
+    # Two spellings are one node, unless both have a line at the same time.
+    merged = pandas.factorize(np.array([spelling(name) for name in nodes], object))[0]
+    if merged.max() + 1 < len(nodes) and not lines.assign(node=merged[places]).duplicated().any():
+        places, nodes = merged[places], nodes[np.unique(merged, return_index=True)[1]]
+    if (twice := lines.duplicated()).any():
         raise table.error(int(twice.argmax()), "this node has another line for the same time")
     if numbered := set(nodes) == {str(k) for k in range(len(nodes))}:
         places = nodes.astype(int)[places]

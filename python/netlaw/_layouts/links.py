@@ -6,7 +6,7 @@ import numpy as np
 import pandas
 from scipy import sparse
 
-from netlaw._checks import abridged, places_of
+from netlaw._checks import abridged, places_of, spelling
 from netlaw._layouts.table import Table
 
 _SOURCES, _TARGETS = ("source", "from", "pre"), ("target", "to", "post")
@@ -37,7 +37,11 @@ def link_layers(
     # Gephi says there which links go both ways.
     back = np.flatnonzero((kinds.str.lower() == "undirected") & (places[:, 0] != places[:, 1]))
     kinds = kinds.where(~kinds.str.lower().isin(["directed", "undirected", ""]), unnamed)
-    spellings = kinds.groupby(kinds.str.casefold().to_numpy(), sort=False).transform("first").to_numpy()
+    spellings = (
+        kinds.groupby(kinds.map({kind: spelling(kind) for kind in kinds.unique()}).to_numpy(), sort=False)
+        .transform("first")
+        .to_numpy()
+    )
     places = np.concatenate([places, places[back, ::-1]])
     weights, spellings = np.append(weights, weights[back]), np.append(spellings, spellings[back])
     layers = {}

@@ -51,7 +51,9 @@ class Table(ABC):
         return values
 
     def is_numeric(self, column: int) -> bool:
-        return all(map(is_number, self.texts([column], 3)[:, 0]))
+        """By its first rows. One word among numbers is a fault to be named, not a column of words."""
+        numbers = [as_number(cell) for cell in self.texts([column], 20)[:, 0]]
+        return None not in numbers or any(number is not None and not np.isnan(number) for number in numbers)
 
     def times(self, columns: Sequence[int]) -> np.ndarray:
         """Numbers as they are, and dates as seconds since the first. Two columns are a date and a time."""
