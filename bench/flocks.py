@@ -49,14 +49,14 @@ def errors(found, r, v):
         yield np.linalg.norm(sympy.lambdify(argument, found.kernels[name])(u) - kernel(u)) / np.linalg.norm(kernel(u))
 
 
-def main():
+def main(names=FLOCKS):
     header(
         "discover_flock: median (and worst) RMS error", "Flock", "Method", "Position noise", "S", "C", "A", "Seconds"
     )
-    for title, make in FLOCKS.items():
+    for title in names:
         results = {}
         for seed in seeds(5):
-            r, v = make(rng := np.random.default_rng(seed))
+            r, v = FLOCKS[title](rng := np.random.default_rng(seed))
             travel = np.linalg.norm(np.diff(r, axis=1), axis=3).mean()
             for share in (0, 0.1):
                 series = nl.Series(list(r + share * travel * rng.standard_normal(r.shape)), 0.01)

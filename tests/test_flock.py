@@ -97,3 +97,13 @@ def test_a_law_is_carried_over_and_predicts_from_the_past_alone(rng):
 def test_bad_tracks_are_named(r, message):
     with pytest.raises(ValueError, match=message):
         nl.discover_flock(r)
+
+
+def test_short_range_forces_of_a_flock_that_scatters(rng):
+    law = nl.laws.flock("1 - speed**2", 0, "exp(-rho/2)", 0.3, dimension=2)
+    together, apart = (
+        nl.simulate(law, 1 - np.eye(8), rng.normal(size=(runs, 8, 4)) * [width, width, 1, 1], 0.05, steps, seed=0)
+        for width, runs, steps in ((1, 10, 30), (300, 1, 6000))
+    )
+    found = nl.discover_flock(nl.Series([run[..., :2] for run in together.runs + apart.runs], 0.05), delay=0)
+    assert float(found.kernels["alignment"].subs("rho", 2)) == pytest.approx(np.exp(-1), rel=0.15)

@@ -35,11 +35,17 @@ _SHAPES = {
 _REPRESENTED = 0.02  # A candidate that the basis misses by more is too sharp for the record.
 
 
+def _near(rho: np.ndarray) -> float:
+    """The shortest scale to resolve. In a scattered flock that lies far below most distances, yet all forces act there."""
+    closest, close = np.quantile(rho, [0.002, 0.1]).tolist()
+    return close if close < 10 * closest else 2 * closest
+
+
 def flexible_basis(tracks: Tracks, fine: bool) -> Basis:
     """Powers of the speed, and bells that are evenly spaced in the log of the distance."""
     bells: list[sympy.Expr] = []
     if len(rho := tracks.visited[1]):
-        near = float(np.quantile(rho, 0.1))
+        near = _near(rho)
         span = np.log1p(tracks.farthest / near)
         count = int(np.clip(span / 0.2, 6, 32) if fine else np.clip(span / 1.0, 2, 7))
         place = sympy.log(RHO * (1 / near) + 1) * float(0.7 * count / span)
@@ -121,6 +127,8 @@ class Search:
         self._samples = {name: tracks.visited[name != "propulsion"][:1000] for name in basis}
         if len(rho := tracks.visited[1]):
             rare = np.geomspace(np.median(rho), tracks.farthest, 200)
+            if (near := _near(rho)) < np.quantile(rho, 0.1):
+                rare = np.append(rare, np.geomspace(near, np.median(rho), 300))
             self._samples |= {name: np.append(rho[:800], rare) for name in ("cohesion", "alignment")}
         self._mixes, self.candidates = {}, list(self._fixed)
         for name in (name for name in basis if basis[name] and name not in fixed):
