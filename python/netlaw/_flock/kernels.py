@@ -36,7 +36,7 @@ _REPRESENTED = 0.02  # A candidate that the basis misses by more is too sharp fo
 
 
 def _near(rho: np.ndarray) -> float:
-    """The shortest scale to resolve. In a scattered flock that lies far below most distances, yet all forces act there."""
+    """The shortest scale to resolve. In a scattered flock it is far below most distances, yet forces act there."""
     closest, close = np.quantile(rho, [0.002, 0.1]).tolist()
     return close if close < 10 * closest else 2 * closest
 
