@@ -88,7 +88,7 @@ class Recording:
         if size <= _MOST_NODES or self.node_steps <= most:
             return self.excerpt(most)
         targets: list[int] = []
-        sources, budget = set(), max(_MOST_NODES, most // len(self.steps))
+        sources, budget = set(), max(_MOST_NODES, most // len(self.steps) // 3)
         for node in np.random.default_rng(0).permutation(size)[: 4 * budget].tolist():
             ends = np.concatenate(
                 [m.indices[m.indptr[node] : m.indptr[node + 1]] for m in self.network.layers.values()]
