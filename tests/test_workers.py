@@ -15,6 +15,8 @@ import netlaw as nl
 import numpy as np
 import pytest
 from conftest import random_network
+from netlaw._work import serial_blas
+from threadpoolctl import threadpool_info, threadpool_limits
 
 LAW = nl.Law({"x": "-x"}, {"x": "0.4*x_j"}, {"x": 0.5})
 A = random_network(np.random.default_rng(0), 24, 1, 2)
@@ -104,6 +106,18 @@ def test_calls_from_several_threads_give_the_local_results(local):
     with ThreadPoolExecutor(2) as pool:
         for found in pool.map(results, [None] * 2):
             assert_equal(found, local)
+
+
+def test_blas_is_bounded_and_restored_from_any_thread():
+    def counts():
+        return [library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"]
+
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as pool:
+        before = counts()
+        pool.submit(serial_blas.__enter__).result()
+        inside = counts()
+        serial_blas.__exit__()
+        assert set(inside) == {1} and counts() == before
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SHOWN_ROWS = 40
+_HEADINGS = {"value": "estimate", "error": "std. error", "low": "2.5%", "high": "97.5%"}
 
 
 class Result(ABC):
@@ -51,7 +52,7 @@ class Result(ABC):
 
     def html(self, most: int = _SHOWN_ROWS) -> str:
         """What printing shows, as a part of a web page, with at most so many rows."""
-        table = self.table()
+        table = self.table().rename(columns=_HEADINGS)
         rows = table.head(most).to_html(index=False, border=0, float_format="{:.5g}".format) if len(table) else ""
         notes = "".join(
             f'<p style="white-space: pre-wrap; margin: 0.3em 0">{escape(note)}</p>' for note in self.notes()
@@ -62,6 +63,7 @@ class Result(ABC):
 
 
 def as_text(headline: str, table: "pandas.DataFrame", notes: list[str]) -> str:
+    table = table.rename(columns=_HEADINGS)
     rows = table.head(_SHOWN_ROWS).to_string(index=False, float_format="{:.5g}".format) if len(table) else ""
     return "\n\n".join(filter(None, [headline, rows + _more(len(table), _SHOWN_ROWS), "\n".join(notes)]))
 

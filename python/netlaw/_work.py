@@ -4,7 +4,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ContextDecorator, ExitStack, contextmanager
 from functools import cache
@@ -35,19 +35,30 @@ class _SerialBlas(ContextDecorator):
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._callers = 0
-        self._limiter: Any = None
+        self._before: dict[Any, int] = {}
 
     def __enter__(self) -> None:
         with self._lock:
             if not self._callers:
-                self._limiter = ThreadpoolController().limit(limits=1, user_api="blas")
+                libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+                self._before = {library: library.num_threads for library in libraries}
+                _set_threads(dict.fromkeys(libraries, 1))
             self._callers += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._callers -= 1
             if not self._callers:
-                self._limiter.restore_original_limits()
+                _set_threads(self._before)
+
+
+def _set_threads(counts: Mapping[Any, int]) -> None:
+    for library, count in counts.items():
+        # Since 3.8, threadpoolctl ignores all threads but the first that set OpenBLAS's count, until that is cleared.
+        release = getattr(library, "clear_controlling_thread", lambda force: None)
+        release(force=True)
+        library.set_num_threads(count)
+        release(force=True)
 
 
 serial_blas = _SerialBlas()
