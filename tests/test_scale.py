@@ -9,6 +9,12 @@ import netlaw as nl
 import numpy as np
 import pytest
 from conftest import assert_terms
+from netlaw._discover.design import Design
+from netlaw._discover.equation import Equation, with_residuals
+from netlaw._discover.noise import NoiseFit
+from netlaw._discover.recording import Recording
+from netlaw._discover.terms import CONSTANT
+from netlaw._network import Network
 from scipy import sparse
 
 
@@ -97,3 +103,11 @@ out = np.append(x, nl.kernels.lasso(x[:, 1:9], x[:, 0], 5, tolerance=1e-10).coef
     )
     exec(code, scope := {})
     np.testing.assert_allclose(np.load(tmp_path / "out.npy"), scope["out"], atol=1e-4)
+
+
+def test_the_noise_of_a_wide_record_is_fitted_at_many_moments(rng):
+    """A few moments may all lie in a transient, and the formula then vanishes where the record goes later."""
+    series = nl.Series(rng.normal(size=(301, 2000)))
+    design = Design(Recording(series, Network({}, 2000)).whole, 1)
+    equations = with_residuals(design, [Equation(0, np.ones((2000, 300)))])
+    assert len(NoiseFit(design, equations, [CONSTANT])._steps) == 300

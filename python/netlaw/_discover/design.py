@@ -32,9 +32,9 @@ class Block:
     after: np.ndarray | None  # At the steps' ends, if they are needed.
     blend: float
 
-    def first(self, nodes: int) -> "Block":
-        after = None if self.after is None else self.after[:, :nodes]
-        return replace(self, instruments=self.instruments[:, :nodes], before=self.before[:, :nodes], after=after)
+    def at(self, nodes: slice) -> "Block":
+        after = None if self.after is None else self.after[:, nodes]
+        return replace(self, instruments=self.instruments[:, nodes], before=self.before[:, nodes], after=after)
 
     def regressors(self, which: Any = slice(None)) -> np.ndarray:
         before = self.before[which]

@@ -103,7 +103,7 @@ def gather(design: Design, requests: Sequence[Request], *, scores: bool = False,
     targets, batch, nodes = design.targets, design.batch, design.record.targeted
 
     def visit(block: Block) -> tuple[int, list[dict[str, np.ndarray]]]:
-        block = block.first(nodes)
+        block = block.at(slice(nodes))
         return block.fold, [one(block, request, pick) for request, pick in zip(requests, picks, strict=True)]
 
     def one(block: Block, request: Request, pick: list[int]) -> dict[str, np.ndarray]:

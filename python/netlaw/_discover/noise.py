@@ -18,6 +18,7 @@ from netlaw._regression.selection import Selection, solve_scaled, term_costs, wh
 from netlaw._work import parallel_map
 
 _SAMPLES = 60_000
+_NODES = 100
 _MOST_RECENT = 2_000_000
 _LARGEST_SQUARE = 25  # In variances: a normal draw all but never exceeds it.
 _CACHED = 2048  # Samples whose columns stay in cache.
@@ -56,19 +57,22 @@ class NoiseFit:
     def __init__(
         self, design: Design, equations: Sequence[Equation], terms: Sequence[Term], samples: int = _SAMPLES
     ) -> None:
-        self._design, self._terms, nodes = design, terms, design.record.targeted
+        self._design, self._terms = design, terms
+        # A few moments of many nodes may all lie in a transient, so a wide record gives many moments of fewer.
+        stride = -(-design.record.targeted // _NODES)
+        nodes = self._nodes = slice(0, design.record.targeted, stride)
         self._silent = [equation.leaves(design) < ROUNDING for equation in equations]
 
         def visit(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            block = block.first(nodes)
+            block = block.at(nodes)
             return block.instruments.copy(), block.regressors().copy(), np.arange(block.span.start, block.span.stop)
 
-        z, x, steps = zip(*design.map([term.column for term in terms], visit, most=samples), strict=True)
+        z, x, steps = zip(*design.map([term.column for term in terms], visit, most=samples * stride), strict=True)
         self._steps = np.concatenate(steps)
         roots = np.sqrt(np.nan_to_num(design.record.steps[self._steps]))
-        self._known = np.array([e.weights[:nodes, self._steps] > 0 for e in equations])
-        self._kicks = np.array([e.residuals[:nodes, self._steps] for e in equations]) * roots
-        self._echoes = [echo[:, :nodes] for echo in _sensor_echoes(design, equations, self._steps)]
+        self._known = np.array([e.weights[nodes, self._steps] > 0 for e in equations])
+        self._kicks = np.array([e.residuals[nodes, self._steps] for e in equations]) * roots
+        self._echoes = [echo[:, nodes] for echo in _sensor_echoes(design, equations, self._steps)]
         self._z = np.concatenate(z, 2).reshape(len(terms), -1)
         self._x = self._z if design.plain else np.concatenate(x, 2).reshape(len(terms), -1)
         self._finite = np.isfinite(self._z.sum(0) + self._x.sum(0))
@@ -83,7 +87,7 @@ class NoiseFit:
         for a, b in combinations(range(len(variances)), 2):
             if variances[a].terms and variances[b].terms:
                 z, x, y, rows = self._rows(a, b)
-                first, second = (np.maximum(levels[k, : self._known.shape[1]].ravel()[rows], 0) for k in (a, b))
+                first, second = (np.maximum(levels[k, self._nodes].ravel()[rows], 0) for k in (a, b))
                 spread = (first + 0.1 * first.mean()) * (second + 0.1 * second.mean())
                 selection = self._selection(z, x, y, 1 / spread, relevant=20 * _RELEVANT)
                 if support := selection.search([[]]):
