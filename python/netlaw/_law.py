@@ -11,7 +11,7 @@ import numpy as np
 import sympy
 
 from netlaw._checks import check_distinct, check_finite, positive_number, real_array
-from netlaw._formula import as_formula, check_name, rounded, typeset
+from netlaw._formula import as_formula, check_name, exact, rounded, typeset
 from netlaw._network import DEFAULT_LAYER
 
 Formula: TypeAlias = str | float | sympy.Expr
@@ -195,3 +195,18 @@ def _checked_parameters(parameters: Mapping[str, Any]) -> dict[str, float | np.n
         check_finite(what, array, ["node"])
         checked[check_name("parameter", name)] = array if array.ndim else float(array)
     return checked
+
+
+def plain_parts(law: Law) -> dict[str, Any]:
+    """The law's arguments as text, numbers, lists and dicts, for TOML and JSON."""
+
+    def plain(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {name: plain(value) for name, value in part.items()}
+        if isinstance(part, tuple):
+            return [plain(value) for value in part]
+        if isinstance(part, np.ndarray):
+            return part.tolist()
+        return exact(part) if isinstance(part, sympy.Expr) else part
+
+    return {name: plain(getattr(law, name)) for name in PARTS}

@@ -3,9 +3,7 @@
 import json
 from typing import Any
 
-import numpy as np
-
-from netlaw._formula import exact
+from netlaw._law import plain_parts
 from netlaw._result import Result, as_text
 from netlaw._wiring import Wiring
 
@@ -35,17 +33,8 @@ def summary(result: Any, truth: Any) -> dict[str, Any]:
         return facts | {"unjudged": result.unjudged, "settings": result.settings} | _scores(result, truth)
     if not hasattr(result, "law"):
         return {"estimates": records(result.table()), "notes": result.notes()}
-    law = result.law
     return {
-        "law": {
-            "own": {v: exact(f) for v, f in law.own.items()},
-            "coupling": {layer: {v: exact(g) for v, g in part.items()} for layer, part in law.coupling.items()},
-            "noise": {
-                v: list(map(exact, row)) if isinstance(row, tuple) else exact(row) for v, row in law.noise.items()
-            },
-            "parameters": {name: np.asarray(value).tolist() for name, value in law.parameters.items()},
-            **{name: getattr(law, name) for name in ("discrete", "inputs", "delay")},
-        },
+        "law": plain_parts(result.law),
         "estimates": records(result.table()),
         **{name: getattr(result, name) for name in ("explained", "unexplained", "ambiguities", "sensor_noise", "dt")},
         "wiring": None if result.wiring is None else summary(result.wiring, truth),

@@ -75,6 +75,11 @@ class Design:
         """States that are independent of the noise in the step that follows them."""
         return self.record.states if self.predicted is None else self.predicted
 
+    def filled_anchors(self) -> np.ndarray:
+        """The anchors, with the record's bridged states where they have gaps."""
+        gaps = np.isnan(self.anchors)
+        return np.where(gaps, self.record.filled, self.anchors) if gaps.any() else self.anchors
+
     @cached_property
     def targets(self) -> np.ndarray:
         if self.defect is None or not self.blend:

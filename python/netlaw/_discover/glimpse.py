@@ -29,7 +29,7 @@ def glimpse_of(design: Design, equations: Sequence[Equation], recording: Recordi
     record, rng = design.record, np.random.default_rng(0)
     fitted = np.flatnonzero(np.all([equation.weights > 0 for equation in equations if equation.samples], 0))
     node, time = np.divmod(rng.choice(fitted, min(len(fitted), _ROWS), replace=False), len(record.steps))
-    states = np.where(np.isnan(design.anchors), record.filled, design.anchors)
+    states = design.filled_anchors()
     sources, weights = (
         np.zeros((len(record.network.layers), len(node), len(states))),
         np.zeros((len(record.network.layers), len(node))),

@@ -54,9 +54,7 @@ class Pairs:
 
     def __init__(self, design: Design, equations: Sequence[Equation]) -> None:
         self._design, self._equations = design, equations
-        self._states = design.anchors[..., :-1]
-        if np.isnan(self._states).any():
-            self._states = np.where(np.isnan(self._states), design.record.filled[..., :-1], self._states)
+        self._states = design.filled_anchors()[..., :-1]
         self._variances = [_variance(design, equation) for equation in equations]
         self._fields = design.record.fields
         self._by_coupling: dict[tuple[int, tuple[sympy.Expr, ...]], float] = {}

@@ -95,7 +95,7 @@ class Discovery(Result):
 
         The mean over the runs is the forecast, and their spread its uncertainty.
         """
-        every = int(min(self.substeps, _CONTINUOUS_SUBSTEPS))
+        every = simulated_substeps(self)
         if isinstance(start, Series):
             start = Series(start.runs[-1], None, start.variables, nodes=start.nodes, times=start.times[-1])
         inputs = {name: np.repeat(values, every, axis=0) for name, values in (inputs or {}).items()}
@@ -127,3 +127,8 @@ class Discovery(Result):
         if self.ambiguities:
             lines += ["The record cannot tell:", *(f"  - {note}" for note in self.ambiguities)]
         return lines
+
+
+def simulated_substeps(found: Discovery) -> int:
+    """How many Euler steps to simulate for each step of the record."""
+    return int(min(found.substeps, _CONTINUOUS_SUBSTEPS))

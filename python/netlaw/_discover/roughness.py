@@ -169,7 +169,7 @@ def with_blend(design: Design, library: Library, equations: Sequence[Equation]) 
 def along_step(design: Design, equations: Sequence[Equation]) -> tuple[np.ndarray, np.ndarray]:
     """How the drift changes over a step of the noiseless flow, and what the trapezoid rule misses of its mean."""
     record, count = design.record, len(equations)
-    start = np.where(np.isnan(design.anchors), record.filled, design.anchors)[..., :-1]
+    start = design.filled_anchors()[..., :-1]
     steps = np.nan_to_num(record.steps)
 
     def rate(shift: np.ndarray | float) -> np.ndarray:

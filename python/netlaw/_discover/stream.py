@@ -80,7 +80,7 @@ def totals(
         width,
     )
     size = -(-length // width // _MOST_BLOCKS) * width
-    blocks = [recording.stretch(start, min(start + size, length)) for start in range(0, length, size)]
+    blocks = [recording.stretch(start, start + size) for start in range(0, length, size)]
     return _summed(crew.map(_block, plan, blocks, report, at_once=max(2, _HELD // (width * network.size))))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from netlaw._checks import places_of, real_array, whole_number
+from netlaw._discover.result import simulated_substeps
 from netlaw._files.archive import load
 from netlaw._files.read import read_law, read_network, read_table
 from netlaw._law import Law
@@ -21,7 +22,7 @@ def read_setup(
         raise ValueError(f"{law_file} holds a {type(found).__name__}, not a law")
     law = read_law(law_file) if found is None else found.law
     network = read_network(network_file) if network_file else None if found is None else as_network(found.network)
-    step = None if found is None else found.dt / min(found.substeps, 50)
+    step = None if found is None else found.dt / simulated_substeps(found)
     if start_file is None:
         size = network.size if network else max([1, *map(np.size, law.parameters.values())])
         rng = np.random.default_rng(None if seed is None else whole_number("seed", seed, 0, 2**64 - 1))

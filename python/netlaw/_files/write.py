@@ -10,12 +10,10 @@ from typing import Any
 import numpy as np
 import pandas
 import pyarrow
-import sympy
 import tomli_w
 from pyarrow import csv
 
-from netlaw._formula import exact
-from netlaw._law import PARTS, Law
+from netlaw._law import Law, plain_parts
 from netlaw._series import Series
 
 
@@ -111,14 +109,6 @@ def write_series(series: Series, path: Path) -> None:
 
 
 def write_law(law: Law, path: Path) -> None:
-    def plain(part: Any) -> Any:
-        if isinstance(part, dict):
-            return {name: plain(value) for name, value in part.items()}
-        if isinstance(part, tuple | np.ndarray):
-            return [plain(value) for value in part]
-        return exact(part) if isinstance(part, sympy.Expr) else part.item() if isinstance(part, np.generic) else part
-
+    text = tomli_w.dumps({name: part for name, part in plain_parts(law).items() if part})
     with atomically(path) as draft:
-        draft.write_text(
-            tomli_w.dumps({name: plain(part) for name in PARTS if (part := getattr(law, name))}), encoding="utf-8"
-        )
+        draft.write_text(text, encoding="utf-8")

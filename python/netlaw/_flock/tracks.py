@@ -45,10 +45,10 @@ class Tracks:
         line = low + (high - low) * (time - before) / np.maximum(after - before, 1)
         return np.where(after - before <= BRIDGED + 1, line, np.nan)
 
-    def states(self, blend: float, delay: int = 0) -> np.ndarray:
-        """The mean state over each step, or `delay` steps before. `blend` is 1 - 1/m for m Euler steps a sample."""
+    def states(self, blend: float) -> np.ndarray:
+        """The mean state over each step. `blend` is 1 - 1/m for m Euler steps a sample."""
         r, v = self.bridged[..., :-2], np.diff(self.bridged) / self.dt
-        return shifted(np.concatenate([r + blend * self.dt * v[..., :-1], v[..., :-1] + blend / 2 * np.diff(v)]), delay)
+        return np.concatenate([r + blend * self.dt * v[..., :-1], v[..., :-1] + blend / 2 * np.diff(v)])
 
     def foreseen(self, lag: int, gain: float = 1.0) -> np.ndarray:
         """Each step's state from the samples up to t + 1 - lag, with velocities smoothed at the rate `gain`."""
