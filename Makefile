@@ -17,7 +17,7 @@ install: .venv/.built
 
 .venv/.built: .venv/.tools pyproject.toml CMakeLists.txt $(CPP)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]' \
-		--config-settings=build-dir=build/host --config-settings=cmake.define.NETLAW_HOST_ONLY=ON
+		--config-settings=build-dir=build/dev
 	touch $@
 
 demo: install
@@ -48,7 +48,7 @@ fuzz: install
 # Without site (-S), the editable installation cannot take the place of this one.
 sanitize: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --no-build-isolation --no-deps --upgrade --target build/sanitized . \
-		--config-settings=build-dir=build/sanitize --config-settings=cmake.define.NETLAW_HOST_ONLY=ON \
+		--config-settings=build-dir=build/sanitize --config-settings=cmake.define.NETLAW_ARCH=native \
 		--config-settings=cmake.build-type=None \
 		--config-settings=cmake.define.CMAKE_CXX_FLAGS="$(SANITIZERS)"
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \

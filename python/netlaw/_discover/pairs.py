@@ -73,6 +73,12 @@ class Pairs:
         for row, (k, nodes) in zip(states, ends.values(), strict=True):
             row[:] = self._states[k, nodes]
         values = compiled(tuple(formulas), tuple(ends)).evaluate(Network({}, len(sources)), states)
+        # On a self-link, c*x_j - c*x is zero, but a fused multiply-add leaves its rounding error, and a
+        # regression would scale that up to a column like any other. SymPy cancels it exactly.
+        to_self = {sympy.Symbol(f"{name}_j"): sympy.Symbol(name) for name in self._fields}
+        for row, formula in zip(values, formulas, strict=True):
+            if formula.xreplace(to_self) == 0:
+                row[sources == target] = 0
         return values if np.isfinite(values.sum()) else np.nan_to_num(values, posinf=0, neginf=0)
 
     def is_separable(self, coupling: Coupling) -> bool:

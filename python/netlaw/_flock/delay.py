@@ -10,6 +10,9 @@ _LONGEST = 40
 _INSTRUMENT_LAGS = (0, 1, 2, 4, 7, 11, 16, 23, 31, 40)
 _NODE_STEPS = 60_000
 _EVIDENCE = 30.0
+# The fitted kernel is among the columns, and the rest span it. Whitening magnifies what rounding leaves of
+# that difference up to 10^6 times, and as one more regressor it would lower a misfit by about 1, at random.
+_COLLINEAR = 1e-6
 
 
 def reaction_delay(design: Design, basis: Basis) -> int:
@@ -55,6 +58,7 @@ def reaction_delay(design: Design, basis: Basis) -> int:
     for delay in range(longest + 1):
         x = conditions[:, [*range(own), *range(own + delay * linked, own + (delay + 1) * linked)]]
         x = x / (np.linalg.norm(x, axis=0) + 1e-300)
-        misfits.append(np.sum((conditions[:, -1] - x @ np.linalg.lstsq(x, conditions[:, -1])[0]) ** 2))
+        coefficients = np.linalg.lstsq(x, conditions[:, -1], rcond=_COLLINEAR)[0]
+        misfits.append(np.sum((conditions[:, -1] - x @ coefficients) ** 2))
     best = int(np.argmin(misfits))
     return best if misfits[0] - misfits[best] > max(_EVIDENCE, 0.1 * misfits[0]) else 0
