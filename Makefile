@@ -6,7 +6,7 @@ SANITIZERS := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sa
 	-fno-sanitize=null,alignment,object-size,pointer-overflow,vptr --param=asan-instrumentation-with-call-threshold=0
 CPP := $(wildcard cpp/*.?pp cpp/bindings/*.?pp)
 
-.PHONY: install demo test lint format bench fuzz sanitize wheel
+.PHONY: install demo test test-avx2 lint format score bench fuzz sanitize wheel
 
 install: .venv/.built
 
@@ -24,12 +24,20 @@ demo: install
 	$(BIN)/netlaw demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
+
+# As a CPU without AVX-512 runs them.
+test-avx2: install
+	NETLAW_CORE=avx2 NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR" ATEN_CPU_CAPABILITY=avx2 $(BIN)/pytest --numprocesses 2
+
+score: install
+	$(BIN)/python bench/score.py $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
 
 format: install

@@ -1,16 +1,13 @@
-"""What the benchmarks share: the yardstick beside the checkout, timing and tables."""
+"""What the benchmarks share: timing, tables, and problems that are simulated once."""
 
 import os
-import sys
 import time
 from pathlib import Path
 
 from joblib import Memory
+from yardstick import problems
 
-SHARED = Path(os.environ.get("NETLAW_SHARED", Path(__file__).resolve().parents[2] / "shared"))
-sys.path.append(str(SHARED / "yardstick"))
-sys.dont_write_bytecode = True
-_cache = Memory(Path(__file__).resolve().parents[1] / "build/bench", verbose=0)
+cached = Memory(Path(__file__).resolve().parents[1] / "build/bench", verbose=0).cache
 SLOW = 5  # Seconds. A call this slow after its warm-up, or thrice as slow in it, is not repeated.
 
 
@@ -49,6 +46,4 @@ def seeds(count):
 
 def problem(name, *arguments, **options):
     """A yardstick problem. Its plain NumPy simulation is slow, so it is kept in build/."""
-    import problems
-
-    return _cache.cache(getattr(problems, name))(*arguments, **options)
+    return cached(getattr(problems, name))(*arguments, **options)

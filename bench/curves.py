@@ -3,12 +3,10 @@
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import netlaw as nl
 import numpy as np
 from common import seeds
-
-# isort: split
-import netlaw as nl
-import problems
+from yardstick import problems
 
 NODES = 30
 

@@ -1,11 +1,9 @@
 """discover_flock on simulated flocks of 20 birds in 3-D, over 10,000 steps of 0.01."""
 
+import netlaw as nl
 import numpy as np
 import sympy
 from common import header, row, seeds, timed
-
-# isort: split
-import netlaw as nl
 
 KERNELS = {
     "propulsion": lambda speed: 2 * (1.5**2 - speed**2),

@@ -5,14 +5,11 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import permutations
 from multiprocessing import get_context
 
+import netlaw as nl
 import numpy as np
 from common import header, problem, row, seeds, timed
 from laws import exact, fit, smape_of, without_links
-
-# isort: split
-import netlaw as nl
-import problems
-import scores
+from yardstick import problems, scores
 
 
 def matched(p, found):
@@ -115,4 +112,3 @@ def main():
     withheld()
     partial()
     kuramoto()
-    experiment()

@@ -2,15 +2,11 @@
 
 from dataclasses import replace
 
+import netlaw as nl
 import numpy as np
 import sympy
 from common import header, problem, row, seeds, timed
-
-# isort: split
-import baselines
-import netlaw as nl
-import problems
-import scores
+from yardstick import baselines, problems, scores
 
 CLEAN = [
     *((f"lorenz, gamma = {gamma}", "lorenz", {"gamma": gamma}) for gamma in (1.0, 0.75, 0.5, 0.25)),

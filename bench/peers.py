@@ -1,13 +1,10 @@
 """Other estimators of a wiring. Each takes a yardstick problem and returns scores (target, source)."""
 
-import common  # noqa: F401
+import netlaw as nl
 import numpy as np
 from pyinform import mutual_info, transfer_entropy
 from sklearn.covariance import LedoitWolf
-
-# isort: split
-import baselines
-import netlaw as nl
+from yardstick import baselines
 
 
 def nips(p):

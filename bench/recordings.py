@@ -2,8 +2,9 @@
 
 import netlaw as nl
 import numpy as np
-from common import SHARED, header, row, timed
+from common import header, row, timed
 from scipy.stats import spearmanr
+from yardstick.problems import DATA
 
 
 def agreement(first, second):
@@ -12,8 +13,8 @@ def agreement(first, second):
 
 
 def main():
-    x = nl.read_series(SHARED / "data/scn/scn1.csv.gz").runs[0]
-    positions = np.loadtxt(SHARED / "data/scn/scn1_positions.csv.gz", delimiter=",")
+    x = nl.read_series(DATA / "scn/scn1.csv.gz").runs[0]
+    positions = np.loadtxt(DATA / "scn/scn1_positions.csv.gz", delimiter=",")
     distances = np.linalg.norm(positions[:, None] - positions, axis=2)
     parts = {
         "without TTX": [x[:90], x[234:]],
@@ -36,7 +37,7 @@ def main():
     row("the halves", *agreement(found["without TTX, first half"], found["without TTX, second half"]))
     row("without and under TTX", *agreement(found["without TTX"], found["under TTX"]))
 
-    x = np.load(SHARED / "data/air_quality/pm25.npy")
+    x = np.load(DATA / "air_quality/pm25.npy")
     whole, seconds = timed(lambda: nl.reconstruct(x))
     halves = [nl.reconstruct(half) for half in np.array_split(x, 2)]
     header(

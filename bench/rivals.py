@@ -6,16 +6,14 @@ import io
 import warnings
 from itertools import combinations_with_replacement
 
+import netlaw as nl
 import numpy as np
 import sympy
 from common import fastest, header, problem, row, timed
-
-# isort: split
-import netlaw as nl
+from netlaw._discover.excerpts import excerpt
 from netlaw._discover.library import Library
-from netlaw._discover.recording import Recording
 from netlaw._discover.terms import written_out
-from netlaw._network import as_network
+from netlaw._model.network import as_network
 
 HERE, THERE = sympy.symbols("x y z"), sympy.symbols("x_j y_j z_j")
 CUBIC = {
@@ -77,7 +75,7 @@ def sfi(p):
 def laws():
     p = problem("lorenz", 100, gamma=1.0)
     series = nl.Series(p.x, p.dt)
-    terms = Library(Recording(series, as_network(p.layers)).whole).terms
+    terms = Library(excerpt(series, as_network(p.layers))).terms
     default = {part: [written_out(t.formula) for t in terms if (t.layer is None) == (part == "own")] for part in CUBIC}
     header(
         "discover, direct, on lorenz: seconds",
@@ -106,13 +104,13 @@ def training():
     import torch
     from netlaw._discover import neural
     from netlaw._discover.networks import Modules
-    from netlaw._discover.training import Descent
+    from netlaw._infer.training import Descent
     from torch_geometric.data import Data
     from torch_geometric.loader import DataLoader
     from torch_geometric.nn import MessagePassing
 
     p = problem("lorenz", 100, gamma=1.0)
-    record = Recording(nl.Series(p.x, p.dt), as_network(p.layers)).whole
+    record = excerpt(nl.Series(p.x, p.dt), as_network(p.layers))
     modules = Modules(record.sample.mean((1, 2)), record.sample.std((1, 2)), np.zeros(3, bool), 3, 1)
     samples, rng = neural.Samples(record, modules, "cpu"), np.random.default_rng(0)
 

@@ -3,18 +3,24 @@
 import sys
 from importlib import import_module
 
+from yardstick.problems import DATA
+
 TABLES = {
     "core": ["simulation.main", "lasso.main", "wirings.experiment", "laws.both_methods", "wiring_speed.published"],
     "laws": ["laws.clean", "laws.neural", "laws.rough", "laws.experiment", "systems.main", "systems.coverage"],
     "wirings": ["wirings.main", "wirings.nulls", "wiring_speed.default", "recordings.main", "curves.main"],
-    "joint": ["joint.main"],
+    "joint": ["joint.main", "joint.experiment"],
     "flocks": ["flocks.main"],
     "speed": ["couplings.main", "rivals.laws", "rivals.training", "rivals.wirings"],
     "scale": ["scale.simulate", "scale.discover", "scale.reconstruct", "scale.commands"],
 }
+REAL = {"wirings.experiment", "laws.experiment", "joint.experiment", "recordings.main"}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or TABLES:
         for entry in TABLES.get(name, [name]):
             module, function = entry.split(".")
-            getattr(import_module(module), function)()
+            if entry in REAL and not DATA.is_dir():
+                print(f"\nSkipped {entry}: set NETLAW_DATA to the folder of real recordings")
+            else:
+                getattr(import_module(module), function)()

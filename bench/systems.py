@@ -1,14 +1,10 @@
 """discover on further systems, which were written down before any was tried; and the coverage of its intervals."""
 
+import netlaw as nl
 import numpy as np
 from common import header, row, seeds
 from laws import exact, fit
-
-# isort: split
-import baselines
-import netlaw as nl
-import problems
-import scores
+from yardstick import baselines, problems, scores
 
 # Own, coupling and noise; the step; and the range of the starting states.
 SYSTEMS = {

@@ -1,11 +1,9 @@
 """reconstruct's time against baselines.nips. That fits each node alone, so a few are timed and scaled to all."""
 
+import netlaw as nl
 import numpy as np
 from common import header, problem, row, timed
-
-# isort: split
-import baselines
-import netlaw as nl
+from yardstick import baselines
 
 DIMENSION, DELAY, OWN_ORDER, TIMED_NODES = 4, 10, 3, 20
 

@@ -7,18 +7,15 @@ from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
+import netlaw as nl
 import networkx
 import numpy as np
 import pandas
-from common import SHARED, header, problem, row, seeds, timed
-from peers import PEERS, pcmci
+from common import header, problem, row, seeds, timed
 from scipy.signal import lfilter
 from sklearn.metrics import average_precision_score
-
-# isort: split
-import netlaw as nl
-import problems
-import scores
+from yardstick import problems, scores
+from yardstick.problems import DATA
 
 PCMCI_NODES = 30  # Above this it takes many minutes a record.
 
@@ -40,7 +37,7 @@ def nickel_on(graph, seed):
 
 
 def packed(name):
-    data = np.load(SHARED / "data" / name)
+    data = np.load(DATA / name)
     return problems.WiringProblem(data["X"].astype(float), 1.0, data["A"])
 
 
@@ -72,6 +69,7 @@ GIVEN = {
     **{f"DREAM3 Ecoli {k}": lambda k=k: packed(f"dream3/size100_Ecoli{k}.npz") for k in (1, 2)},
     **{f"DREAM4 {k}": lambda k=k: packed(f"dream4/size100_{k}.npz") for k in (1, 2)},
 }
+AT_HAND = GIVEN if DATA.is_dir() else {}
 
 
 def reconstruct(p):
@@ -90,7 +88,7 @@ def measure(p):
     return *ranking(p, wiring.scores), (links & true).sum(), true.sum(), (links & ~true).sum(), fit, seconds
 
 
-def accuracy(titles=(*SIMULATED, *GIVEN)):
+def accuracy(titles=(*SIMULATED, *AT_HAND)):
     header(
         "reconstruct: means",
         "Problem",
@@ -112,7 +110,9 @@ def accuracy(titles=(*SIMULATED, *GIVEN)):
     print(f"\nOver the simulated problems, {wrong / (right + wrong):.1%} of the links cut at 5% are false.")
 
 
-def beside_peers(titles=(*SIMULATED, *GIVEN)):
+def beside_peers(titles=(*SIMULATED, *AT_HAND)):
+    from peers import PEERS, pcmci
+
     header("Peers on each problem's first record: AUROC / average precision", "Problem", *PEERS, "PCMCI")
     for title in titles:
         p = SIMULATED[title](seeds(1)[0]) if title in SIMULATED else GIVEN[title]()
@@ -155,7 +155,7 @@ def experiment():
     p = problems.optoelectronic()
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder) / "links.csv"
-        command = [Path(sys.executable).with_name("netlaw"), "reconstruct", SHARED / "data/optoelectronic17/series.csv"]
+        command = [Path(sys.executable).with_name("netlaw"), "reconstruct", DATA / "optoelectronic17/series.csv"]
         _, command_seconds = timed(
             lambda: subprocess.run([*command, "--density", "1", "--out", out], check=True, capture_output=True)
         )

@@ -1,25 +1,20 @@
-import sys
-from pathlib import Path
-
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 import sympy
+from yardstick.problems import DATA
 
-SHARED = Path(__file__).resolve().parents[2] / "shared"
+needs_data = pytest.mark.skipif(
+    not DATA.is_dir(),
+    reason="needs real recordings, which are not part of the project, in NETLAW_DATA or ../shared/data",
+)
 
 
-@pytest.fixture(scope="session")
-def yardstick():
-    """The modules problems, scores and baselines, which are independent of the product."""
-    if not (SHARED / "yardstick").is_dir():
-        pytest.skip("needs the reference material in ../shared, which is not part of the project")
-    sys.path.append(str(SHARED / "yardstick"))
-    sys.dont_write_bytecode = True
-    import baselines
-    import problems
-    import scores
-
-    return problems, scores, baselines
+@pytest.fixture(autouse=True)
+def figures():
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
 
 
 @pytest.fixture

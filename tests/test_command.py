@@ -65,7 +65,9 @@ def test_each_help_has_an_example(command, tmp_path):
     assert f"Example: netlaw {command}" in netlaw(tmp_path, f"{command} --help").stdout
 
 
-@pytest.mark.parametrize(("imported", "spared"), [("from netlaw import *", "torch"), ("import netlaw._cli", "numpy")])
+@pytest.mark.parametrize(
+    ("imported", "spared"), [("from netlaw import *", "torch"), ("import netlaw._cli.commands", "numpy")]
+)
 def test_heavy_libraries_load_only_when_needed(imported, spared):
     assert (
         subprocess.run(

@@ -3,6 +3,14 @@ import numpy as np
 import pytest
 import sympy
 from conftest import assert_terms, random_network
+from netlaw._discover.design import Design
+from netlaw._discover.equation import Equation, with_residuals
+from netlaw._discover.excerpts import excerpt
+from netlaw._discover.library import Library
+from netlaw._discover.neural import propose
+from netlaw._discover.pairs import Pairs
+from netlaw._model.network import as_network
+from yardstick import problems, scores
 
 WELL = nl.Law({"x": "x - x**3"}, {"x": "0.4*(x_j - x)"}, {"x": 0.7})
 WELL_OWN, WELL_COUPLING = {"x": 1, "x**3": -1}, {"x_j": 0.4, "x": -0.4}
@@ -41,6 +49,25 @@ def test_errors_are_those_of_ordinary_least_squares():
     expected = np.sqrt(np.diag(np.linalg.inv(columns.T @ columns)) * 0.49 / 0.02)
     table = nl.discover(series, A, terms=["x", "x**3", "x_j - x"]).table()
     np.testing.assert_allclose(table["error"][:3], expected, rtol=0.05)
+
+
+def test_intervals_cover_the_truth_at_their_rate():
+    law, covered = nl.Law({"x": "0.5 - x"}, {"x": "0.2*x_j"}, {"x": 0.5}), []
+    for seed in range(40):
+        table = nl.discover(*record(law, 8, 0.1, 2500, seed=seed), terms=["1", "x", "x_j"]).table().set_index("term")
+        for term, true in {"x": -1, "x_j": 0.2}.items():
+            covered.append(abs(table.value[term] - true) / table.error[term])
+    # Of 80, 95% intervals hold fewer than 70 once in 500 times; those of half the width hold about 54.
+    assert np.sum(np.less(covered, 1.96)) >= 70 and 42 <= np.sum(np.less(covered, 0.98)) <= 66
+
+
+def test_a_self_link_under_a_difference_is_exactly_zero():
+    """Its rounding error once passed for a column, and got a weight of 1e16."""
+    series, A = record(WELL, steps=100)
+    design = Design(excerpt(series, as_network(A)), 1)
+    pairs = Pairs(design, with_residuals(design, [Equation(0, np.ones((20, 100)))]))
+    values = pairs.values([sympy.sympify("0.40831*(x_j - x)")], 1, np.arange(3))[0]
+    assert values.any(1).tolist() == [True, False, True]
 
 
 def test_coarse_steps():
@@ -173,6 +200,10 @@ def test_a_found_law_forecasts():
 def test_the_neural_method():
     series, A = record(WELL, steps=20_000)
     found = nl.discover(series, A, "neural")
+    (proposed,) = propose(found.networks, Library(excerpt(series, found.network)))
+    # The search would reach the law from any start, so the networks' own proposals are checked apart.
+    assert {(str(term.formula), term.layer) for term in proposed} >= {("x", None), ("x**3", None), ("-x + x_j", 0)}
+    assert len(proposed) <= 6
     assert_well(found)
     x = np.linspace(-1.3, 1.3, 9)[:, None]
     np.testing.assert_allclose(found.networks.own(x), x - x**3, atol=0.15)
@@ -194,8 +225,7 @@ def test_bad_records_are_named(x, size, message):
         nl.discover(x, np.eye(size))
 
 
-def test_the_lorenz_benchmark(yardstick):
-    problems, scores, _ = yardstick
+def test_the_lorenz_benchmark():
     p = problems.lorenz(3)
     law = nl.discover(nl.Series(p.x, p.dt), p.layers).law
     assert scores.smape(p, law.own, law.coupling) <= 0.002

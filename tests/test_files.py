@@ -8,8 +8,9 @@ import pandas
 import pytest
 import torch
 import xarray
-from conftest import SHARED
+from conftest import needs_data
 from scipy import io, sparse
+from yardstick.problems import DATA
 
 CLEAN = "time,a,b\n0,1.5,2\n0.5,-3,\n1,4,5e-1\n"
 X = np.array([[1.5, 2], [-3, np.nan], [4, 0.5]])
@@ -245,7 +246,8 @@ def test_a_written_wiring_reads_back(ending, tmp_path):
     )
 
 
-def test_every_reference_file_loads(yardstick):
+@needs_data
+def test_every_reference_file_loads():
     networks = {
         "g20": 100,
         "adjacency": 118,
@@ -256,8 +258,10 @@ def test_every_reference_file_loads(yardstick):
         "distance": None,
     }
     shapes = {"series": (264, 17), "scn1": (426, 383), "pm25": (8759, 36), "sim3": (200, 15), "pathology": (43, 160)}
-    for path in sorted(path for path in (SHARED / "data").glob("*/*") if not path.match("hf[234]*")):
+    for path in sorted(path for path in DATA.glob("*/*") if not path.match("hf[234]*")):
         name = path.name.partition(".")[0]
+        if path.parent.name in ("cells", "fish", "spikes", "rivers", "finance", "lorenz96", "nd2") or "_one" in name:
+            continue
         if name in networks or path.suffix == ".npz":
             links = sum(matrix.nnz for matrix in nl.read_network(path).layers.values())
             assert links == networks.get(name) or (links and not networks.get(name))

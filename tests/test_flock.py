@@ -66,6 +66,21 @@ def test_a_reaction_delay_is_found(rng):
     assert_kernels(found, 0.1)
 
 
+def test_the_misfit_of_a_delay_does_not_hinge_on_rounding(rng, monkeypatch):
+    misfits, lstsq = [], np.linalg.lstsq
+
+    def watched(x, y, **options):
+        solution = lstsq(x, y, **options)
+        misfits.append(np.sum((y - x @ solution[0]) ** 2))
+        return solution
+
+    monkeypatch.setattr(np.linalg, "lstsq", watched)
+    r = fly(rng, steps=1500, delay=0.15)
+    for scale in (1, 1 + 1e-13):
+        nl.discover_flock(nl.Series(scale * r, 0.05))
+    np.testing.assert_allclose(*np.reshape(misfits, (2, -1)), rtol=1e-4)
+
+
 def test_neighbours_in_a_given_network(rng):
     ring = sum(np.roll(np.eye(8), k, 1) for k in (1, -1, 3))
     assert_kernels(nl.discover_flock(nl.Series(fly(rng, network=ring), 0.05), ring, delay=0), 0.1)

@@ -16,7 +16,7 @@ import netlaw as nl
 import numpy as np
 import pytest
 from netlaw import _core
-from netlaw._program import compiled
+from netlaw._engine.program import compiled
 from scipy import sparse
 
 FORMULAS = [
@@ -73,6 +73,8 @@ def table(rng, folder):
 
 def saved(rng, folder):
     path = Path(__file__).parent / "saved" / f"{rng.choice(['law', 'wiring', 'joint', 'spread'])}-1.netlaw"
+    if rng.random() < 0.5:
+        nl.load(path).save(path := folder / "current")
     if rng.random() < 0.3:
         data = bytearray(path.read_bytes())
         data[rng.randrange(-200, 200)] = rng.randrange(256)

@@ -1,7 +1,8 @@
 import netlaw as nl
 import numpy as np
 import pytest
-from conftest import assert_terms, random_network
+from conftest import assert_terms, needs_data, random_network
+from yardstick import problems
 
 LAW = nl.Law({"x": "-2*x - x**3"}, {"x": "0.8*x_j"}, {"x": 1})
 
@@ -50,8 +51,9 @@ def test_a_record_that_shows_no_network_says_so(synchronised):
     assert nl.simulate(found.law, found.wiring, 0, 0.05, 5).size == 8
 
 
-def test_the_optoelectronic_experiment_from_the_series_alone(yardstick):
-    p = yardstick[0].optoelectronic()
+@needs_data
+def test_the_optoelectronic_experiment_from_the_series_alone():
+    p = problems.optoelectronic()
     found = nl.discover(nl.Series(p.x[0], discrete=True))
     np.testing.assert_array_equal(found.wiring.links().toarray(), p.A != 0)
     assert_terms(found.law.coupling["links"]["x"], {"sin(2*x_j)": 0.0859, "sin(2*x)": -0.0859}, 0.1)

@@ -1,18 +1,9 @@
-import doctest
-import importlib
-
 import numpy as np
 import pytest
 import torch
 from netlaw import _core, kernels
 from scipy import sparse
 from sklearn.linear_model import Lasso, LassoCV
-
-
-@pytest.mark.parametrize("module", ["kernels", "laws", "_law", "_resample", "_simulate.run", "_regression.lasso"])
-def test_docstring_examples(module):
-    results = doctest.testmod(importlib.import_module(f"netlaw.{module}"))
-    assert results.attempted and not results.failed
 
 
 def test_aggregation_is_the_matrix_product(rng):

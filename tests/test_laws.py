@@ -4,6 +4,7 @@ import netlaw as nl
 import numpy as np
 import pytest
 import sympy
+from yardstick import problems
 
 RING = np.roll(np.eye(6), 1, 1) + np.roll(np.eye(6), 2, 1)
 
@@ -29,8 +30,8 @@ def test_two_phase_oscillators_lock():
 @pytest.mark.parametrize(
     ("name", "problem"), [("lorenz",) * 2, ("rossler", "rossler_weighted"), ("hindmarsh_rose",) * 2]
 )
-def test_formulas_are_the_yardsticks(name, problem, yardstick, rng):
-    law, truth = getattr(nl.laws, name)(), getattr(yardstick[0], problem)(0, steps=3)
+def test_formulas_are_the_yardsticks(name, problem, rng):
+    law, truth = getattr(nl.laws, name)(), getattr(problems, problem)(0, steps=3)
     point = dict(zip(["x", "y", "z", "x_j"], rng.normal(size=4), strict=True)) | law.parameters
     pairs = [(law.own, truth.own), (law.noise, truth.noise), *((law.coupling[k], g) for k, g in truth.coupling.items())]
     for ours, theirs in pairs:

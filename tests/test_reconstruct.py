@@ -2,10 +2,11 @@ import netlaw as nl
 import numpy as np
 import pandas
 import pytest
-from conftest import random_network
+from conftest import needs_data, random_network
 from netlaw._reconstruct.drive import tones_in
 from scipy.signal import lfilter
 from sklearn.metrics import average_precision_score, roc_auc_score
+from yardstick import baselines, problems, scores
 
 
 def linear(rng, size=12, steps=2000, delay=1):
@@ -92,6 +93,16 @@ def test_nodes_that_cannot_be_judged_are_named(method, rng):
     assert not links[list(wiring.unjudged)].any() and not links[:, list(wiring.unjudged)].any()
 
 
+def test_the_cut_keeps_its_false_discovery_rate():
+    shares, found = [], []
+    for seed in range(12):
+        x, A = linear(np.random.default_rng(seed), steps=300)
+        cut = nl.reconstruct(x).links(rate=0.1).toarray()
+        shares.append(np.sum(cut & (A == 0)) / max(cut.sum(), 1))
+        found.append(cut[A != 0].mean())
+    assert np.mean(shares) <= 0.1 + 2 * np.std(shares) / len(shares) ** 0.5 and np.mean(found) > 0.6
+
+
 def test_undirected_links_and_candidates(rng):
     x, A = linear(rng)
     both = nl.reconstruct(x, undirected=True)
@@ -161,8 +172,8 @@ def test_uneven_times_name_the_way_and_resampling_follows_the_signal(rng):
     np.testing.assert_allclose(series.runs[0][..., 0], np.column_stack([np.sin(grid), np.cos(grid)]), atol=1e-3)
 
 
-def test_the_optoelectronic_experiment(yardstick):
-    problems, scores, _ = yardstick
+@needs_data
+def test_the_optoelectronic_experiment():
     p = problems.optoelectronic()
     wiring = nl.reconstruct(p.x[0])
     assert scores.auroc(p.A, wiring.scores) >= 0.995
@@ -170,8 +181,7 @@ def test_the_optoelectronic_experiment(yardstick):
 
 
 @pytest.mark.parametrize("dt", [None, 0.1])
-def test_nips_has_the_strengths_of_the_baseline(dt, yardstick, rng):
-    problems, _, baselines = yardstick
+def test_nips_has_the_strengths_of_the_baseline(dt, rng):
     x, A = linear(rng)
     series = nl.Series(list(x.reshape(2, 1000, 12)), dt, discrete=dt is None)
     ours = nl.reconstruct(series, "nips", delay=2, dimension=3, own_order=2, source_order=3).scores

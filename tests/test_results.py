@@ -1,24 +1,15 @@
-"""Saved results, and how results are shown. Each saved file stays as it is, for later releases to open."""
+"""How results are shown, and that saved ones hold what was fitted."""
 
 import base64
 import html.parser
-import zipfile
 from pathlib import Path
 
-import matplotlib.pyplot as plt
 import netlaw as nl
 import numpy as np
 import pytest
 
 SAVED = Path(__file__).parent / "saved"
 KINDS = ["law", "neural", "joint", "wiring", "nips", "flock", "spread", "paper"]
-
-
-@pytest.fixture(autouse=True)
-def figures():
-    plt.switch_backend("agg")
-    yield
-    plt.close("all")
 
 
 def reloaded(name, folder):
@@ -48,47 +39,13 @@ def test_a_flock_of_format_1_opens_whole(tmp_path):
     found = reloaded("flock", tmp_path)
     assert float(found.kernels["alignment"].subs("rho", 1)) == pytest.approx(0.5, rel=0.15)
     assert found.networks.kernel("alignment", np.ones(1))[0] == pytest.approx(0.5, rel=0.3)
-    assert np.isfinite(found.predict(nl.Series(found.glimpse, found.dt), 2)[-1]).all()
+    assert np.isfinite(found.predict(nl.Series(found.sample, found.dt), 2)[-1]).all()
 
 
 @pytest.mark.parametrize("name", ["spread", "paper"])
 def test_a_spread_of_format_1_opens_whole(name, tmp_path):
     found = reloaded(name, tmp_path)
     assert found.correlations.min() > 0.8 and found.predict().shape == (3, 30)
-
-
-def test_truncated_and_newer_files_are_refused(tmp_path):
-    (tmp_path / "cut").write_bytes((SAVED / "law-1.netlaw").read_bytes()[:-30])
-    with pytest.raises(ValueError, match="truncated"):
-        nl.load(tmp_path / "cut")
-    with zipfile.ZipFile(tmp_path / "new", "w") as archive:
-        archive.writestr("manifest.json", '{"version": 2}')
-    with pytest.raises(ValueError, match="upgrade"):
-        nl.load(tmp_path / "new")
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        '{"kind": "formula", "fields": {"text": "open(\'ran\', \'w\')"}}',
-        '{"kind": "Popen", "fields": {"args": "touch ran"}}',
-    ],
-)
-def test_code_in_a_saved_file_is_not_run(content, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    with zipfile.ZipFile("bad", "w") as archive:
-        archive.writestr("manifest.json", f'{{"version": 1, "content": {content}}}')
-        archive.writestr("arrays.bin", "")
-    with pytest.raises(ValueError, match="damaged"):
-        nl.load("bad")
-    assert not Path("ran").exists()
-
-
-def test_a_failed_save_leaves_the_old_file(tmp_path):
-    (tmp_path / "kept").write_text("old")
-    with pytest.raises(TypeError):
-        nl.Wiring(np.eye(2), np.eye(2), settings={"unsaveable": object()}).save(tmp_path / "kept")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -11,10 +11,10 @@ import pytest
 from conftest import assert_terms
 from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation, with_residuals
+from netlaw._discover.excerpts import excerpt
 from netlaw._discover.noise import NoiseFit
-from netlaw._discover.recording import Recording
 from netlaw._discover.terms import CONSTANT
-from netlaw._network import Network
+from netlaw._model.network import Network
 from scipy import sparse
 
 
@@ -84,30 +84,27 @@ assert state() == before, (state(), before)
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 
 
-@pytest.mark.parametrize("variant", ["baseline", "avx2", "avx512"])
+@pytest.mark.parametrize("variant", ["avx2", "avx512"])
 def test_each_build_of_the_core_agrees(variant, rng, tmp_path):
     from netlaw._core import baseline
 
-    if variant not in ["baseline", *baseline.faster_variants()]:
-        pytest.skip(f"this installation or CPU has no {variant} core; `make wheel` builds and tests all")
+    if variant not in baseline.faster_variants():
+        pytest.skip(f"this installation or CPU has no {variant} core")
     code = """
 import sys, netlaw as nl, numpy as np
 x = nl.simulate(nl.laws.kuramoto(sigma=1), np.roll(np.eye(300), 1, 1), np.arange(300), 0.01, 40, seed=0).runs[0][..., 0]
 out = np.append(x, nl.kernels.lasso(x[:, 1:9], x[:, 0], 5, tolerance=1e-10).coefficients)
 """
-    ending = f"assert nl._core.VARIANT == {variant!r}; np.save(sys.argv[1], out)"
-    subprocess.run(
-        [sys.executable, "-c", code + ending, tmp_path / "out.npy"],
-        check=True,
-        env=os.environ | {"NETLAW_CORE": variant},
-    )
-    exec(code, scope := {})
-    np.testing.assert_allclose(np.load(tmp_path / "out.npy"), scope["out"], atol=1e-4)
+    for name in ("baseline", variant):
+        ending = f"assert nl._core._module.__name__.endswith({name!r}); np.save(sys.argv[1], out)"
+        command = [sys.executable, "-c", code + ending, tmp_path / name]
+        subprocess.run(command, check=True, env=os.environ | {"NETLAW_CORE": name})
+    np.testing.assert_allclose(np.load(tmp_path / f"{variant}.npy"), np.load(tmp_path / "baseline.npy"), atol=1e-4)
 
 
 def test_the_noise_of_a_wide_record_is_fitted_at_many_moments(rng):
     """A few moments may all lie in a transient, and the formula then vanishes where the record goes later."""
     series = nl.Series(rng.normal(size=(301, 2000)))
-    design = Design(Recording(series, Network({}, 2000)).whole, 1)
+    design = Design(excerpt(series, Network({}, 2000)), 1)
     equations = with_residuals(design, [Equation(0, np.ones((2000, 300)))])
     assert len(NoiseFit(design, equations, [CONSTANT])._steps) == 300

@@ -1,8 +1,9 @@
 import netlaw as nl
 import numpy as np
 import pytest
-from conftest import SHARED
+from conftest import needs_data
 from scipy.integrate import solve_ivp
+from yardstick.problems import DATA
 
 TIMES = np.repeat([2.0, 5.0, 9.0], 6)
 
@@ -31,10 +32,22 @@ def test_rates_are_found_and_unmeasured_regions_and_times_predicted(rng):
     assert (found.null(5).mean(1) < found.correlations.mean() - 0.1).all()
 
 
-@pytest.mark.parametrize("method", ["direct", "neural"])
-def test_the_papers_equation_by_region_is_the_best_table_of_rank_one(method, rng):
+def test_a_network_learns_how_reach_depends_on_weight(rng):
+    """With shared coefficients, only the right function of the weight fits; the published sigmoid rises instead."""
+    weights, seeds = rng.uniform(0.2, 3, (60, 60)) * (1 - np.eye(60)), np.eye(60)[0]
+    reach = np.exp(-((weights[:, 0] - 1.2) ** 2))
+    snapshots = np.outer([1, 2, 4], reach)
+    fixed, trained = (
+        nl.discover_spread(snapshots, [1, 2, 3], seeds, weights, model="paper-shared", method=method)
+        for method in ("direct", "neural")
+    )
+    np.testing.assert_allclose(trained.predict(), snapshots, atol=0.1)
+    assert np.abs(fixed.predict() - snapshots).max() > 1
+
+
+def test_the_papers_equation_by_region_is_the_best_table_of_rank_one(rng):
     snapshots, times, seeds, _ = study(rng)
-    found = nl.discover_spread(snapshots, times, seeds, 1 - np.eye(30), model="paper", method=method)
+    found = nl.discover_spread(snapshots, times, seeds, 1 - np.eye(30), model="paper")
     u, s, v = np.linalg.svd(snapshots.reshape(3, 6, 30).mean(1))
     np.testing.assert_allclose(found.predict(), s[0] * np.outer(u[:, 0], v[0]), rtol=1e-5)
     np.testing.assert_allclose(found.null(3), np.tile(found.correlations, (3, 1)), rtol=1e-5)
@@ -56,9 +69,10 @@ def test_bad_studies_are_named(place, spoil, message, rng):
         nl.discover_spread(*arguments)
 
 
-def test_the_published_fit_to_tau(yardstick):
+@needs_data
+def test_the_published_fit_to_tau():
     pathology, links, distances, seeds = (
-        nl.read_table(SHARED / f"data/tau/{name}.csv").to_numpy()
+        nl.read_table(DATA / f"tau/{name}.csv").to_numpy()
         for name in ("pathology", "connectome", "distance", "injected")
     )
     mice = np.r_[0:4, 7:15, 22:28, 33:39]

@@ -15,7 +15,7 @@ import netlaw as nl
 import numpy as np
 import pytest
 from conftest import random_network
-from netlaw._work import serial_blas
+from netlaw._runtime.threads import serial_blas
 from threadpoolctl import threadpool_info, threadpool_limits
 
 LAW = nl.Law({"x": "-x"}, {"x": "0.4*x_j"}, {"x": 0.5})
@@ -62,7 +62,12 @@ def test_an_mpi_pool_gives_the_local_results(local, tmp_path):
     launcher = shutil.which("mpiexec", path=Path(sys.executable).parent) or pytest.skip("needs the mpich wheel")
     command = [launcher, "-n", "3", sys.executable, "-m", "mpi4py.futures", __file__, tmp_path / "found.npz"]
     # Ranks that wait by spinning would starve the others on a small machine.
-    subprocess.run(command, check=True, timeout=300, env=os.environ | {"MPI4PY_FUTURES_BACKOFF": "0.01"})
+    subprocess.run(
+        command,
+        check=True,
+        timeout=300,
+        env=os.environ | {"MPI4PY_FUTURES_BACKOFF": "0.01", "PYTHONPATH": os.pathsep.join(sys.path)},
+    )
     with np.load(tmp_path / "found.npz") as found:
         assert_equal(found, local)
 

@@ -5,20 +5,20 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from netlaw import kernels, laws
+    from netlaw._discover.flock.result import Flock
+    from netlaw._discover.flock.run import discover_flock
     from netlaw._discover.result import Discovery
     from netlaw._discover.run import discover
-    from netlaw._files.archive import load
-    from netlaw._files.read import read_law, read_network, read_series, read_table
-    from netlaw._flock.result import Flock
-    from netlaw._flock.run import discover_flock
-    from netlaw._law import Law
+    from netlaw._discover.spread.result import Spread
+    from netlaw._discover.spread.run import discover_spread
+    from netlaw._model.law import Law
+    from netlaw._model.read import read_law, read_network, read_series, read_table
+    from netlaw._model.resample import resample
+    from netlaw._model.series import Series
     from netlaw._reconstruct.run import reconstruct
-    from netlaw._resample import resample
-    from netlaw._series import Series
+    from netlaw._results.wiring import Wiring
+    from netlaw._saved.load import load
     from netlaw._simulate.run import Diverged, simulate
-    from netlaw._spread.result import Spread
-    from netlaw._spread.run import discover_spread
-    from netlaw._wiring import Wiring
 
 __all__ = [
     "Discovery",
@@ -47,21 +47,21 @@ __all__ = [
 _HOMES = {
     "Discovery": "_discover.result",
     "Diverged": "_simulate.run",
-    "Flock": "_flock.result",
-    "Spread": "_spread.result",
-    "discover_flock": "_flock.run",
-    "discover_spread": "_spread.run",
-    "Law": "_law",
-    "Series": "_series",
-    "Wiring": "_wiring",
+    "Flock": "_discover.flock.result",
+    "Spread": "_discover.spread.result",
+    "discover_flock": "_discover.flock.run",
+    "discover_spread": "_discover.spread.run",
+    "Law": "_model.law",
+    "Series": "_model.series",
+    "Wiring": "_results.wiring",
     "discover": "_discover.run",
-    "load": "_files.archive",
-    "read_law": "_files.read",
-    "read_network": "_files.read",
-    "read_series": "_files.read",
-    "read_table": "_files.read",
+    "load": "_saved.load",
+    "read_law": "_model.read",
+    "read_network": "_model.read",
+    "read_series": "_model.read",
+    "read_table": "_model.read",
     "reconstruct": "_reconstruct.run",
-    "resample": "_resample",
+    "resample": "_model.resample",
     "simulate": "_simulate.run",
 }
 

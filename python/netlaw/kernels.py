@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from netlaw import _core
-from netlaw._checks import check_finite, real_array, whole_number
-from netlaw._network import as_graph, as_sparse
-from netlaw._regression.lasso import LassoPath, lasso
-from netlaw._series import as_series
-from netlaw._work import progress, thread_count
+from netlaw._infer.lasso import LassoPath, lasso
+from netlaw._infer.least_squares import node_least_squares
+from netlaw._model.network import as_graph, as_sparse
+from netlaw._model.series import as_series
+from netlaw._runtime.checks import real_array, whole_number
+from netlaw._runtime.threads import thread_count
 
 __all__ = ["LassoPath", "aggregate", "delay_matrix", "lasso", "node_least_squares"]
 
@@ -21,7 +22,10 @@ def aggregate(network: Any, values: Any, *, per_link: bool = False, threads: int
     With `per_link`, values has a row for each link instead, in the order of the matrix's rows and
     then columns. Further axes are kept. A torch tensor gives a tensor, with its gradient.
 
-    >>> aggregate([[0, 2], [3, 0]], [1.0, 10.0]).tolist()
+    Returns:
+        The sums, with a row for each target.
+
+    >>> nl.kernels.aggregate([[0, 2], [3, 0]], [1.0, 10.0]).tolist()
     [20.0, 3.0]
     """
     matrix = as_sparse(network, "the network")
@@ -37,7 +41,7 @@ def aggregate(network: Any, values: Any, *, per_link: bool = False, threads: int
         )
     rows = values.reshape(len(values), int(np.prod(values.shape[1:])))
     if is_tensor:
-        from netlaw._autograd import Aggregate
+        from netlaw._infer.autograd import Aggregate
 
         sums = Aggregate.apply(rows, as_graph(matrix), False, thread_count(threads))
     else:
@@ -49,9 +53,12 @@ def delay_matrix(series: Any, lags: Sequence[int], *, threads: int | None = None
     """z[node, variable, k, row] = x(t - lags[k]), for each time t whose lags stay within its run.
 
     A negative lag looks ahead. A node's row is NaN, whole, if its window holds a gap anywhere,
-    between the lags too. Also returns each row's t, counted through the runs laid end to end.
+    between the lags too.
 
-    >>> z, rows = delay_matrix([[0.0], [1.0], [2.0]], [0, 1])
+    Returns:
+        z, and each row's t, counted through the runs laid end to end.
+
+    >>> z, rows = nl.kernels.delay_matrix([[0.0], [1.0], [2.0]], [0, 1])
     >>> z[0, 0].tolist(), rows.tolist()
     ([[1.0, 2.0], [0.0, 1.0]], [1, 2])
     """
@@ -68,31 +75,3 @@ def delay_matrix(series: Any, lags: Sequence[int], *, threads: int | None = None
         broken = before[rows - min(*lags, 0) + 1] > before[rows - max(*lags, 0)]
         np.copyto(z, np.nan, where=broken.T[:, None, None])
     return z, rows
-
-
-def node_least_squares(
-    sources: Any, z: Any, y: Any, exponents: Any, *, nodes: Any = None, threads: int | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each target i, minimise |y_i - P(z_i) a_i - sum over j != i of sources_j b_ij|.
-
-    The sources are factored once for all targets. Source columns that agree to 3e-7 share their
-    coefficient.
-
-    Args:
-        sources: (node, column, sample).
-        z: (target, delay, sample): the values of which P makes monomials.
-        y: (target, sample).
-        exponents: (monomial, delay).
-        nodes: Which node each target is; by default target i is node i.
-
-    Returns:
-        a as (target, monomial), and b as (target, node, column).
-    """
-    arrays = {"sources": real_array("sources", sources), "z": real_array("z", z), "y": real_array("y", y)}
-    for name, array in arrays.items():
-        check_finite(name, array, ("node", "column", "sample") if array.ndim == 3 else ("node", "sample"))
-    nodes = np.arange(len(arrays["y"])) if nodes is None else nodes
-    with progress("Solving each node") as report:
-        return _core.solve_nodes(
-            arrays["sources"], arrays["z"], arrays["y"], nodes, exponents, thread_count(threads), report
-        )

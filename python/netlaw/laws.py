@@ -1,13 +1,9 @@
-"""Ready-made laws. Every constant is a parameter: a number, or one value a node.
-
->>> print(kuramoto(omega=2.0, sigma=0.5).coupling["links"]["x"])
--K*sin(lag + x - x_j)
-"""
+"""Ready-made laws. Every constant is a parameter: a number, or one value a node."""
 
 import numpy as np
 
-from netlaw._law import Law
-from netlaw._second_order import flock
+from netlaw._model.law import Law
+from netlaw._model.second_order import flock
 
 __all__ = [
     "clock_cells",
@@ -34,7 +30,14 @@ def _law(own: dict, coupling: dict, noise: dict, parameters: dict[str, Value], d
 
 
 def lorenz(gamma: Value = 1.0) -> Law:
-    """The stochastic Lorenz network of LaGNA. Its noise has the intensity 1 / sqrt(gamma)."""
+    """The stochastic Lorenz network of LaGNA. Its noise has the intensity 1 / sqrt(gamma).
+
+    Returns:
+        The law of x, y, z.
+
+    >>> nl.laws.lorenz().own["x"]
+    -x*(10 + 2/gamma) + 10*y
+    """
     return Law(
         {"x": "10*y - (10 + 2/gamma)*x", "y": "28*x - x*z - (1 + 2/gamma)*y", "z": "x*y - (8/3 + 4/gamma)*z"},
         {"x": "x_j"},
@@ -44,7 +47,14 @@ def lorenz(gamma: Value = 1.0) -> Law:
 
 
 def rossler(a: Value = 0.2, b: Value = 0.2, c: Value = 5.7, w: Value = 1.0, K: Value = 0.5, sigma: Value = 0.1) -> Law:
-    """Rössler oscillators of frequency w, coupled diffusively through x."""
+    """Rössler oscillators of frequency w, coupled diffusively through x.
+
+    Returns:
+        The law of x, y, z.
+
+    >>> nl.laws.rossler().own["x"]
+    -w*y - z
+    """
     return _law(
         {"x": "-w*y - z", "y": "w*x + a*y", "z": "b + x*z - c*z"},
         {"x": "K*(x_j - x)"},
@@ -54,7 +64,14 @@ def rossler(a: Value = 0.2, b: Value = 0.2, c: Value = 5.7, w: Value = 1.0, K: V
 
 
 def hindmarsh_rose(current: Value = 3.24, K: Value = 0.15, sigma: Value = 0.1) -> Law:
-    """Bursting neurons with chemical synapses, in the layers "excitatory" and "inhibitory"."""
+    """Bursting neurons with chemical synapses, in the layers "excitatory" and "inhibitory".
+
+    Returns:
+        The law of x, y, z.
+
+    >>> nl.laws.hindmarsh_rose().own["x"]
+    current - x**3 + 3*x**2 + y - z
+    """
     return _law(
         {"x": "y - x**3 + 3*x**2 - z + current", "y": "1 - 5*x**2 - y", "z": "0.02*x + 0.032 - 0.005*z"},
         {
@@ -67,7 +84,14 @@ def hindmarsh_rose(current: Value = 3.24, K: Value = 0.15, sigma: Value = 0.1) -
 
 
 def fitzhugh_nagumo(current: Value = 0.5, K: Value = 1.0, sigma: Value = 0.0) -> Law:
-    """Spiking neurons with a potential v and a recovery w, coupled by gap junctions."""
+    """Spiking neurons with a potential v and a recovery w, coupled by gap junctions.
+
+    Returns:
+        The law of v, w.
+
+    >>> nl.laws.fitzhugh_nagumo().own["v"]
+    current - v**3/3 + v - w
+    """
     return _law(
         {"v": "v - v**3/3 - w + current", "w": "0.08*(v + 0.7 - 0.8*w)"},
         {"v": "K*(v_j - v)"},
@@ -77,7 +101,14 @@ def fitzhugh_nagumo(current: Value = 0.5, K: Value = 1.0, sigma: Value = 0.0) ->
 
 
 def rulkov(alpha: Value = 4.1, mu: Value = 0.001, K: Value = 1.0, sigma: Value = 0.0) -> Law:
-    """Rulkov's bursting map, with a potential u and a slow variable v."""
+    """Rulkov's bursting map, with a potential u and a slow variable v.
+
+    Returns:
+        The map of u, v.
+
+    >>> nl.laws.rulkov().own["u"]
+    alpha/(u**2 + 1) + v
+    """
     return _law(
         {"u": "alpha/(1 + u**2) + v", "v": "v - mu*(u + 1)"},
         {"u": "K*(u_j - u)"},
@@ -88,7 +119,14 @@ def rulkov(alpha: Value = 4.1, mu: Value = 0.001, K: Value = 1.0, sigma: Value =
 
 
 def nickel(capacity: Value = 0.01, K: Value = 1.0, sigma: Value = 0.0) -> Law:
-    """Nickel electrodissolution (Haim et al., 1992): the potential e and the oxide cover c."""
+    """Nickel electrodissolution (Haim et al., 1992): the potential e and the oxide cover c.
+
+    Returns:
+        The law of e, c.
+
+    >>> nl.laws.nickel().own["e"]
+    -e/20 - (1 - c)*(0.3*exp(e) + 1600*exp(e/2)/(1600*exp(e) + 1)) + 3/4
+    """
     rate = "exp(e/2)/(1 + 1600*exp(e))"
     return _law(
         {
@@ -106,6 +144,12 @@ def clock_cells(rate: Value = 0.83, K: Value = 1.0, sigma: Value = 0.0) -> Law:
 
     Neighbours shift the transcription rate. A law's coupling is a plain sum over links, so the
     shifted rate is not clipped at zero: keep K times the in-strength below about 0.3.
+
+    Returns:
+        The law of m, p, q.
+
+    >>> nl.laws.clock_cells().own["m"]
+    -0.421*m/(m + 0.5) + rate/(q**4 + 1)
     """
     return _law(
         {
@@ -120,19 +164,40 @@ def clock_cells(rate: Value = 0.83, K: Value = 1.0, sigma: Value = 0.0) -> Law:
 
 
 def kuramoto(omega: Value = 1.0, K: Value = 1.0, lag: Value = 0.0, sigma: Value = 0.0) -> Law:
-    """Phase oscillators of natural frequency omega. The phase x is in radians and is not wrapped."""
+    """Phase oscillators of natural frequency omega. The phase x is in radians and is not wrapped.
+
+    Returns:
+        The law of x.
+
+    >>> nl.laws.kuramoto().own["x"]
+    omega
+    """
     parameters = {"omega": omega, "K": K, "lag": lag, "sigma": sigma}
     return _law({"x": "omega"}, {"x": "K*sin(x_j - x - lag)"}, {"x": "sigma"}, parameters)
 
 
 def sis(infection: Value = 1.0, recovery: Value = 1.0, sigma: Value = 0.0) -> Law:
-    """An epidemic without immunity; x is the infected fraction."""
+    """An epidemic without immunity; x is the infected fraction.
+
+    Returns:
+        The law of x.
+
+    >>> nl.laws.sis().own["x"]
+    -recovery*x
+    """
     parameters = {"infection": infection, "recovery": recovery, "sigma": sigma}
     return _law({"x": "-recovery*x"}, {"x": "infection*(1 - x)*x_j"}, {"x": "sigma*x*(1 - x)"}, parameters)
 
 
 def lotka_volterra(growth: Value = 1.0, crowding: Value = 1.0, K: Value = 1.0, sigma: Value = 0.0) -> Law:
-    """Abundances x of species. A link's sign says whether its source helps or harms."""
+    """Abundances x of species. A link's sign says whether its source helps or harms.
+
+    Returns:
+        The law of x.
+
+    >>> nl.laws.lotka_volterra().own["x"]
+    x*(-crowding*x + growth)
+    """
     parameters = {"growth": growth, "crowding": crowding, "K": K, "sigma": sigma}
     return _law({"x": "x*(growth - crowding*x)"}, {"x": "K*x*x_j"}, {"x": "sigma*x"}, parameters)
 
@@ -140,7 +205,14 @@ def lotka_volterra(growth: Value = 1.0, crowding: Value = 1.0, K: Value = 1.0, s
 def gene_regulation(
     decay: Value = 1.0, K: Value = 1.0, threshold: Value = 1.0, hill: Value = 2.0, sigma: Value = 0.0
 ) -> Law:
-    """Expression x that decays, and is activated through a Hill function of its regulators."""
+    """Expression x that decays, and is activated through a Hill function of its regulators.
+
+    Returns:
+        The law of x.
+
+    >>> nl.laws.gene_regulation().own["x"]
+    -decay*x
+    """
     return _law(
         {"x": "-decay*x"},
         {"x": "K*Abs(x_j)**hill/(threshold**hill + Abs(x_j)**hill)"},

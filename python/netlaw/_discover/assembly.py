@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import sympy
 
+from netlaw._discover.findings import Estimate
 from netlaw._discover.noise import Noise
-from netlaw._discover.record import Record
 from netlaw._discover.refit import Final
-from netlaw._discover.result import Estimate
 from netlaw._discover.shapes import free_constants
 from netlaw._discover.terms import written_out
-from netlaw._formula import rounded
-from netlaw._law import Law
-from netlaw._network import Network
+from netlaw._infer.record import Record
+from netlaw._model.formula import rounded
+from netlaw._model.law import Law
+from netlaw._model.network import Network
 
 
 def assemble(

@@ -10,8 +10,8 @@ from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation, with_residuals
 from netlaw._discover.moments import Moments, Request, gather
 from netlaw._discover.terms import CONSTANT, Term, shapes_of
-from netlaw._regression.lasso import rank_columns
-from netlaw._regression.selection import Selection, solve_scaled, term_costs, whitened
+from netlaw._infer.lasso import rank_columns
+from netlaw._infer.selection import Selection, solve_scaled, term_costs, whitened
 
 CONSTANT_COST = 7.0  # For each fitted constant inside a shape.
 # A term must explain more than this share of the defect's square, as the next order is unknown.

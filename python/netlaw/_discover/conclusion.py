@@ -4,19 +4,22 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from netlaw._checks import abridged
 from netlaw._discover import rewiring
 from netlaw._discover.assembly import assemble
+from netlaw._discover.design import substeps_of
 from netlaw._discover.diagnosis import findings, is_exact, rivals
+from netlaw._discover.excerpts import steps_of
 from netlaw._discover.fit import Fit
-from netlaw._discover.glimpse import glimpse_of
 from netlaw._discover.joint import Rewired
 from netlaw._discover.noise import Noise, NoiseFit
-from netlaw._discover.recording import Recording
 from netlaw._discover.refit import cross_validated, final_fits
 from netlaw._discover.result import Discovery
+from netlaw._discover.sample import sample_of
 from netlaw._discover.shapes import fit_constants
-from netlaw._workers import Crew
+from netlaw._model.network import Network
+from netlaw._model.series import Series
+from netlaw._runtime.checks import abridged
+from netlaw._runtime.workers import Workers
 
 _NOISE_SAMPLES = 200_000
 _WRONG_NETWORK = (
@@ -26,11 +29,16 @@ _WRONG_NETWORK = (
 
 
 def conclude(
-    rewired: Rewired, recording: Recording, unjudged: Mapping[int, str], crew: Crew, report: Callable[[float], None]
+    rewired: Rewired,
+    series: Series,
+    given: Network | None,
+    unjudged: Mapping[int, str],
+    workers: Workers,
+    report: Callable[[float], None],
 ) -> Discovery:
-    fit, given = rewired.fit, recording.network if recording.network.layers else None
+    fit = rewired.fit
     design, record = fit.design, fit.design.record
-    network = recording.network if record.fitted else record.network
+    network = given if given and record.fitted else record.network
     equations, held_out = zip(
         *(cross_validated(design, fit_constants(design, equation, snap=True)) for equation in fit.equations),
         strict=True,
@@ -40,7 +48,7 @@ def conclude(
     noises = [Noise() if silent else noise for silent, noise in zip(exact, noise_fit.variances(), strict=True)]
     covariances = noise_fit.covariances(noises)
     del noise_fit
-    finals = final_fits(fit, equations, recording, network, crew, report)
+    finals = final_fits(fit, equations, series, network, workers, report)
     law, estimates = assemble(record, network, finals, noises, covariances)
 
     changes = ([], [], []) if given is None or given is network else rewiring.differences(given, network)
@@ -59,15 +67,15 @@ def conclude(
         law=law,
         estimates=tuple(estimates),
         network=network if network.layers else wiring,
-        dt=float(np.nanmedian(recording.steps)),
-        substeps=round(1 / (1 - design.blend)) if design.blend < 0.99 else np.inf,
+        dt=float(np.nanmedian(steps_of(series))),
+        substeps=substeps_of(design.theta),
         sensor_noise=dict(zip(record.variables, sensor.tolist(), strict=True)),
         unexplained=tuple(unexplained),
         ambiguities=tuple(ambiguities),
         wiring=wiring,
         missing_links=tuple(changes[0]),
         unsupported_links=tuple(changes[1]),
-        glimpse=glimpse_of(design, held_out, recording),
+        sample=sample_of(design, held_out, series),
     )
 
 
@@ -83,5 +91,5 @@ def _ambiguities(fit: Fit) -> Iterator[str]:
     for name, choice in zip(record.variables, fit.choices, strict=False):
         for term, others in rivals(choice, layers):
             yield f"{term} from {' or '.join(others)}, in the drift of {name}"
-    if not fit.blend_decided:
+    if not fit.theta_decided:
         yield "whether the state moves in Euler steps or continuously between samples; Euler steps were taken"

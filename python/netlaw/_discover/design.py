@@ -1,7 +1,8 @@
 """The regression that a record poses, with its corrections for coarse steps and sensor noise.
 
 A step's target is regressed on columns that are unbiased for the terms' true values along the
-step. Where those columns share noise with the target, instruments that do not stand in for them.
+step. Where those columns share noise with the target, instruments that do not stand in for them: the
+generalised method of moments (GMM), with a HAC covariance from sums over batches of steps.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,9 +13,9 @@ from typing import Any, TypeVar
 import numpy as np
 import sympy
 
-from netlaw._discover.record import Record
-from netlaw._program import Program, compiled
-from netlaw._work import parallel_map
+from netlaw._engine.program import Program, compiled
+from netlaw._infer.record import Record
+from netlaw._runtime.threads import parallel_map
 
 Result = TypeVar("Result")
 FOLDS = 5
@@ -30,7 +31,7 @@ class Block:
     instruments: np.ndarray
     before: np.ndarray
     after: np.ndarray | None  # At the steps' ends, if they are needed.
-    blend: float
+    theta: float
 
     def at(self, nodes: slice) -> "Block":
         after = None if self.after is None else self.after[:, nodes]
@@ -38,7 +39,7 @@ class Block:
 
     def regressors(self, which: Any = slice(None)) -> np.ndarray:
         before = self.before[which]
-        return before if self.after is None else before + self.blend / 2 * (self.after[which] - before)
+        return before if self.after is None else before + self.theta * (self.after[which] - before)
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,8 @@ class Design:
     """A record, and what is known of how it was made.
 
     Args:
-        blend: 0 if each step is one Euler step, 1 if the dynamics are continuous within it, and
-            1 - 1/m for m Euler steps. A term is averaged over a step's ends with weight blend / 2.
+        theta: The weight of a step's end in the theta scheme: 0 if each step is one Euler step, 1/2 if the
+            dynamics are continuous within it, and (1 - 1/m) / 2 for m Euler steps.
         defect: (variable, node, step): what the trapezoid rule misses of a continuous step.
         sensor: The standard deviation of each variable's sensor noise.
         gains: How far the observer moves each variable towards a new sample.
@@ -58,7 +59,7 @@ class Design:
 
     record: Record
     threads: int
-    blend: float = 0.0
+    theta: float = 0.0
     defect: np.ndarray | None = None
     sensor: np.ndarray = field(default_factory=lambda: np.zeros(0))
     gains: np.ndarray = field(default_factory=lambda: np.zeros(0))
@@ -68,23 +69,23 @@ class Design:
 
     @property
     def plain(self) -> bool:
-        return not self.blend and self.predicted is None
+        return not self.theta and self.predicted is None
 
     @property
-    def anchors(self) -> np.ndarray:
+    def instrument_states(self) -> np.ndarray:
         """States that are independent of the noise in the step that follows them."""
         return self.record.states if self.predicted is None else self.predicted
 
-    def filled_anchors(self) -> np.ndarray:
-        """The anchors, with the record's bridged states where they have gaps."""
-        gaps = np.isnan(self.anchors)
-        return np.where(gaps, self.record.filled, self.anchors) if gaps.any() else self.anchors
+    def filled_instrument_states(self) -> np.ndarray:
+        """The instrument_states, with the record's bridged states where they have gaps."""
+        gaps = np.isnan(self.instrument_states)
+        return np.where(gaps, self.record.filled, self.instrument_states) if gaps.any() else self.instrument_states
 
     @cached_property
     def targets(self) -> np.ndarray:
-        if self.defect is None or not self.blend:
+        if self.defect is None or not self.theta:
             return self.record.targets
-        return self.record.targets - defect_share(self.blend) * self.defect
+        return self.record.targets - defect_share(self.theta) * self.defect
 
     @cached_property
     def jitter(self) -> np.ndarray:
@@ -119,7 +120,7 @@ class Design:
     ) -> Iterator[Result]:
         """The function of each block of columns in turn; with `most`, of about that many node-steps."""
         program, record = self.program(columns), self.record
-        ends = both_ends or bool(self.blend)
+        ends = both_ends or bool(self.theta)
 
         def at(states: np.ndarray) -> np.ndarray:
             return program.evaluate(record.network, states)
@@ -139,7 +140,7 @@ class Design:
             before = values[..., :-1] if ends else values
             instruments = before if self.predicted is None else at(self.predicted[..., span])
             with np.errstate(all="ignore"):
-                return function(Block(span, fold, instruments, before, values[..., 1:] if ends else None, self.blend))
+                return function(Block(span, fold, instruments, before, values[..., 1:] if ends else None, self.theta))
 
         if self.predicted is not None:
             _ = self.jitter
@@ -160,11 +161,16 @@ class Design:
         return spans if most is None else spans[:: max(1, length * self.record.targeted // most)]
 
 
-def defect_share(blend: float) -> float:
+def defect_share(theta: float) -> float:
     """The part of a continuous step's defect that m Euler steps have, from their third-order terms."""
-    return blend * (2 - blend)
+    return 4 * theta * (1 - theta)
 
 
 def batch_sums(values: np.ndarray, batch: int) -> np.ndarray:
     """Sums over consecutive stretches of the last axis."""
     return np.add.reduceat(values, np.arange(0, values.shape[-1], batch), axis=-1)
+
+
+def substeps_of(theta: float) -> float:
+    """The Euler steps between samples that a theta stands for."""
+    return round(1 / (1 - 2 * theta)) if theta < 0.495 else np.inf

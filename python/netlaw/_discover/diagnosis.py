@@ -10,8 +10,8 @@ from netlaw._discover.choose import Choice
 from netlaw._discover.design import Design, batch_sums, defect_share
 from netlaw._discover.equation import ROUNDING, Equation
 from netlaw._discover.shapes import crowded_slots
-from netlaw._formula import rounded
-from netlaw._program import LinkSum
+from netlaw._engine.program import LinkSum
+from netlaw._model.formula import rounded
 
 _FALSE_ALARM = 2e-3  # Over all the tests of one fit.
 _SLIGHT = 0.03  # A correlation below this is not worth reporting, however sure.
@@ -22,9 +22,9 @@ def is_exact(design: Design, equation: Equation) -> bool:
     """Whether the residuals are no more than the error of rounding or of the difference scheme."""
     fitted = equation.weights > 0
     size = np.linalg.norm(equation.residuals[fitted])
-    if design.blend and design.defect is not None:
+    if design.theta and design.defect is not None:
         persistent = np.sum(equation.residuals[:, 1:] * equation.residuals[:, :-1]) > 0.5 * size**2
-        if persistent and size < 3 * defect_share(design.blend) * np.linalg.norm(design.defect[equation.index][fitted]):
+        if persistent and size < 3 * defect_share(design.theta) * np.linalg.norm(design.defect[equation.index][fitted]):
             return True
     return equation.leaves(design) < 10 * ROUNDING
 
@@ -69,7 +69,7 @@ def _probes(design: Design, span: slice) -> Iterator[tuple[str, np.ndarray]]:
     for k, layer in enumerate(record.network.layers):
         for name in record.variables:
             quantities[f"the sources' {name} ({layer})"] = LinkSum(k, sympy.Symbol(f"{name}_j"))
-    values = np.nan_to_num(design.evaluate(list(quantities.values()), design.anchors[..., span]), copy=False)
+    values = np.nan_to_num(design.evaluate(list(quantities.values()), design.instrument_states[..., span]), copy=False)
     few = values.reshape(len(values), -1)[:, :: max(1, values[0].size // 5000)]
     bins = [
         np.searchsorted(np.quantile(sample, np.arange(1, 48) / 48), row)

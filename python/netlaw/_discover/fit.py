@@ -12,11 +12,11 @@ from netlaw._discover.equation import ROUNDING, Equation, with_residuals
 from netlaw._discover.library import Library
 from netlaw._discover.noise import Noise, NoiseFit, reweighted
 from netlaw._discover.pairs import Pairs
-from netlaw._discover.record import Record
-from netlaw._discover.roughness import along_step, observed, with_blend, with_sensor_noise
+from netlaw._discover.roughness import along_step, observed, with_sensor_noise, with_theta
 from netlaw._discover.shapes import fit_constants, with_shapes
 from netlaw._discover.terms import Term
-from netlaw._network import Network
+from netlaw._infer.record import Record
+from netlaw._model.network import Network
 
 _MOST_ROUNDS = 5
 
@@ -30,7 +30,7 @@ class Fit:
     equations: list[Equation]
     noises: list[Noise] = field(default_factory=list)
     choices: list[Choice] = field(default_factory=list)
-    blend_decided: bool = True
+    theta_decided: bool = True
     tried: set[frozenset[Term]] = field(default_factory=set)
 
     @property
@@ -41,7 +41,7 @@ class Fit:
             for equation in self.equations
         ]
         by_node = [equation.constants is None for equation in self.equations]
-        return terms, by_node, bool(self.design.blend), self.design.predicted is None
+        return terms, by_node, bool(self.design.theta), self.design.predicted is None
 
     def on(self, record: Record) -> "Fit":
         """The same law and corrections, with weights and residuals for another stretch of the record."""
@@ -93,7 +93,7 @@ class Fit:
             self.refit()
         if self.design.tolerance:
             return
-        self.design, self.equations, self.blend_decided = with_blend(self.design, self.library, self.equations)
+        self.design, self.equations, self.theta_decided = with_theta(self.design, self.library, self.equations)
         self.equations = with_residuals(self.design, self.equations)
 
     def select(self, complexity: float = np.inf, ranked: bool = False) -> None:
@@ -129,14 +129,14 @@ def carried(
         design = observed(design, equations)
     evenly = [replace(e, weights=even_weights(design, e.index)) for e in equations]
     weighted = reweighted(design, with_residuals(design, evenly), noises)
-    if not design.blend:
+    if not design.theta:
         return design, weighted
     design = replace(design, defect=along_step(design, weighted)[1])
     return design, with_residuals(design, weighted)
 
 
 def even_weights(design: Design, index: int) -> np.ndarray:
-    known = np.isfinite(design.targets[index]) & np.isfinite(design.anchors[..., :-1]).all(0)
+    known = np.isfinite(design.targets[index]) & np.isfinite(design.instrument_states[..., :-1]).all(0)
     return np.where(known, design.record.steps, 0)
 
 

@@ -7,13 +7,14 @@ import numpy as np
 from scipy import sparse
 from scipy.stats import chi2
 
+from netlaw._discover.excerpts import excerpt
 from netlaw._discover.fit import Fit
 from netlaw._discover.kinds import split_kinds
 from netlaw._discover.links import Links, LinkSearch, link_cost
 from netlaw._discover.pairs import couplings_of
 from netlaw._discover.probes import named, probes_for, unlike_probes, with_new_layer
-from netlaw._discover.record import Record
-from netlaw._discover.recording import Recording
+from netlaw._infer.record import Record
+from netlaw._model.series import Series
 
 # While links are wrong, a law would grow terms to make up for them. So, round by round, a term
 # must gain this share of what all links gain.
@@ -78,7 +79,7 @@ def _with_equal_weights(fit: Fit) -> Fit | None:
     return trial if after < before else None
 
 
-def audit_network(fit: Fit, recording: Recording, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
+def audit_network(fit: Fit, series: Series, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
     """Repairs a given network if the residuals point at particular pairs, and at few enough of them."""
     record = fit.design.record
     couplings = [g for g in couplings_of(fit.equations, len(record.network.layers)) if g]
@@ -101,7 +102,7 @@ def audit_network(fit: Fit, recording: Recording, barred: np.ndarray, report: Ca
     if not couplings:
         return Rewired(fit, None, hidden_links=True)
     given = list(record.network.layers.values())
-    found = _alternate(replace(fit), recording.excerpt(_REPAIRED), given, barred, report, [0.0])
+    found = _alternate(replace(fit), excerpt(series, record.network, _REPAIRED), given, barred, report, [0.0])
     changed = 0 if found.links is None else sum(matrix.nnz for matrix in found.links.changes)
     return found if changed else Rewired(fit, None)
 
@@ -153,7 +154,8 @@ def _alternate(
 
 
 def _law_round(fit: Fit, tolerance: float) -> None:
-    tolerance *= tolerance > 10
+    if tolerance <= 10:
+        tolerance = 0.0
     fit.design = replace(fit.design, tolerance=tolerance, most=_ROUGH_SAMPLES if tolerance else None)
     fit.round(False)
 

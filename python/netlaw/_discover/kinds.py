@@ -9,8 +9,8 @@ from scipy import sparse
 from netlaw._discover.equation import Equation
 from netlaw._discover.fit import Fit
 from netlaw._discover.terms import Term, shaped
-from netlaw._regression.selection import eliminated, solve_scaled
-from netlaw._work import parallel_map
+from netlaw._infer.selection import eliminated, solve_scaled
+from netlaw._runtime.threads import parallel_map
 
 _MOST_KINDS = 4
 _TERM_COST = 25.0

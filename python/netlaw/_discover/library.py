@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import sympy
 
-from netlaw._discover.record import Record
 from netlaw._discover.terms import CONSTANT, SIGMOID, Shape, Term, shaped
-from netlaw._formula import as_formula, at_source
-from netlaw._program import on_pairs
+from netlaw._engine.program import on_pairs
+from netlaw._infer.record import Record
+from netlaw._model.formula import as_formula, at_source
 
 MOST_TERMS = 3000
 _MOST_MONOMIALS = 130

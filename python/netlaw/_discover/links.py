@@ -8,8 +8,8 @@ from scipy import sparse
 from scipy.linalg import block_diag
 
 from netlaw._discover.pairs import Coupling, NodeSystem, Pairs
-from netlaw._regression.selection import Selection, eliminated, solve_scaled
-from netlaw._work import parallel_map
+from netlaw._infer.selection import Selection, eliminated, solve_scaled
+from netlaw._runtime.threads import parallel_map
 
 _CANDIDATES = 24  # Sources tried for a node in one round, beside those that it has.
 _SELF_CANDIDATES = 200

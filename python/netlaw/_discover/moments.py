@@ -9,7 +9,7 @@ import sympy
 
 from netlaw._discover.design import FOLDS, Block, Design, batch_sums
 from netlaw._discover.equation import Equation
-from netlaw._regression.selection import whitened
+from netlaw._infer.selection import whitened
 
 _BY_NODE = {"fold_instruments", "node_columns", "node_rise", "node_weights", "node_scores"}
 
@@ -89,9 +89,9 @@ class Moments:
         prior = max(0.1, 2 * len(self.squares) / (2 * len(self.squares) + self.batches))
         return (1 - prior) * self.score_squares[:-1, :-1] + prior * variance * self.squares
 
-    def conditions(self, variance: float, blend: float = 0.0) -> np.ndarray:
-        """(condition, p + 1): Z' W [X, y], whitened. `blend` is added to the design's."""
-        products = self.products if self.rise is None else self.products + blend / 2 * self.rise
+    def conditions(self, variance: float, theta: float = 0.0) -> np.ndarray:
+        """(condition, p + 1): Z' W [X, y], whitened. `theta` is added to the design's."""
+        products = self.products if self.rise is None else self.products + theta * self.rise
         return whitened(products[:-1], self.covariance(variance))
 
 

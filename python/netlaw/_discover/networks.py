@@ -1,5 +1,6 @@
 """LaGNA's three networks: f for a node's own drift, g for the coupling and phi for the noise."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,10 +9,11 @@ import sympy
 import torch
 from torch import nn
 
-from netlaw._checks import real_array
 from netlaw._discover.library import Library
-from netlaw._law import Law
-from netlaw._program import on_pairs
+from netlaw._engine.program import on_pairs
+from netlaw._model.formula import exact, read_back
+from netlaw._model.law import Law
+from netlaw._runtime.checks import real_array
 
 NOISE_FLOOR = 0.04  # Of a step's deviation. It keeps the likelihood finite where the noise vanishes.
 
@@ -49,19 +51,6 @@ class Modules(nn.Module):
                 part.readout.weight.mul_(0.1)
                 part.readout.bias.zero_()
             self.phi.readout.bias.view(variables, variables).fill_diagonal_(1.0)
-
-    def fields(self) -> dict[str, Any]:
-        """All that is needed to build these again."""
-        weights = {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
-        shape = {"variables": self.variables, "layers": len(self.g)}
-        return {"centres": self.centres, "scales": self.scales, "phases": self.phases, "weights": weights} | shape
-
-    @classmethod
-    def from_fields(cls, weights: dict[str, np.ndarray], **shape: Any) -> "Modules":
-        with torch.random.fork_rng(devices=[]):
-            modules = cls(**shape).float()
-        modules.load_state_dict({name: torch.from_numpy(values) for name, values in weights.items()})
-        return modules
 
     def perceptrons(self) -> list[Perceptron]:
         """f, then each layer's g."""
@@ -138,6 +127,30 @@ class TrainedNetworks:
         pairs["noise"] = settled.noise(x), np.sqrt(library.table(variances))
         misfit = {part: float(np.linalg.norm(a - b) / (np.linalg.norm(a) + 1e-300)) for part, (a, b) in pairs.items()}
         return replace(settled, misfit=misfit)
+
+    def plain(self) -> dict[str, Any]:
+        modules = self.modules
+        weights = {name: tensor.cpu().numpy() for name, tensor in modules.state_dict().items()}
+        conventions = {
+            layer: {"strength": strength, "fields": fields, "formulas": [exact(formula) for formula in formulas]}
+            for layer, (strength, fields, formulas) in self.conventions.items()
+        }
+        inputs = {"centres": modules.centres, "scales": modules.scales, "phases": modules.phases}
+        return vars(self) | inputs | {"weights": weights, "conventions": conventions}
+
+    @classmethod
+    def from_plain(cls, content: Mapping[str, Any]) -> "TrainedNetworks":
+        layers = tuple(content["layers"])
+        inputs = [content[name] for name in ("centres", "scales", "phases")]
+        outputs = [content[name] for name in ("drift_centres", "drift_scales", "noise_scales", "strengths")]
+        with torch.random.fork_rng(devices=[]):
+            modules = Modules(inputs[0], inputs[1], inputs[2], len(outputs[0]), len(layers)).float()
+        modules.load_state_dict({name: torch.from_numpy(values) for name, values in content["weights"].items()})
+        conventions = {
+            layer: (entry["strength"], tuple(entry["fields"]), [read_back(text) for text in entry["formulas"]])
+            for layer, entry in content["conventions"].items()
+        }
+        return cls(modules, layers, outputs[0], outputs[1], outputs[2], outputs[3], content["misfit"], conventions)
 
     def _states(self, x: Any) -> np.ndarray:
         x = real_array("a state", x)

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 
 from netlaw import _core
-from netlaw._autograd import Aggregate
 from netlaw._discover.design import FOLDS
 from netlaw._discover.library import Library
 from netlaw._discover.networks import Modules, Perceptron, TrainedNetworks
-from netlaw._discover.record import Record
 from netlaw._discover.terms import Term
-from netlaw._discover.training import check_device, incoming, minimise, torch_settings
-from netlaw._regression.lasso import rank_columns
-from netlaw._regression.selection import Selection, term_costs
+from netlaw._infer.autograd import Aggregate
+from netlaw._infer.lasso import rank_columns
+from netlaw._infer.record import Record
+from netlaw._infer.selection import Selection, term_costs
+from netlaw._infer.training import check_device, incoming, minimise, torch_settings
 
 BATCH = 512
 _MOST_CHECKS = 40

@@ -11,11 +11,11 @@ from scipy.signal import lfilter
 
 from netlaw._discover.design import Block, Design
 from netlaw._discover.equation import ROUNDING, Equation, drifts
-from netlaw._discover.result import Estimate
+from netlaw._discover.findings import Estimate
 from netlaw._discover.terms import Term
-from netlaw._formula import rounded
-from netlaw._regression.selection import Selection, solve_scaled, term_costs, whitened
-from netlaw._work import parallel_map
+from netlaw._infer.selection import Selection, solve_scaled, term_costs, whitened
+from netlaw._model.formula import rounded
+from netlaw._runtime.threads import parallel_map
 
 _SAMPLES = 60_000
 _NODES = 100
@@ -83,7 +83,9 @@ class NoiseFit:
     def covariances(self, variances: Sequence[Noise]) -> dict[tuple[int, int], Noise]:
         """The pairs of variables whose noises are correlated."""
         found = {}
-        levels = self._design.evaluate([noise.variance for noise in variances], self._design.anchors[..., self._steps])
+        levels = self._design.evaluate(
+            [noise.variance for noise in variances], self._design.instrument_states[..., self._steps]
+        )
         for a, b in combinations(range(len(variances)), 2):
             if variances[a].terms and variances[b].terms:
                 z, x, y, rows = self._rows(a, b)
@@ -211,14 +213,14 @@ def _sensor_echoes(design: Design, equations: Sequence[Equation], times: np.ndar
     response = (drifts(design, equations, states + jitter) - drifts(design, equations, states - jitter)) / 2
     if record.discrete:
         return [jitter[:count], response]
-    shares = -design.blend / 2, 1 - design.blend / 2
+    shares = -design.theta, 1 - design.theta
     return [(jitter[:count] + share * steps * response) / np.sqrt(steps) for share in shares]
 
 
 def reweighted(design: Design, equations: Sequence[Equation], noises: Sequence[Noise]) -> list[Equation]:
     """Each step weighted by the inverse of its variance: the noise's, plus a floor for all else."""
     steps = design.record.steps
-    variances = design.evaluate([noise.variance for noise in noises], design.anchors[..., :-1])
+    variances = design.evaluate([noise.variance for noise in noises], design.instrument_states[..., :-1])
     updated = []
     for equation, variance in zip(equations, np.maximum(variances, 0, out=variances), strict=True):
         unknown = ~(np.isfinite(design.targets[equation.index]) & np.isfinite(variance))

@@ -8,8 +8,7 @@ import sympy
 
 from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation
-from netlaw._network import Network
-from netlaw._program import compiled, separated
+from netlaw._engine.program import compiled, separated
 
 # A coupling: by the number of the variable that it drives, a formula of both ends.
 Coupling = Mapping[int, sympy.Expr]
@@ -32,7 +31,7 @@ def _variance(design: Design, equation: Equation) -> float:
     span = slice(0, max(100, 200_000 // design.record.size))
     weights = equation.weights[:, span]
     systematic = 1e-12 * np.nansum(weights * design.record.targets[equation.index, :, span] ** 2)
-    if design.blend and design.defect is not None:
+    if design.theta and design.defect is not None:
         systematic += 0.01 * np.sum(weights * design.defect[equation.index, :, span] ** 2)
     per_node = systematic / weights.size * equation.weights.shape[1]
     return float((max(step, summed / 1.2) if design.plain else summed) + per_node)
@@ -54,7 +53,7 @@ class Pairs:
 
     def __init__(self, design: Design, equations: Sequence[Equation]) -> None:
         self._design, self._equations = design, equations
-        self._states = design.filled_anchors()[..., :-1]
+        self._states = design.filled_instrument_states()[..., :-1]
         self._variances = [_variance(design, equation) for equation in equations]
         self._fields = design.record.fields
         self._by_coupling: dict[tuple[int, tuple[sympy.Expr, ...]], float] = {}
@@ -72,7 +71,7 @@ class Pairs:
         states = np.empty((len(ends), len(sources), self._states.shape[2]))
         for row, (k, nodes) in zip(states, ends.values(), strict=True):
             row[:] = self._states[k, nodes]
-        values = compiled(tuple(formulas), tuple(ends)).evaluate(Network({}, len(sources)), states)
+        values = compiled(tuple(formulas), tuple(ends)).evaluate(None, states)
         # On a self-link, c*x_j - c*x is zero, but a fused multiply-add leaves its rounding error, and a
         # regression would scale that up to a column like any other. SymPy cancels it exactly.
         to_self = {sympy.Symbol(f"{name}_j"): sympy.Symbol(name) for name in self._fields}

@@ -10,9 +10,9 @@ from scipy import sparse
 from netlaw._discover.fit import Fit
 from netlaw._discover.links import LinkSearch
 from netlaw._discover.pairs import couplings_of
-from netlaw._discover.record import Record
 from netlaw._discover.terms import Term
-from netlaw._network import DEFAULT_LAYER
+from netlaw._infer.record import Record
+from netlaw._model.network import DEFAULT_LAYER
 
 _PROBED_NODES = 12
 

@@ -10,12 +10,12 @@ from netlaw._discover.design import Block, Design
 from netlaw._discover.equation import Equation, with_these
 from netlaw._discover.fit import Fit
 from netlaw._discover.moments import Request, gather
-from netlaw._discover.recording import Recording
 from netlaw._discover.shapes import free_constants, moved
 from netlaw._discover.stream import Totals, totals
-from netlaw._network import Network
-from netlaw._regression.selection import solve_scaled
-from netlaw._workers import Crew
+from netlaw._infer.selection import solve_scaled
+from netlaw._model.network import Network
+from netlaw._model.series import Series
+from netlaw._runtime.workers import Workers
 
 _LINEAR = 0.1  # Over this share of its unit, a shape is linear in its constant.
 
@@ -50,10 +50,10 @@ def cross_validated(design: Design, equation: Equation) -> tuple[Equation, Equat
 
 
 def final_fits(
-    fit: Fit, equations: Sequence[Equation], recording: Recording, network: Network, crew: Crew, report: Callable
+    fit: Fit, equations: Sequence[Equation], series: Series, network: Network, workers: Workers, report: Callable
 ) -> list[Final]:
     def refitted(starts: Sequence[Equation]) -> list[Final]:
-        found = totals(fit, starts, recording, network, crew, report)
+        found = totals(fit, starts, series, network, workers, report)
         return [_final(fit.design, equation, sums) for equation, sums in zip(starts, found, strict=True)]
 
     if network.size != fit.design.record.size and any(e.constants is not None for e in equations):

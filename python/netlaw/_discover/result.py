@@ -2,38 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from netlaw._checks import whole_number
-from netlaw._law import Law
-from netlaw._result import Result
-from netlaw._series import Series
+from netlaw._discover.findings import Estimate, Link, Sample
+from netlaw._model.law import Law, law_from_plain, plain_parts
+from netlaw._model.network import Network
+from netlaw._model.series import Series
+from netlaw._results.predictor import Plain
+from netlaw._results.result import Result
+from netlaw._results.wiring import Wiring
+from netlaw._runtime.checks import whole_number
 from netlaw._simulate.run import simulate
-from netlaw._wiring import Wiring
 
 if TYPE_CHECKING:
     import pandas
 
 _CONTINUOUS_SUBSTEPS = 50
-
-
-class Estimate(NamedTuple):
-    """A fitted number. `part` is "own", "noise", "variance", "covariance" or a layer's name."""
-
-    variable: str
-    part: str
-    term: str
-    value: float
-    error: float
-
-
-class Link(NamedTuple):
-    source: Any
-    target: Any
-    layer: str
-    weight: float
+_ROWS: dict[str, Any] = {"estimates": Estimate, "missing_links": Link, "unsupported_links": Link}
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,7 +40,13 @@ class Discovery(Result):
         missing_links: Links that the record shows and the given network lacks.
         unsupported_links: Given links that the record does not show.
         networks: The trained networks of `method="neural"`.
-        glimpse: A small sample of the record, for `plot`.
+        sample: A small sample of the record, for `plot`.
+
+    >>> law = nl.Law({"x": "-x"}, {"x": "0.8*x_j"}, {"x": 0.5})
+    >>> series = nl.simulate(law, np.eye(3, k=-1), 0, dt=0.1, steps=20_000, seed=0)
+    >>> found = nl.discover(series, np.eye(3, k=-1), terms=["x", "x_j"])
+    >>> found.explained, found.forecast(series, steps=5, runs=2).runs[0].shape
+    (True, (6, 3, 1))
     """
 
     law: Law
@@ -68,7 +61,9 @@ class Discovery(Result):
     missing_links: tuple[Link, ...] = ()
     unsupported_links: tuple[Link, ...] = ()
     networks: Any = None
-    glimpse: Any = None
+    sample: Any = None
+
+    _KIND = "discovery"
 
     @property
     def explained(self) -> bool:
@@ -127,6 +122,49 @@ class Discovery(Result):
         if self.ambiguities:
             lines += ["The record cannot tell:", *(f"  - {note}" for note in self.ambiguities)]
         return lines
+
+    def _panels(self, truth: Any, positions: Any) -> list[list[Any]]:
+        from netlaw._discover.pictures import Pictured, law_panels
+
+        nodes = self.network.nodes
+        rows = law_panels(
+            Pictured(self.law, self.sample, self.networks, self.sensor_noise, self.dt, nodes, self.forecast)
+        )
+        return rows if self.wiring is None else rows + self.wiring._panels(truth, positions)
+
+    def _plain(self) -> dict[str, Any]:
+        network = {"layers": self.network.layers, "size": getattr(self.network, "size", 0), "nodes": self.network.nodes}
+        return vars(self) | {
+            "law": plain_parts(self.law),
+            "network": None if self.network is self.wiring else network,
+            "wiring": self.wiring and self.wiring._plain(),
+            "networks": self.networks and self.networks.plain(),
+            "sample": self.sample._asdict() if isinstance(self.sample, Sample) else self.sample,
+            **{name: [row._asdict() for row in getattr(self, name)] for name in _ROWS},
+        }
+
+    @classmethod
+    def _from_plain(cls, content: Plain) -> "Discovery":
+        wiring = content["wiring"] and Wiring._from_plain(content["wiring"])
+        restored = {
+            "law": law_from_plain(content["law"]),
+            "network": wiring if content["network"] is None else Network(**content["network"], as_is=True),
+            "wiring": wiring,
+            "unexplained": tuple(content["unexplained"]),
+            "ambiguities": tuple(content["ambiguities"]),
+            **{name: tuple(kind(**row) for row in content[name]) for name, kind in _ROWS.items()},
+        }
+        return cls(**{**content, **restored, **cls._own_parts(content)})
+
+    @staticmethod
+    def _own_parts(content: Plain) -> dict[str, Any]:
+        """The restored fields in which kinds of discovery differ."""
+        parts = {"sample": content["sample"] and Sample(**content["sample"])}
+        if content["networks"] is not None:
+            from netlaw._discover.networks import TrainedNetworks
+
+            parts["networks"] = TrainedNetworks.from_plain(content["networks"])
+        return parts
 
 
 def simulated_substeps(found: Discovery) -> int:

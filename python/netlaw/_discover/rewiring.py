@@ -6,11 +6,11 @@ import numpy as np
 from scipy import sparse
 from scipy.stats import norm
 
-from netlaw._checks import abridged
+from netlaw._discover.findings import Link
 from netlaw._discover.links import Links, link_cost
-from netlaw._discover.result import Link
-from netlaw._network import DEFAULT_LAYER, Network
-from netlaw._wiring import LARGEST_DENSE, Wiring
+from netlaw._model.network import DEFAULT_LAYER, Network
+from netlaw._results.wiring import LARGEST_DENSE, Wiring
+from netlaw._runtime.checks import abridged
 
 
 def as_wiring(network: Network, links: Links | None, unjudged: Mapping[int, str], given: Network | None) -> Wiring:
@@ -22,9 +22,11 @@ def as_wiring(network: Network, links: Links | None, unjudged: Mapping[int, str]
         # The evidence is for changes. A given link that needed none ranks with the surest.
         kept = sparse.csr_array(sum(abs(matrix) for matrix in given.layers.values()) > 0)
         scores = scores - scores.multiply(kept) + scores.max() * kept.multiply(abs(weights) > 0)
-    surprise = scores.copy()
-    surprise.data = -np.log(2) - norm.logsf(scores.data)
-    matrices = [matrix.toarray() if network.size <= LARGEST_DENSE else matrix for matrix in (scores, weights, surprise)]
+    neg_log_p = scores.copy()
+    neg_log_p.data = -np.log(2) - norm.logsf(scores.data)
+    matrices = [
+        matrix.toarray() if network.size <= LARGEST_DENSE else matrix for matrix in (scores, weights, neg_log_p)
+    ]
     names = {network.nodes[node] if network.nodes else node: reason for node, reason in unjudged.items()}
     return Wiring(*matrices, nodes=network.nodes, unjudged=names, kinds=kinds, tested=network.size**2)  # type: ignore[misc]
 

@@ -13,8 +13,8 @@ from netlaw._discover.design import Design, defect_share
 from netlaw._discover.equation import Equation, drifts, with_residuals
 from netlaw._discover.library import Library
 from netlaw._discover.moments import gather
-from netlaw._formula import at_source
-from netlaw._program import Program
+from netlaw._engine.program import Program
+from netlaw._model.formula import at_source
 
 _DETECTED, _KEPT = 4.5, 2.5  # Standard errors that show sensor noise in one variable, then in others.
 _LEAST_GAIN = 0.08  # An observer that trusted its law more would follow that law's errors.
@@ -29,11 +29,11 @@ def with_sensor_noise(design: Design, equations: Sequence[Equation]) -> Design:
     for equation, name, scale in zip(equations, record.variables, scales, strict=False):
         u, h = sympy.Symbol(name), float(1e-5 * scale)
         changes.append((equation.drift.xreplace({u: u + h}) - equation.drift) / h)
-    slopes = design.evaluate(changes, design.anchors[..., 1:-1])
+    slopes = design.evaluate(changes, design.instrument_states[..., 1:-1])
     variances, evidence, totals = np.zeros((3, len(equations)))
     for k, (equation, slope) in enumerate(zip(equations, slopes, strict=True)):
         kicks = equation.residuals * np.nan_to_num(record.steps)
-        passed = slope if record.discrete else 1 + (1 - design.blend) * record.steps[1:] * slope
+        passed = slope if record.discrete else 1 + (1 - 2 * design.theta) * record.steps[1:] * slope
         paired = (equation.weights[:, :-1] > 0) & (equation.weights[:, 1:] > 0) & np.isfinite(passed)
         if paired.sum() < 20 or np.abs(kicks).max() < 1e-9 * scales[k]:
             continue
@@ -102,7 +102,7 @@ def _foreseen(design: Design, equations: Sequence[Equation], gains: np.ndarray) 
     return np.where(so_far - seen > 0, foreseen, np.nan)
 
 
-def with_blend(design: Design, library: Library, equations: Sequence[Equation]) -> tuple[Design, list[Equation], bool]:
+def with_theta(design: Design, library: Library, equations: Sequence[Equation]) -> tuple[Design, list[Equation], bool]:
     """Compares Euler steps with continuous ones, each with its own best terms among a few.
 
     Also returns whether the record decided between the two.
@@ -111,7 +111,7 @@ def with_blend(design: Design, library: Library, equations: Sequence[Equation]) 
     if record.discrete:
         return design, list(equations), True
     bend, defect = along_step(design, equations)
-    neutral = replace(design, blend=0.0, defect=defect, most=design.most or 500_000)
+    neutral = replace(design, theta=0.0, defect=defect, most=design.most or 500_000)
     pools = [
         list(dict.fromkeys([*e.terms, *library.terms_for(v, 2)[:40]]))
         for e, v in zip(equations, record.variables, strict=True)
@@ -120,43 +120,43 @@ def with_blend(design: Design, library: Library, equations: Sequence[Equation]) 
     gathered = gather(neutral, requests, scores=True, rise=True)
     moments = [m if e.constants is None else m.within_nodes() for e, m in zip(equations, gathered, strict=True)]
     variances = [equation.long_run_variance(design.batch)[1] for equation in equations]
-    ends = [(m.conditions(v), m.conditions(v, 1.0)) for m, v in zip(moments, variances, strict=True)]
+    ends = [(m.conditions(v), m.conditions(v, 0.5)) for m, v in zip(moments, variances, strict=True)]
 
-    def selections(blend: float) -> list:
+    def selections(theta: float) -> list:
         found = []
         for equation, pool, m, (euler, continuous) in zip(equations, pools, moments, ends, strict=True):
-            conditions = euler + blend * (continuous - euler)
-            conditions[:, -1] -= defect_share(blend) * conditions[:, -2]
+            conditions = euler + 2 * theta * (continuous - euler)
+            conditions[:, -1] -= defect_share(theta) * conditions[:, -2]
             found.append(selection_of(neutral, equation, pool, m, conditions.T @ conditions))
         return found
 
-    def best_terms(blend: float) -> tuple[float, list[list[int]]]:
-        searches = selections(blend)
+    def best_terms(theta: float) -> tuple[float, list[list[int]]]:
+        searches = selections(theta)
         supports = [
             s.search(starts_for(e, pool)[::2], thorough=False)
             for s, e, pool in zip(searches, equations, pools, strict=True)
         ]
-        return total(blend, supports), supports
+        return total(theta, supports), supports
 
-    def total(blend: float, supports: list[list[int]]) -> float:
-        return sum(s.criterion(support) for s, support in zip(selections(blend), supports, strict=True))
+    def total(theta: float, supports: list[list[int]]) -> float:
+        return sum(s.criterion(support) for s, support in zip(selections(theta), supports, strict=True))
 
-    def settled(blend: float, supports: list[list[int]]) -> tuple[float, float, list[list[int]]]:
+    def settled(theta: float, supports: list[list[int]]) -> tuple[float, float, list[list[int]]]:
         for turn in range(2):
-            supports = best_terms(blend)[1] if turn else supports
-            blend = float(minimize_scalar(total, bounds=(0.45, 1), args=(supports,), options={"xatol": 1e-3}).x)
-        # A blend of its own costs as much as a constant does.
-        return min((total(1.0, supports), 1.0, supports), (total(blend, supports) + _PREFERRED, blend, supports))
+            supports = best_terms(theta)[1] if turn else supports
+            theta = float(minimize_scalar(total, bounds=(0.225, 0.5), args=(supports,), options={"xatol": 5e-4}).x)
+        # A theta of its own costs as much as a constant does.
+        return min((total(0.5, supports), 0.5, supports), (total(theta, supports) + _PREFERRED, theta, supports))
 
     euler = best_terms(0.0)[0]
-    trials = {start: best_terms(start) for start in (0.6, 1.0)}
+    trials = {start: best_terms(start) for start in (0.3, 0.5)}
     if min(criterion for criterion, _ in trials.values()) > euler + 10 * _PREFERRED:
-        return replace(design, blend=0.0, defect=None), list(equations), True
-    criterion, blend, supports = min(settled(start, supports) for start, (_, supports) in trials.items())
+        return replace(design, theta=0.0, defect=None), list(equations), True
+    criterion, theta, supports = min(settled(start, supports) for start, (_, supports) in trials.items())
     decided = abs(criterion - euler) > _PREFERRED
     if criterion > euler - _PREFERRED:
-        return replace(design, blend=0.0, defect=None), list(equations), decided
-    design = replace(design, blend=blend, defect=defect)
+        return replace(design, theta=0.0, defect=None), list(equations), decided
+    design = replace(design, theta=theta, defect=defect)
     chosen = [[pool[k] for k in support] for pool, support in zip(pools, supports, strict=True)]
     regathered = gather(design, [request_for(design, e, terms) for e, terms in zip(equations, chosen, strict=True)])
     fits = [
@@ -169,7 +169,7 @@ def with_blend(design: Design, library: Library, equations: Sequence[Equation]) 
 def along_step(design: Design, equations: Sequence[Equation]) -> tuple[np.ndarray, np.ndarray]:
     """How the drift changes over a step of the noiseless flow, and what the trapezoid rule misses of its mean."""
     record, count = design.record, len(equations)
-    start = design.filled_anchors()[..., :-1]
+    start = design.filled_instrument_states()[..., :-1]
     steps = np.nan_to_num(record.steps)
 
     def rate(shift: np.ndarray | float) -> np.ndarray:

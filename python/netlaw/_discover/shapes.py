@@ -13,7 +13,7 @@ from netlaw._discover.equation import Equation, with_residuals
 from netlaw._discover.library import Library
 from netlaw._discover.moments import Moments, Request, gather
 from netlaw._discover.terms import FAMILIES, Shape, Term, shaped, shapes_of
-from netlaw._regression.selection import solve_scaled
+from netlaw._infer.selection import solve_scaled
 
 # One curve of the law: its argument, and the layers that share it (None is the node's own drift).
 Slot = tuple[sympy.Expr, tuple[int | None, ...]]
@@ -116,11 +116,13 @@ def _best_shapes(
     groups = [[shaped(shape, factor, layer) for factor in factors for layer in layers] for shape in grid]
     pool = rest + [term for group in groups for term in group]
     # Only the grid's best point is wanted, so each is compared as if the record were clean.
-    foreseen = equation.residuals + design.evaluate([equation.drift], design.anchors[..., :-1])[0]
-    anchored = Design(replace(design.record, states=design.anchors), design.threads, most=_TRIAL_SAMPLES // 2)
-    moments = gather(anchored, [Request(equation, [term.column for term in pool], [foreseen])])[0]
+    foreseen = equation.residuals + design.evaluate([equation.drift], design.instrument_states[..., :-1])[0]
+    at_instruments = Design(
+        replace(design.record, states=design.instrument_states), design.threads, most=_TRIAL_SAMPLES // 2
+    )
+    moments = gather(at_instruments, [Request(equation, [term.column for term in pool], [foreseen])])[0]
     gram = (moments.within_nodes() if equation.constants is not None else moments).products[:-1, :-1]
-    selection = selection_of(anchored, equation, pool, moments, gram)
+    selection = selection_of(at_instruments, equation, pool, moments, gram)
     best: dict[str, tuple[float, Shape, list[int]]] = {}
     for k, shape in enumerate(grid):
         first = len(rest) + k * len(groups[0])

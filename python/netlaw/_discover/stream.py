@@ -9,19 +9,21 @@ import sympy
 
 from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation
+from netlaw._discover.excerpts import steps_of, with_gaps_bridged
 from netlaw._discover.fit import Fit, carried
 from netlaw._discover.moments import Moments, Request, gather
 from netlaw._discover.noise import Noise
-from netlaw._discover.record import Record, with_gaps_bridged
-from netlaw._discover.recording import Recording, Stretch
 from netlaw._discover.shapes import columns_with_constants
 from netlaw._discover.terms import Term
-from netlaw._network import Network
-from netlaw._work import parallel_map
-from netlaw._workers import Crew
+from netlaw._infer.record import Record, joined_states
+from netlaw._model.network import Network
+from netlaw._model.series import Series, part_of
+from netlaw._runtime.threads import parallel_map
+from netlaw._runtime.workers import Workers
 
 _PIECE = 1 << 18  # Node-steps that are held at once, if that is enough steps.
 _MOST_BLOCKS = 64
+_Stretch = tuple[Series, np.ndarray]  # Views of a series, and its steps.
 _HELD = 1 << 21  # Node-steps that a process holds over all of its threads.
 
 
@@ -51,7 +53,7 @@ class _Plan:
 
 
 def totals(
-    fit: Fit, equations: Sequence[Equation], recording: Recording, network: Network, crew: Crew, report: Callable
+    fit: Fit, equations: Sequence[Equation], series: Series, network: Network, workers: Workers, report: Callable
 ) -> list[Totals | None]:
     """For each equation's terms, then its free constants. None if the equation has no step to fit."""
     design, empty = fit.design, np.zeros(0)
@@ -64,11 +66,12 @@ def totals(
         network,
         design.record.wrapped,
     )
-    noisy, length = design.predicted is not None, len(recording.steps)
+    noisy, steps = design.predicted is not None, steps_of(series)
+    length = len(steps)
     # With its last sample, a piece fills the core's packs of eight. An observer needs time to settle.
     width = max(31 if noisy else 7, _PIECE // network.size // 8 * 8 - 1)
     plan = _Plan(
-        Design(record, 1, design.blend, None, design.sensor, design.gains),
+        Design(record, 1, design.theta, None, design.sensor, design.gains),
         noisy,
         design.record.usable is not None,
         [
@@ -80,21 +83,29 @@ def totals(
         width,
     )
     size = -(-length // width // _MOST_BLOCKS) * width
-    blocks = [recording.stretch(start, start + size) for start in range(0, length, size)]
-    return _summed(crew.map(_block, plan, blocks, report, at_once=max(2, _HELD // (width * network.size))))
+    blocks = _stretches((series, steps), size)
+    return _summed(workers.map(_block, plan, blocks, report, at_once=max(2, _HELD // (width * network.size))))
+
+
+def _stretches(whole: _Stretch, width: int) -> list[_Stretch]:
+    """Of so many steps each, with the samples at both ends."""
+    series, steps = whole
+    starts = range(0, len(steps), width)
+    return [(part_of(series, start, start + width + 1), steps[start : start + width]) for start in starts]
 
 
 def _summed(parts: Iterable[list[Totals | None]]) -> list[Totals | None]:
     return reduce(lambda sums, part: [a + b if a and b else a or b for a, b in zip(sums, part, strict=True)], parts)
 
 
-def _block(plan: _Plan, block: Stretch, threads: int) -> list[Totals | None]:
-    pieces = [block.part(start, start + plan.width) for start in range(0, len(block.steps), plan.width)]
+def _block(plan: _Plan, block: _Stretch, threads: int) -> list[Totals | None]:
+    pieces = _stretches(block, plan.width)
     return _summed(parallel_map(lambda piece: _piece(plan, piece, threads), pieces, 1))
 
 
-def _piece(plan: _Plan, piece: Stretch, threads: int) -> list[Totals | None]:
-    record = replace(plan.design.record, states=piece.states(), steps=piece.steps)
+def _piece(plan: _Plan, piece: _Stretch, threads: int) -> list[Totals | None]:
+    series, steps = piece
+    record = replace(plan.design.record, states=joined_states([series]), steps=steps)
     if record.complete_steps().sum() < 2:
         return [None] * len(plan.equations)
     record.unwrap()

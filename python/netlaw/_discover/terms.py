@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import sympy
 
-from netlaw._program import LinkSum
-from netlaw._tape import sigmoid
+from netlaw._engine.program import LinkSum
+from netlaw._engine.tape import sigmoid
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
+from netlaw._infer.record import Record
 from netlaw._reconstruct.allowed import Allowed
 from netlaw._reconstruct.own import own_model, sample_weights, solve_ridge, whitening
-from netlaw._reconstruct.traces import Traces
 from netlaw._reconstruct.validation import held_out_losses
-from netlaw._work import parallel_map
+from netlaw._reconstruct.windows import by_node, delayed
+from netlaw._results.predictor import Units
+from netlaw._runtime.threads import parallel_map
 
 _PIECES = 40
 _LAW_SAMPLES = 60_000
@@ -30,11 +32,18 @@ class Alike:
 
 
 def shared_law(
-    traces: Traces, nodes: np.ndarray, allowed: Allowed, window: int, training: np.ndarray, rounds: int, threads: int
+    record: Record,
+    units: Units,
+    nodes: np.ndarray,
+    allowed: Allowed,
+    window: int,
+    training: np.ndarray,
+    rounds: int,
+    threads: int,
 ) -> Alike:
     # One scale for all, as one law holds in the record's units.
-    x = traces.x[nodes, 0] * traces.scales[nodes] + traces.centres[nodes]
-    z, rows = traces.delays((x - np.nanmean(x)) / np.nanstd(x), [-1, *range(window)])
+    x = by_node(record.states)[nodes, 0] * units.scales[nodes] + units.centres[nodes]
+    z, rows = delayed(record, (x - np.nanmean(x)) / np.nanstd(x), [-1, *range(window)])
     known = np.isfinite(z).all(1)
     z = np.nan_to_num(z)
     y, past, fitted = z[:, 0] - z[:, 1], z[:, 1:], known & training[rows]
@@ -91,12 +100,12 @@ def shared_law(
         for _ in parallel_map(node_links, range(len(nodes)), threads):
             pass
 
-    losses = np.full((2, traces.size, len(training)), np.nan)
+    losses = np.full((2, record.size, len(training)), np.nan)
     for k, (node, held_out) in enumerate(zip(nodes, known & ~fitted, strict=True)):
         for kind in range(2 if held_out.any() else 0):
             losses[kind, node, rows[held_out]] = held_out_losses(
-                residuals[kind, k, held_out] * np.nanstd(x) / traces.scales[node, 0]
+                residuals[kind, k, held_out] * np.nanstd(x) / units.scales[node, 0]
             )
-    everyone = np.zeros((traces.size, traces.size))
+    everyone = np.zeros((record.size, record.size))
     everyone[np.ix_(nodes, nodes)] = scores / (scores[mask].std() + 1e-300)
     return Alike(everyone, *losses)

@@ -1,23 +1,25 @@
 """The default estimator: validated settings, a sparse fit for each target, and a ranking of all pairs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from netlaw._infer.record import Record
 from netlaw._reconstruct.alike import shared_law
 from netlaw._reconstruct.allowed import Allowed
-from netlaw._reconstruct.model import LocalModel, first_responses
 from netlaw._reconstruct.ranking import log_factors, log_odds
 from netlaw._reconstruct.search import Search
 from netlaw._reconstruct.sources import Sources
 from netlaw._reconstruct.survey import Job, Survey
 from netlaw._reconstruct.target import Evidence
-from netlaw._reconstruct.traces import Traces
 from netlaw._reconstruct.validation import improves
-from netlaw._wiring import LARGEST_DENSE
-from netlaw._workers import Crew
+from netlaw._reconstruct.windows import by_node
+from netlaw._results.local_linear import first_responses, local_linear_predictor
+from netlaw._results.predictor import Predictor, Units
+from netlaw._results.wiring import LARGEST_DENSE
+from netlaw._runtime.workers import Workers
 
 _KEPT = 32  # Sources a node in a sparse result.
 _ALIKE_WINDOW = 4
@@ -31,19 +33,26 @@ class Ranked:
     targets: np.ndarray
     sources: np.ndarray
     odds: np.ndarray
-    surprises: np.ndarray
+    neg_log_p: np.ndarray
     weights: np.ndarray
     settings: dict[str, Any]
-    model: LocalModel
+    predictor: Predictor
 
 
-def default(traces: Traces, allowed: Allowed, seed: int, crew: Crew, report: Callable[[float], None]) -> Ranked:
-    search, judged, threads = Search(traces, allowed, seed, crew.local_threads), allowed.judged, crew.local_threads
-    chosen, gauge = search.run(lambda fraction: report(0.3 * fraction))
-    most = None if traces.size <= LARGEST_DENSE else _KEPT
-    survey = Survey(traces, allowed, (*chosen, *[gauge] * (gauge is not chosen[-1])), len(chosen) - 1, most)
-    evidence, models = survey.run(crew, lambda fraction: report(0.3 + 0.7 * fraction))
-    last = Sources(traces, gauge, judged, threads)
+def default(
+    record: Record, units: Units, allowed: Allowed, seed: int, workers: Workers, report: Callable[[float], None]
+) -> Ranked:
+    search, judged, threads = (
+        Search(record, allowed, seed, workers.local_threads),
+        allowed.judged,
+        workers.local_threads,
+    )
+    chosen, for_weights = search.run(lambda fraction: report(0.3 * fraction))
+    most = None if record.size <= LARGEST_DENSE else _KEPT
+    stages = tuple(chosen) if for_weights is chosen[-1] else (*chosen, for_weights)
+    survey = Survey(record, allowed, stages, len(chosen) - 1, most)
+    evidence, models = survey.run(workers, lambda fraction: report(0.3 + 0.7 * fraction))
+    last = Sources(record, for_weights, judged, threads)
     found = evidence[len(chosen) - 1]
     if not found:
         raise ValueError("the record is too short, or has too many gaps: no node has a dozen complete steps")
@@ -52,17 +61,17 @@ def default(traces: Traces, allowed: Allowed, seed: int, crew: Crew, report: Cal
     factors, share = log_factors(np.concatenate([e.vectors for e in found.values()]))
     if len(chosen) > 1 and most is None:
         factors = (factors + log_factors(np.concatenate([evidence[0][job].vectors for job in found]))[0]) / 2
-    weights = _weights(last, [_gauged(e, evidence[-1][job]) for job, e in found.items()])
+    weights = _weights(last, [_with_estimates(e, evidence[-1][job]) for job, e in found.items()])
     odds = log_odds(factors, sources_of, share)
     alike = (
-        _alike_scores(traces, judged, allowed, search, threads)
-        if sum(len(m.sources) for m in models.values()) < 2 * len(models)
+        _alike_scores(record, units, judged, allowed, search, threads)
+        if sum(len(m["sources"]) for m in models.values()) < 2 * len(models)
         else None
     )
-    surprises = np.concatenate([e.surprises for e in found.values()])
+    neg_log_p = np.concatenate([e.neg_log_p for e in found.values()])
     if alike is not None:
-        odds = np.log(share) + 2 * alike[nodes, sources_of] + np.maximum(surprises - 2 * np.log(traces.size), 0)
-    weights *= traces.scales[nodes, variables] / traces.scales[sources_of, 0] / (1 if traces.discrete else traces.dt)
+        odds = np.log(share) + 2 * alike[nodes, sources_of] + np.maximum(neg_log_p - 2 * np.log(record.size), 0)
+    weights *= units.scales[nodes, variables] / units.scales[sources_of, 0] / (1 if record.discrete else record.dt)
     settings = chosen[-1]
     shown = {
         "windows": [stage.window for stage in chosen],
@@ -75,15 +84,18 @@ def default(traces: Traces, allowed: Allowed, seed: int, crew: Crew, report: Cal
         "trend_degree": settings.trend_degree,
         "shared_law": alike is not None,
     }
-    model = LocalModel(traces.emptied(), replace(gauge, drive=None), last.model, models)
-    return Ranked(nodes, sources_of, odds, surprises, weights, shown, model)
+    step = 1.0 if record.discrete else record.dt
+    predictor = local_linear_predictor(
+        units, step, for_weights.reach, for_weights.trend_degree, vars(last.model), list(models.values())
+    )
+    return Ranked(nodes, sources_of, odds, neg_log_p, weights, shown, predictor)
 
 
-def _gauged(judged: Evidence, gauged: Evidence) -> Evidence:
-    """The judged sources, with the gauging stage's estimates."""
-    place = np.minimum(np.searchsorted(gauged.sources, judged.sources), len(gauged.sources) - 1)
-    estimates = gauged.estimates[place] * (gauged.sources[place] == judged.sources)[:, None]
-    return replace(judged, estimates=estimates, precision=gauged.precision)
+def _with_estimates(judged: Evidence, estimated: Evidence) -> Evidence:
+    """The judged sources, with the estimates of the stage for the weights."""
+    place = np.minimum(np.searchsorted(estimated.sources, judged.sources), len(estimated.sources) - 1)
+    estimates = estimated.estimates[place] * (estimated.sources[place] == judged.sources)[:, None]
+    return judged._replace(estimates=estimates, precision=estimated.precision)
 
 
 def _pairs(found: dict[Job, Evidence]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -93,7 +105,7 @@ def _pairs(found: dict[Job, Evidence]) -> tuple[np.ndarray, np.ndarray, np.ndarr
 
 def _weights(sources: Sources, found: Sequence[Evidence]) -> np.ndarray:
     """A faint link, or one seen through a long window, is measured along the links' common time course."""
-    clear = np.concatenate([e.estimates[e.surprises > 8] for e in found]).astype(float)
+    clear = np.concatenate([e.estimates[e.neg_log_p > 8] for e in found]).astype(float)
     course = None
     if len(clear) >= 3:
         unit = clear / np.linalg.norm(clear, axis=1, keepdims=True)
@@ -106,29 +118,29 @@ def _weights(sources: Sources, found: Sequence[Evidence]) -> np.ndarray:
             along = np.outer(estimates @ pull / (course @ pull), course)
             explained, whole = (((b @ evidence.precision) * b).sum(1) for b in (along, estimates))
             estimates = np.where(
-                ((explained > 0.5 * whole) & (sources.settings.window > 4) | (evidence.surprises < 3))[:, None],
+                ((explained > 0.5 * whole) & (sources.settings.window > 4) | (evidence.neg_log_p < 3))[:, None],
                 along,
                 estimates,
             )
-        weights.append(first_responses(sources.model, estimates, evidence.precision))
+        weights.append(first_responses(vars(sources.model), estimates, evidence.precision))
     return np.concatenate(weights)
 
 
 def _alike_scores(
-    traces: Traces, judged: np.ndarray, allowed: Allowed, search: Search, threads: int
+    record: Record, units: Units, judged: np.ndarray, allowed: Allowed, search: Search, threads: int
 ) -> np.ndarray | None:
     """Scores from a law shared among nodes, if that predicts held-out samples better than their own fits."""
-    nodes, (_, variables, length) = np.flatnonzero(judged), traces.x.shape
+    nodes, (_, variables, length) = np.flatnonzero(judged), by_node(record.states).shape
     if variables > 1 or len(nodes) < 10 or len(nodes) ** 2 * length > _ALIKE_WORK or length > 10 * len(nodes):
         return None
     if any(trial.gain > 1 for trial in search.trials):
         return None
     trial = [trial for trial in search.trials if trial.settings.window <= _ALIKE_WINDOW][-1]
     window, probes = trial.settings.window, [node for node, _ in search.probes]
-    shared = shared_law(traces, nodes, allowed, window, search.training, 2, threads)
+    shared = shared_law(record, units, nodes, allowed, window, search.training, 2, threads)
     if not (
         improves(trial.losses, shared.losses[probes], margin=0.1)
         and improves(shared.mean_field_losses, shared.losses, margin=0.1)
     ):
         return None
-    return shared_law(traces, nodes, allowed, window, np.ones(length, bool), 6, threads).scores
+    return shared_law(record, units, nodes, allowed, window, np.ones(length, bool), 6, threads).scores

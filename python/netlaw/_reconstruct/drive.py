@@ -21,14 +21,14 @@ class Drive:
 
     nodes: np.ndarray
     states: np.ndarray  # (reference, time)
-    surprises: np.ndarray  # (reference, time), at the time of the sample that was not foreseen
+    innovations: np.ndarray  # (reference, time), at the time of the sample that was not foreseen
     tones: np.ndarray  # (column, time): the sines and cosines of a periodic force
-    present: bool = False  # Whether the others' surprises in the predicted step itself are used.
+    present: bool = False  # Whether the others' innovations in the predicted step itself are used.
 
     def columns(self, node: int, rows: np.ndarray, starts: np.ndarray, window: int) -> np.ndarray:
         """(column, row), without the node's own part. `starts` is where each row's run begins."""
         parts = [self.tones[:, rows]]
-        for values in (self.states, self.surprises):
+        for values in (self.states, self.innovations):
             others = values[self.nodes != node]
             loadings = np.linalg.eigh(others @ others.T)[1][:, ::-1][:, : _FACTORS if len(others) > 12 else 1]
             signals = loadings.T @ others
@@ -40,14 +40,14 @@ class Drive:
         return np.vstack([part.reshape(-1, len(rows)) for part in parts])
 
 
-def tones_in(surprises: np.ndarray, runs: Sequence[slice]) -> np.ndarray:
+def tones_in(innovations: np.ndarray, runs: Sequence[slice]) -> np.ndarray:
     """(column, time): a wave and its quadrature for each sharp line that most nodes' residuals have in their spectra.
 
     The nodes give a periodic force only roughly, but a line's frequency is known to many digits.
     """
     longest = max(runs, key=lambda run: run.stop - run.start)
     length, waves = longest.stop - longest.start, []
-    left, time = surprises.copy(), np.arange(surprises.shape[1])
+    left, time = innovations.copy(), np.arange(innovations.shape[1])
     for _ in range(_TONES if length >= 200 else 0):
         power = np.median(np.abs(np.fft.rfft(left[:, longest], 2 * length)) ** 2, 0)
         contrast = power / (median_filter(power, 41, mode="mirror") + 1e-300)

@@ -3,16 +3,17 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from netlaw._reconstruct.traces import Traces, spread
+from netlaw._infer.record import Record
+from netlaw._reconstruct.windows import by_node, delayed, spread
 
 _NODES = 8
 _POINTS = 4000
 _LARGEST_DIMENSION = 7
 
 
-def is_map(traces: Traces, nodes: np.ndarray) -> bool:
+def is_map(record: Record, nodes: np.ndarray) -> bool:
     """Whether samples jump, so that differences would be no derivative."""
-    z = traces.delays(traces.x[spread(nodes, _NODES)], [0, 1, 2])[0]
+    z = delayed(record, by_node(record.states)[spread(nodes, _NODES)], [0, 1, 2])[0]
     return bool(np.nansum(np.diff(z, 2, axis=2) ** 2) > np.nansum(np.diff(z, axis=2)[:, :, 0] ** 2))
 
 
@@ -25,24 +26,24 @@ def mutual_information(a: np.ndarray, b: np.ndarray) -> float:
     return float(joint[kept] @ np.log(joint[kept] / np.outer(joint.sum(1), joint.sum(0))[kept]))
 
 
-def first_minimum_delay(traces: Traces, nodes: np.ndarray) -> int:
+def first_minimum_delay(record: Record, nodes: np.ndarray) -> int:
     """The first minimum of the average mutual information (Fraser and Swinney, 1986)."""
-    x, best = traces.x[spread(nodes, _NODES), 0], np.inf
-    longest = max(1, min(200, int(traces.typical_run) // 10))
+    x, best = by_node(record.states)[spread(nodes, _NODES), 0], np.inf
+    longest = max(1, min(200, int(record.typical_run) // 10))
     for delay in range(1, longest + 1):
-        information = np.mean([mutual_information(*pair) for pair in traces.delays(x, [0, delay])[0]])
+        information = np.mean([mutual_information(*pair) for pair in delayed(record, x, [0, delay])[0]])
         if information >= best:
             return delay - 1
         best = float(information)
     return longest
 
 
-def false_neighbour_dimension(traces: Traces, nodes: np.ndarray, delay: int) -> int:
+def false_neighbour_dimension(record: Record, nodes: np.ndarray, delay: int) -> int:
     """The least dimension at which false nearest neighbours (Kennel et al., 1992) vanish or stop falling."""
-    x, before = traces.x[spread(nodes, _NODES)], np.inf
+    x, before = by_node(record.states)[spread(nodes, _NODES)], np.inf
     for dimension in range(1, _LARGEST_DIMENSION + 1):
         shares = []
-        for z in traces.delays(x, [delay * k for k in range(dimension + 1)])[0]:
+        for z in delayed(record, x, [delay * k for k in range(dimension + 1)])[0]:
             z = z[..., np.isfinite(z).all((0, 1))]
             z = z[..., :: z.shape[2] // _POINTS + 1]
             if z.shape[2] < 10:

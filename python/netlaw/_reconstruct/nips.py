@@ -3,20 +3,21 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
 from math import comb
 from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev, legendre, polynomial
 
-from netlaw._checks import one_of, whole_number
+from netlaw._infer.least_squares import node_least_squares
+from netlaw._infer.record import Record
 from netlaw._reconstruct.embedding import false_neighbour_dimension, first_minimum_delay, is_map
-from netlaw._reconstruct.traces import Traces
-from netlaw._series import as_series
-from netlaw._work import progress
-from netlaw._workers import Crew
-from netlaw.kernels import node_least_squares
+from netlaw._reconstruct.windows import by_node, delayed
+from netlaw._results.polynomial import exponents, polynomial_predictor
+from netlaw._results.predictor import Predictor, Units
+from netlaw._runtime.checks import one_of, whole_number
+from netlaw._runtime.threads import progress
+from netlaw._runtime.workers import Workers
 
 _MOST_COLUMNS = 20_000
 _TARGETS = 256  # Solved in one call, which bounds the memory of their delays.
@@ -35,14 +36,9 @@ _BASES: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
 }
 
 
-def _exponents(variables: int, degree: int) -> np.ndarray:
-    picks = (pick for size in range(degree + 1) for pick in combinations_with_replacement(range(variables), size))
-    return np.array([np.bincount(np.array(pick, int), minlength=variables) for pick in picks])
-
-
-def _monomials(z: np.ndarray, exponents: np.ndarray) -> np.ndarray:
+def _monomials(z: np.ndarray, table: np.ndarray) -> np.ndarray:
     """From (node, variable, row) to (node, monomial, row)."""
-    return np.stack([np.prod(z ** powers[:, None], 1) for powers in exponents], 1)
+    return np.stack([np.prod(z ** powers[:, None], 1) for powers in table], 1)
 
 
 @dataclass(frozen=True)
@@ -58,12 +54,12 @@ class Terms:
     high: np.ndarray
 
     def own_exponents(self) -> np.ndarray:
-        return _exponents(self.low.shape[1] * len(self.lags), self.own_order)
+        return exponents(self.low.shape[1] * len(self.lags), self.own_order)
 
     def sources(self, z: np.ndarray, nodes: Any = slice(None)) -> np.ndarray:
         if self.whole_network:
             flat = z.reshape(len(z), -1, z.shape[3])
-            return _monomials(flat, _exponents(flat.shape[1], self.source_order)[1:])
+            return _monomials(flat, exponents(flat.shape[1], self.source_order)[1:])
         u, low, high = z[:, :, 0], self.low[nodes, :, None], self.high[nodes, :, None]
         if self.basis != "polynomial":
             u = (2 * u - low - high) / np.maximum(high - low, 1e-300)
@@ -71,51 +67,15 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class NipsModel:
-    traces: Traces
-    terms: Terms
-    as_map: bool
-    own: np.ndarray  # (target, variable, monomial)
-    coupling_coefficients: np.ndarray  # (target, variable, source, column)
-
-    @property
-    def units(self) -> np.ndarray:
-        """(target, variable): from the fitted quantity to the next value, or the rate of change."""
-        return self.traces.scales / (1 if self.as_map else 2 * self.traces.dt)
-
-    def coupling(self, source: int, target: int, values: np.ndarray) -> np.ndarray:
-        z = np.zeros((1, self.own.shape[1], len(self.terms.lags), values.size + 1))
-        z[0, 0, :, 1:] = (values.ravel() - self.traces.centres[source, 0]) / self.traces.scales[source, 0]
-        effect = self.coupling_coefficients[target, 0, source] @ self.terms.sources(z, [source])[0]
-        return (self.units[target, 0] * (effect[1:] - effect[0])).reshape(values.shape)
-
-    def forecast(self, series: Any, steps: int) -> np.ndarray:
-        past = self.traces.window(as_series(series), max(self.terms.lags) + 2)
-        exponents, out = self.terms.own_exponents(), []
-
-        def fitted(window: np.ndarray) -> np.ndarray:
-            z = window[:, :, self.terms.lags, None]
-            own = np.einsum("ivm,im->iv", self.own, _monomials(z.reshape(len(z), -1, 1), exponents)[..., 0])
-            return own + np.tensordot(self.coupling_coefficients, self.terms.sources(z)[..., 0], 2)
-
-        for _ in range(whole_number("steps", steps, 1)):
-            # A flow takes Adams-Bashforth steps; the fitted quantity spans two steps.
-            following = fitted(past) if self.as_map else past[..., 0] + (3 * fitted(past) - fitted(past[..., 1:])) / 4
-            past = np.concatenate([following[..., None], past[..., :-1]], 2)
-            out.append(following * self.traces.scales + self.traces.centres)
-        return np.array(out)[..., 0] if past.shape[1] == 1 else np.array(out)
-
-
-@dataclass(frozen=True)
 class _Problem:
-    traces: Traces
+    record: Record
     terms: Terms
     nodes: np.ndarray
     complete: np.ndarray  # The rows that are fitted.
     as_map: bool
 
     def delayed(self, nodes: np.ndarray, lags: list[int]) -> np.ndarray:
-        return self.traces.delays(self.traces.x[nodes], [-1, self.terms.lags[-1] + 1, *lags])[0][
+        return delayed(self.record, by_node(self.record.states)[nodes], [-1, self.terms.lags[-1] + 1, *lags])[0][
             :, :, 2:, self.complete
         ]
 
@@ -128,11 +88,11 @@ class _Problem:
 
 def _solve(problem: _Problem, part: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
     """These targets' own coefficients (target, variable, monomial), and (target, variable, source, column)."""
-    z, exponents = problem.delayed(problem.nodes[part], [-1, 1, *problem.terms.lags]), problem.terms.own_exponents()
+    z, powers = problem.delayed(problem.nodes[part], [-1, 1, *problem.terms.lags]), problem.terms.own_exponents()
     y, delays = z[:, :, 0] if problem.as_map else z[:, :, 0] - z[:, :, 1], z[:, :, 2:].reshape(len(z), -1, z.shape[3])
     own, coupling = zip(
         *(
-            node_least_squares(problem.sources, delays, row, exponents, nodes=part, threads=threads)
+            node_least_squares(problem.sources, delays, row, powers, nodes=part, threads=threads)
             for row in y.swapaxes(0, 1)
         ),
         strict=True,
@@ -141,9 +101,10 @@ def _solve(problem: _Problem, part: np.ndarray, threads: int) -> tuple[np.ndarra
 
 
 def nips(
-    traces: Traces,
+    record: Record,
+    units: Units,
     judged: np.ndarray,
-    crew: Crew,
+    workers: Workers,
     *,
     delay: int | None = None,
     dimension: int | None = None,
@@ -152,19 +113,19 @@ def nips(
     source_order: int = 3,
     basis: str = "polynomial",
     whole_network: bool = False,
-) -> tuple[np.ndarray, np.ndarray, dict[str, Any], NipsModel]:
+) -> tuple[np.ndarray, np.ndarray, dict[str, Any], Predictor]:
     """Strengths, weights in the record's units, the settings, and the model."""
-    nodes, (size, variables, _) = np.flatnonzero(judged), traces.x.shape
-    as_map = traces.discrete or (traces.dt == 1 and is_map(traces, nodes))
+    nodes, (size, variables, _) = np.flatnonzero(judged), by_node(record.states).shape
+    as_map = record.discrete or (record.dt == 1 and is_map(record, nodes))
     if delays is None:
         delay = (
             whole_number("delay", delay, 1)
             if delay is not None
             else 1
             if as_map
-            else first_minimum_delay(traces, nodes)
+            else first_minimum_delay(record, nodes)
         )
-        dimension = false_neighbour_dimension(traces, nodes, delay) if dimension is None else dimension
+        dimension = false_neighbour_dimension(record, nodes, delay) if dimension is None else dimension
         delays = range(0, delay * whole_number("dimension", dimension, 1, 100), delay)
     elif delay is not None or dimension is not None:
         raise ValueError("give delays, or delay and dimension, not both")
@@ -172,7 +133,7 @@ def nips(
     orders = whole_number("own_order", own_order, 0, 20), whole_number("source_order", source_order, 1, 20)
     if one_of("basis", basis, _BASES) != "polynomial" and whole_network:
         raise ValueError("whole_network=True uses monomials of the sources' delays, so it takes no other basis")
-    terms = Terms(lags, *orders, basis, bool(whole_network), traces.held.min(2), traces.held.max(2))
+    terms = Terms(lags, *orders, basis, bool(whole_network), by_node(record.held).min(2), by_node(record.held).max(2))
 
     embedded = variables * len(lags)
     width = (
@@ -183,8 +144,8 @@ def nips(
     unknowns = comb(embedded + own_order, own_order) + (len(nodes) - 1) * width
     if unknowns > _MOST_COLUMNS:
         raise ValueError(f"these settings give {unknowns:,} unknowns a node, and the limit is {_MOST_COLUMNS:,}")
-    gaps = np.pad(np.isnan(traces.x[nodes]).any((0, 1)).cumsum(), (1, 0))
-    rows = traces.delays(traces.x[0, 0], [-1, lags[-1] + 1])[1]
+    gaps = np.pad(np.isnan(by_node(record.states)[nodes]).any((0, 1)).cumsum(), (1, 0))
+    rows = delayed(record, by_node(record.states)[0, 0], [-1, lags[-1] + 1])[1]
     complete = gaps[rows + 2] == gaps[rows - lags[-1] - 1]
     if complete.sum() <= unknowns:
         raise ValueError(
@@ -197,11 +158,12 @@ def nips(
     own = np.zeros((size, variables, len(terms.own_exponents())))
     coupling = np.zeros((size, variables, size, width))
     with progress("Solving each node") as report:
-        solved = crew.map(_solve, _Problem(traces, terms, nodes, complete, as_map), parts, report, threaded=True)
+        solved = workers.map(_solve, _Problem(record, terms, nodes, complete, as_map), parts, report, threaded=True)
         for part, (a, b) in zip(parts, solved, strict=True):
             own[nodes[part]], coupling[nodes[part, None], :, nodes] = a, b.swapaxes(1, 2)
-    model = NipsModel(traces.emptied(), terms, as_map, own, coupling)
+    step = None if as_map else record.dt
+    predictor = polynomial_predictor(units, step, vars(terms), own, coupling)
     strengths = np.sqrt((coupling**2).sum((1, 3)))
-    weights = strengths * model.units[:, :1] / traces.scales[:, 0]
+    weights = strengths * units.scales[:, :1] / (1 if as_map else 2 * record.dt) / units.scales[:, 0]
     settings = {"delays": lags, "own_order": own_order, "source_order": source_order, "basis": basis}
-    return strengths, weights, settings | {"whole_network": bool(whole_network), "map": as_map}, model
+    return strengths, weights, settings | {"whole_network": bool(whole_network), "map": as_map}, predictor

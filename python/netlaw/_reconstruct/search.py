@@ -11,13 +11,14 @@ from dataclasses import replace
 import numpy as np
 from scipy.stats import norm
 
+from netlaw._infer.record import Record
 from netlaw._reconstruct.allowed import Allowed
 from netlaw._reconstruct.drive import Drive, share_a_pattern, tones_in
 from netlaw._reconstruct.sources import SHARP_WINDOW, Settings, Sources
 from netlaw._reconstruct.target import Target, fit_targets
-from netlaw._reconstruct.traces import Traces, spread
 from netlaw._reconstruct.validation import Trial, difference, held_out_losses, improves
-from netlaw._work import parallel_map
+from netlaw._reconstruct.windows import by_node, spread
+from netlaw._runtime.threads import parallel_map
 
 _WINDOWS = (1, 2, 3, 4, 6, 12, 24, 48)
 _PIECES = (1, 4, 8, 16, 32)
@@ -48,11 +49,11 @@ def _supersedes(shorter: Trial, longer: Trial) -> bool:
 
 
 class Search:
-    def __init__(self, traces: Traces, allowed: Allowed, seed: int, threads: int) -> None:
-        self._traces, self._judged, self._allowed, self._threads = traces, allowed.judged, allowed, threads
-        (_, variables, length), nodes = traces.x.shape, allowed.targets
+    def __init__(self, record: Record, allowed: Allowed, seed: int, threads: int) -> None:
+        self._record, self._judged, self._allowed, self._threads = record, allowed.judged, allowed, threads
+        (_, variables, length), nodes = by_node(record.states).shape, allowed.targets
         everyone = (nodes[:, None] * variables + np.arange(variables)).ravel()
-        everyone = everyone[traces.held.any(2).ravel()[everyone]]
+        everyone = everyone[by_node(record.held).any(2).ravel()[everyone]]
         count = int(np.clip(_PROBED_SAMPLES // length, 6, 32))
         self.probes = [divmod(int(k), variables) for k in np.random.default_rng(seed).permutation(everyone)[:count]]
         self.trials: list[Trial] = []
@@ -69,29 +70,29 @@ class Search:
                 best = trial if improves(best.losses, trial.losses, 1.0) else best
             short = next(trial for trial in self.trials if difference(trial.losses, best.losses)[0] < _NEAR)
             used = [best] if short is best else [short, best]
-        delayed = self._with_late_lags(best)
+        with_lags = self._with_late_lags(best)
         if best.settings.window > SHARP_WINDOW and (sharp := [t for t in self.trials if t.settings.window <= 3]):
             # A long window blurs its sources' lags, and may have won only by reaching a delayed link.
             rival = self._with_late_lags(sharp[-1])
-            if improves(delayed.losses, rival.losses):
-                delayed, used = rival, [rival]
-        last = self._with_course(self._with_common_drive(delayed))
+            if improves(with_lags.losses, rival.losses):
+                with_lags, used = rival, [rival]
+        last = self._with_course(self._with_common_drive(with_lags))
         drive, judge = last.settings.drive, last.settings
         # A link's strength is plainest in the shortest window that embeds the node.
         shortest = next((t.settings for t in self.trials if t.noiseless and t.gain and t.settings.window > 1), judge)
-        gauge = judge
+        for_weights = judge
         if shortest.window < judge.window:
-            gauge = replace(
+            for_weights = replace(
                 judge,
                 window=shortest.window,
                 pieces=1 if shortest.knots else _PIECES[-1],
                 knots=shortest.knots,
                 course=None,
             )
-        return [*(replace(trial.settings, drive=drive) for trial in used[:-1]), judge], gauge
+        return [*(replace(trial.settings, drive=drive) for trial in used[:-1]), judge], for_weights
 
     def _climb(self, report: Callable[[float], None]) -> Trial:
-        windows = [w for w in _WINDOWS if w == 1 or w <= self._traces.typical_run / 4]
+        windows = [w for w in _WINDOWS if w == 1 or w <= self._record.typical_run / 4]
         settings, best, trials = self._trend(Settings()), None, self.trials
         for k, window in enumerate(windows):
             report(k / len(windows))
@@ -119,7 +120,7 @@ class Search:
         return best
 
     def _targets(self, settings: Settings, probes: Sequence[tuple[int, int]], everywhere: bool = False) -> list[Target]:
-        sources = Sources(self._traces, settings, self._judged, self._threads)
+        sources = Sources(self._record, settings, self._judged, self._threads)
         _ = sources.model
 
         def start(probe: tuple[int, int]) -> Target:
@@ -169,7 +170,7 @@ class Search:
             if best != settings.pieces:
                 break
         settings, least = replace(settings, pieces=best), losses[best]
-        columns = settings.window * self._traces.x.shape[1]
+        columns = settings.window * len(self._record.states)
         for knots in _KNOTS if best > 1 and columns <= 3 else ():
             additive = replace(settings, pieces=1, knots=knots)
             if 3 * knots * columns > self.training.sum() or not improves(least, trial := self._alone(additive), 1.0):
@@ -178,14 +179,14 @@ class Search:
         return settings, least
 
     def _trend(self, settings: Settings) -> Settings:
-        if self._traces.typical_run < 200:
+        if self._record.typical_run < 200:
             return settings
         probe = replace(settings, window=3, pieces=8)
         best, losses = None, self._alone(probe)
         for degree in (3, 8):
             trial = self._alone(replace(probe, trend_degree=degree))
             # The trend is fitted to the held-out samples too, which flatters it a little.
-            if improves(losses, trial, margin=0.01 + 3 * (degree + 1) / self._traces.typical_run):
+            if improves(losses, trial, margin=0.01 + 3 * (degree + 1) / self._record.typical_run):
                 best, losses = degree, trial
         return replace(settings, trend_degree=best)
 
@@ -206,18 +207,18 @@ class Search:
         return trial
 
     def _with_late_lags(self, trial: Trial) -> Trial:
-        """Adds the lags at which some source's surprises show in the probes' residuals."""
+        """Adds the lags at which some source's innovations show in the probes' residuals."""
         window, targets = trial.settings.window, [target for target in trial.targets if target.usable]
-        lags = range(window, min(_LONGEST_DELAY, int(self._traces.typical_run) // 4))
+        lags = range(window, min(_LONGEST_DELAY, int(self._record.typical_run) // 4))
         if not targets or not lags:
             return trial
         sources = targets[0].sources
-        residuals = self._surprises(targets, alone=False)[:, 1:].astype(np.float32)
+        residuals = self._innovations(targets, alone=False)[:, 1:].astype(np.float32)
         residuals /= np.linalg.norm(residuals, axis=1, keepdims=True) + 1e-30
-        surprises = sources.surprises[:, :-1]
+        innovations = sources.innovations[:, :-1]
         sources.release()
-        allowed = np.array([np.isin(np.arange(len(surprises)), target.allowed) for target in targets])
-        z = np.abs(list(parallel_map(lambda lag: residuals[:, lag:] @ surprises[:, :-lag].T, lags, self._threads)))
+        allowed = np.array([np.isin(np.arange(len(innovations)), target.allowed) for target in targets])
+        z = np.abs(list(parallel_map(lambda lag: residuals[:, lag:] @ innovations[:, :-lag].T, lags, self._threads)))
         z *= allowed
         z /= max(1.0, np.median(z[:, allowed]) / 0.6745) if allowed.any() else 1.0
         clear = z.max(0) > norm.isf(0.01 / z.size)
@@ -230,15 +231,15 @@ class Search:
 
     def _with_common_drive(self, trial: Trial) -> Trial:
         targets = [target for target in trial.targets if target.usable]
-        if self._judged.sum() < 4 or not targets or not share_a_pattern(self._surprises(targets, alone=True)):
+        if self._judged.sum() < 4 or not targets or not share_a_pattern(self._innovations(targets, alone=True)):
             return trial
         nodes = spread(np.flatnonzero(self._judged), _REFERENCES)
         references = self._targets(trial.settings, [(int(node), 0) for node in nodes], everywhere=True)
-        states = references[0].sources.traces.held[nodes, 0]
-        surprises = self._surprises(references, alone=True)
-        drive = Drive(nodes, states, surprises, tones_in(surprises, self._traces.runs))
+        states = by_node(references[0].sources.record.held)[nodes, 0]
+        innovations = self._innovations(references, alone=True)
+        drive = Drive(nodes, states, innovations, tones_in(innovations, self._record.runs))
         # Links among few nodes can predict as well as their drive, but they leave its noise shared.
-        plausible = len(nodes) >= 12 or share_a_pattern(self._surprises(targets, alone=False))
+        plausible = len(nodes) >= 12 or share_a_pattern(self._innovations(targets, alone=False))
         for present in (False, True):
             other = self._trial(replace(trial.settings, drive=replace(drive, present=present)), [])
             fewer = other.links <= 0.8 * trial.links
@@ -250,14 +251,14 @@ class Search:
                 break
         return trial
 
-    def _surprises(self, targets: Sequence[Target], alone: bool) -> np.ndarray:
+    def _innovations(self, targets: Sequence[Target], alone: bool) -> np.ndarray:
         """(target, time): standardised residuals, at the time of the sample that they miss."""
-        surprises = np.zeros((len(targets), len(self.training)))
-        for row, target in zip(surprises, targets, strict=True):
+        innovations = np.zeros((len(targets), len(self.training)))
+        for row, target in zip(innovations, targets, strict=True):
             if target.usable:
                 residuals = target.residuals_alone() if alone else target.residuals
                 row[target.sources.rows + 1] = residuals * np.sqrt(target.weights)
-        return surprises
+        return innovations
 
     def _with_course(self, trial: Trial) -> Trial:
         """Where links act alike, one column a source is a far sharper test than several."""

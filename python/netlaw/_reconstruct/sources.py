@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 from numpy.polynomial import chebyshev
 
+from netlaw._infer.record import Record
 from netlaw._reconstruct.drive import Drive
 from netlaw._reconstruct.own import filters, whitening
-from netlaw._reconstruct.traces import Traces, spread
-from netlaw._work import parallel_map
+from netlaw._reconstruct.windows import by_node, delayed, detrended, spread
+from netlaw._runtime.threads import parallel_map
 
 SHARP_WINDOW = 6  # Up to this, each lag of a source is a column; beyond, a few smooth averages are.
 _FILTERS = 4
@@ -44,13 +45,6 @@ class SourceModel:
     mixing: np.ndarray  # Whitens the columns, as lags of a smooth signal differ very little.
     root: np.ndarray  # The triangular root of the raw columns' covariance; the linear ones are first.
 
-    @cached_property
-    def straight_part(self) -> tuple[int, np.ndarray, bool]:
-        """How many raw columns are linear, the map from estimates to their slopes, and whether they nearly agree."""
-        count = self.low.shape[1] * len(self.smoothing)
-        root = self.root[:count, :count]
-        return count, (self.mixing @ self.root.T)[:, :count] @ np.linalg.pinv(root).T, bool(np.linalg.cond(root) >= 300)
-
     def raw(self, windows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         parts = [self.smoothing @ windows[:, :, : self.smoothing.shape[1]]]
         if self.order > 1:
@@ -67,19 +61,19 @@ class SourceModel:
 class Sources:
     """Every node's columns as a source, at the rows that have a whole window and a next sample."""
 
-    def __init__(self, traces: Traces, settings: Settings, judged: np.ndarray, threads: int) -> None:
+    def __init__(self, record: Record, settings: Settings, judged: np.ndarray, threads: int) -> None:
         self._threads = threads
-        self.traces, self.settings, self._judged = traces.detrended(settings.trend_degree), settings, judged
+        self.record, self.settings, self._judged = detrended(record, settings.trend_degree), settings, judged
         self._lags = [-1, *range(settings.reach)]
-        held = self.traces.held
-        self.rows = self.traces.delays(held[0, 0], [-1, settings.reach - 1])[1]
+        held = by_node(self.record.held)
+        self.rows = delayed(self.record, held[0, 0], [-1, settings.reach - 1])[1]
         smoothing = filters(settings.window, _FILTERS if settings.window > SHARP_WINDOW else SHARP_WINDOW)
         late = np.eye(settings.reach)[[lag for lag in settings.late_lags if lag >= settings.window]]
         self._smoothing = np.vstack([np.pad(smoothing, ((0, 0), (0, settings.reach - settings.window))), late])
 
     @cached_property
     def model(self) -> SourceModel:
-        held = self.traces.held
+        held = by_node(self.record.held)
         model = SourceModel(self._smoothing, self.settings.source_order, held.min(2), held.max(2), np.eye(0), np.eye(0))
         few = spread(np.flatnonzero(self._judged), 8)
         raw = model.raw(self._windows(held[few])[:, :, 1:], few)
@@ -96,7 +90,7 @@ class Sources:
     @cached_property
     def columns(self) -> np.ndarray:
         """(node, column, row), in single precision, which is ample once they are whitened."""
-        held, size = self.traces.held, self.traces.size
+        held, size = by_node(self.record.held), self.record.size
         out = np.empty((size, len(self.model.mixing), len(self.rows)), np.float32)
 
         def fill(nodes: np.ndarray) -> None:
@@ -109,7 +103,7 @@ class Sources:
     def products(self, residuals: np.ndarray, threads: int) -> np.ndarray:
         """(target, column, node): every source's products with these rows."""
         sizes = np.abs(residuals).max(1, keepdims=True) + 1e-300
-        unit, out = (residuals / sizes).astype(np.float32), np.empty((len(residuals), self.width, self.traces.size))
+        unit, out = (residuals / sizes).astype(np.float32), np.empty((len(residuals), self.width, self.record.size))
 
         def fill(first: int) -> None:
             part = self.columns[first : first + _MULTIPLIED]
@@ -121,30 +115,30 @@ class Sources:
 
     def release(self) -> None:
         """Frees the largest arrays, which are made again if they are needed."""
-        for name in ("columns", "surprises"):
+        for name in ("columns", "innovations"):
             vars(self).pop(name, None)
 
     def own(self, node: int) -> np.ndarray:
         """(variable, lag, row): the next sample, then the window, with gaps as NaN."""
-        return self._windows(self.traces.x[node])[:, : self.settings.window + 1]
+        return self._windows(by_node(self.record.states)[node])[:, : self.settings.window + 1]
 
     def common(self, node: int) -> np.ndarray:
         """(column, row): what the other nodes share."""
         if self.settings.drive is None:
             return np.empty((0, len(self.rows)))
-        starts = np.append(0, self.traces.ends)[np.searchsorted(self.traces.ends, self.rows, "right")]
+        starts = np.append(0, self.record.ends)[np.searchsorted(self.record.ends, self.rows, "right")]
         columns = self.settings.drive.columns(node, self.rows, starts, self.settings.window)
         columns -= columns.mean(1, keepdims=True)
         return whitening(columns) @ columns
 
     @cached_property
-    def surprises(self) -> np.ndarray:
+    def innovations(self) -> np.ndarray:
         """(node, time): what a linear model of its own past misses of each node's first variable."""
-        out = np.zeros_like(self.traces.held[:, 0], np.float32)
-        lags = list(range(min(5, max(2, int(self.traces.typical_run) // 4))))
+        out = np.zeros_like(by_node(self.record.held)[:, 0], np.float32)
+        lags = list(range(min(5, max(2, int(self.record.typical_run) // 4))))
 
         def fill(nodes: np.ndarray) -> None:
-            z, rows = self.traces.delays(self.traces.held[nodes, 0], lags)
+            z, rows = delayed(self.record, by_node(self.record.held)[nodes, 0], lags)
             z -= z.mean(2, keepdims=True)
             gram = z @ z.mT
             left = z[:, 0] - (gram[:, :1, 1:] @ np.linalg.pinv(gram[:, 1:, 1:], hermitian=True) @ z[:, 1:])[:, 0]
@@ -156,4 +150,4 @@ class Sources:
         return out
 
     def _windows(self, values: np.ndarray) -> np.ndarray:
-        return self.traces.delays(values, self._lags)[0]
+        return delayed(self.record, values, self._lags)[0]

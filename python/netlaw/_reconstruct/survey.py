@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from netlaw._infer.record import Record
 from netlaw._reconstruct.allowed import Allowed
-from netlaw._reconstruct.model import TargetModel
 from netlaw._reconstruct.sources import Settings, Sources
 from netlaw._reconstruct.target import Evidence, Target, fit_targets
-from netlaw._reconstruct.traces import Traces
-from netlaw._work import parallel_map
-from netlaw._workers import Crew
+from netlaw._reconstruct.windows import by_node
+from netlaw._runtime.threads import parallel_map
+from netlaw._runtime.workers import Workers
 
 Job = tuple[int, int]  # A target: its node and variable.
+TargetModel = dict[str, Any]  # As `local_linear_predictor` takes it.
 Findings = tuple[list[dict[Job, Evidence]], dict[Job, TargetModel]]  # The evidence by stage, and the last models.
-_SEED = 4.5  # The surprise above which a source goes on to the next stage, chosen or not.
+_SEED = 4.5  # The -log p above which a source goes on to the next stage, chosen or not.
 _BLOCK_BYTES = 1 << 27
 
 
@@ -26,7 +27,7 @@ _BLOCK_BYTES = 1 << 27
 class Survey:
     """Each stage starts from the sources of the one before. Stage `judge` tests them, and later ones keep them."""
 
-    traces: Traces
+    record: Record
     allowed: Allowed
     stages: tuple[Settings, ...]
     judge: int
@@ -35,24 +36,25 @@ class Survey:
     _lock: Any = field(default_factory=Lock)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Survey, (self.traces, self.allowed, self.stages, self.judge, self.most)
+        return Survey, (self.record, self.allowed, self.stages, self.judge, self.most)
 
-    def run(self, crew: Crew, report: Callable[[float], None]) -> Findings:
-        live = self.traces.held.any(2) & self.allowed.judged[:, None]
+    def run(self, workers: Workers, report: Callable[[float], None]) -> Findings:
+        live = by_node(self.record.held).any(2) & self.allowed.judged[:, None]
         jobs = [(node, variable) for node, variable in np.argwhere(live).tolist()]
-        each = 8 * self.traces.x.shape[2] * (self.stages[-1].pieces + 40) + 40 * self.traces.size
+        each = 8 * self.record.states.shape[2] * (self.stages[-1].pieces + 40) + 40 * self.record.size
         size = max(1, min(max(8, len(jobs) // 32), _BLOCK_BYTES // each))
         blocks = [jobs[first : first + size] for first in range(0, len(jobs), size)]
         evidence: list[dict[Job, Evidence]] = [{} for _ in self.stages]
         models: dict[Job, TargetModel] = {}
-        for found, fitted in crew.map(Survey.block, self, blocks, report):
+        for found, fitted in workers.map(Survey.block, self, blocks, report):
             for stage, part in zip(evidence, found, strict=True):
-                stage |= part
-            models |= fitted
+                stage |= {(node, variable): Evidence(*parts) for (node, variable), parts in part}
+            models |= {(model["node"], model["variable"]): model for model in fitted}
         self._sources.clear()
         return evidence, models
 
-    def block(self, jobs: list[Job], threads: int) -> Findings:
+    def block(self, jobs: list[Job], threads: int) -> tuple[list[list], list[TargetModel]]:
+        """The findings as plain lists, which a checkpoint can hold."""
         found: list[dict[Job, Evidence]] = [{} for _ in self.stages]
         models: dict[Job, TargetModel] = {}
         seeds: dict[Job, list[int]] = {}
@@ -65,23 +67,27 @@ class Survey:
         for stage, sources in enumerate(self._prepared(threads)):
             started = parallel_map(partial(start, sources), jobs, threads)
             targets = [target for target in started if target.usable and len(target.allowed)]
-            fit_targets(targets, threads, gauging=stage > self.judge)
+            fit_targets(targets, threads, fixed_sources=stage > self.judge)
             results = parallel_map(
                 partial(Target.evidence, most=self.most, tested=stage == self.judge), targets, threads
             )
             for target, result in zip(targets, results, strict=True):
                 job = target.node, target.variable
                 found[stage][job] = result
-                seeds[job] = sorted({*target.chosen, *result.sources[result.surprises > _SEED].tolist()})
-                models[job] = TargetModel(
-                    target.model, target.coefficients, np.array(target.chosen, int), target.coupling
-                )
-        return found, {job: model for job, model in models.items() if job in found[-1]}
+                seeds[job] = sorted({*target.chosen, *result.sources[result.neg_log_p > _SEED].tolist()})
+                models[job] = vars(target.model) | {
+                    "node": target.node,
+                    "variable": target.variable,
+                    "coefficients": target.coefficients,
+                    "sources": np.array(target.chosen, int),
+                    "coupling": target.coupling,
+                }
+        return [list(stage.items()) for stage in found], [models[job] for job in found[-1]]
 
     def _prepared(self, threads: int) -> list[Sources]:
         with self._lock:
             if not self._sources:
-                stages = [Sources(self.traces, settings, self.allowed.judged, threads) for settings in self.stages]
+                stages = [Sources(self.record, settings, self.allowed.judged, threads) for settings in self.stages]
                 _ = [sources.columns for sources in stages]
                 self._sources.extend(stages)
         return self._sources

@@ -1,8 +1,8 @@
 """One target's regression: its own dynamics, and the few sources that improve on them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtri, fdtrc
@@ -10,7 +10,7 @@ from scipy.special import chdtri, fdtrc
 from netlaw import _core
 from netlaw._reconstruct.own import OwnModel, own_model, sample_weights, solve_ridge
 from netlaw._reconstruct.sources import Sources
-from netlaw._work import parallel_map
+from netlaw._runtime.threads import parallel_map
 
 _ALL_TRIED = 160  # Sources with at most this many columns between them are all candidates.
 _CANDIDATES = 16
@@ -22,13 +22,12 @@ _MISFIT_SHARE, _LINK_SHARE = 0.015, 0.03  # Of that, and of the strongest link, 
 _DRIVE_SHARE = 0.01
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(NamedTuple):
     """What a target's fit says of its sources."""
 
     sources: np.ndarray
     vectors: np.ndarray  # (source, column): standard normal where there is no link
-    surprises: np.ndarray  # -log p
+    neg_log_p: np.ndarray  # -log p
     estimates: np.ndarray  # (source, column)
     precision: np.ndarray  # (column, column): that of a typical source's estimate
 
@@ -174,13 +173,13 @@ class Target:
         statistics = -(free + width / 2) * np.log1p(-np.minimum(shares, 1 - 1e-15))
         kept = np.sort(_largest(statistics, most or len(gains)))
         beyond, shares, free = self._beyond_misfit(gains[kept], len(gains)), shares[kept], free[kept]
-        surprises = _surprise(beyond * free * shares / (1 - shares + 1e-15), width, free)
+        neg_log_p = _f_test(beyond * free * shares / (1 - shares + 1e-15), width, free)
         tried = self.candidates.take(np.searchsorted(self.candidates, self.allowed[kept]), mode="clip")
-        suspect = tested & (surprises > 3.5) & (tried == self.allowed[kept])
-        surprises, suspects = np.where(suspect, surprises, np.minimum(surprises, 3.5)), np.flatnonzero(suspect)
+        suspect = tested & (neg_log_p > 3.5) & (tried == self.allowed[kept])
+        neg_log_p, suspects = np.where(suspect, neg_log_p, np.minimum(neg_log_p, 3.5)), np.flatnonzero(suspect)
         if len(suspects):
-            surprises[suspects] = np.minimum(
-                surprises[suspects], self._robust_surprises(self.allowed[kept][suspects], beyond[suspects])
+            neg_log_p[suspects] = np.minimum(
+                neg_log_p[suspects], self._hac_neg_log_p(self.allowed[kept][suspects], beyond[suspects])
             )
         values, axes = np.linalg.eigh(self.groups.precision)
         vectors = estimates[kept] @ (axes * np.sqrt(np.abs(values))) @ axes.T
@@ -188,7 +187,7 @@ class Target:
         return Evidence(
             self.allowed[kept],
             vectors.astype(np.float32),
-            surprises,
+            neg_log_p,
             estimates[kept].astype(np.float32),
             self.groups.precision.copy(),
         )
@@ -208,8 +207,8 @@ class Target:
         tolerance += self._driven * max(_DRIVE_SHARE, 0.25 / sources)
         return np.maximum(1 - np.sqrt(tolerance / (gains + 1e-300)), 0) ** 2
 
-    def _robust_surprises(self, suspects: np.ndarray, beyond: np.ndarray) -> np.ndarray:
-        """From the scatter between stretches of time, so that one coincidence does not make a link."""
+    def _hac_neg_log_p(self, suspects: np.ndarray, beyond: np.ndarray) -> np.ndarray:
+        """A Wald test with a HAC (block) covariance, so that one coincidence does not make a link."""
         involved = sorted({*suspects.tolist(), *self.chosen})
         width, own, tried = self.sources.width, self._own, np.searchsorted(self.candidates, involved)
         rows = self._rows(np.array(involved))
@@ -233,28 +232,28 @@ class Target:
         shares = np.add.reduceat(effects[:, 0] ** 2, starts, axis=1)
         free = np.maximum(shares.sum(1) ** 2 / ((shares**2).sum(1) + 1e-300), 2 * width + 2)
         statistics = beyond * squares * self._samples / len(seen)
-        return _surprise(statistics * (free - width + 1) / free, width, free - width + 1)
+        return _f_test(statistics * (free - width + 1) / free, width, free - width + 1)
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:
     return np.argpartition(values, -count)[-count:] if count < len(values) else np.arange(len(values))
 
 
-def _surprise(statistics: np.ndarray, width: int, free: np.ndarray | float) -> np.ndarray:
+def _f_test(statistics: np.ndarray, width: int, free: np.ndarray | float) -> np.ndarray:
     return -np.log(np.maximum(fdtrc(width, free, statistics / width), 1e-300))
 
 
-def fit_targets(targets: Sequence[Target], threads: int, gauging: bool = False) -> None:
+def fit_targets(targets: Sequence[Target], threads: int, fixed_sources: bool = False) -> None:
     """Alternates between fitting each target on a few candidates and screening all sources for better ones.
 
-    With `gauging`, the sources stay those that the targets started from.
+    With `fixed_sources`, the sources stay those that the targets started from.
     """
     pending = [(target, target.candidates_with()) for target in targets if target.usable and len(target.allowed)]
-    for turn in range(1 if gauging else _MOST_PASSES):
+    for turn in range(1 if fixed_sources else _MOST_PASSES):
         if not pending:
             break
         before = [set(target.chosen) for target, _ in pending]
-        for _ in parallel_map(lambda job: job[0].fit(job[1], forced=gauging), pending, threads):
+        for _ in parallel_map(lambda job: job[0].fit(job[1], forced=fixed_sources), pending, threads):
             pass
         weighted = np.array([target.weights * target.residuals for target, _ in pending])
         slopes = pending[0][0].sources.products(weighted, threads)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from netlaw import _core
-from netlaw._law import Law
-from netlaw._network import Network
+from netlaw._model.law import Law
+from netlaw._model.network import Network
+from netlaw._runtime.threads import progress
 from netlaw._simulate.scheme import ROOT_STEP, STEP, step_program
-from netlaw._work import progress
 
 Overflow = tuple[int, int, int, int]  # Steps taken, run, node and variable.
 

@@ -7,19 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from netlaw._checks import check_finite, positive_number, real_array, whole_number
-from netlaw._law import Law
-from netlaw._network import DEFAULT_LAYER, Network, as_network
-from netlaw._series import Resume, Series, checked_input, simulated_series
+from netlaw._model.law import Law
+from netlaw._model.network import DEFAULT_LAYER, Network, as_network
+from netlaw._model.series import Resume, Series, checked_input, simulated_series
+from netlaw._runtime.checks import check_finite, positive_number, real_array, whole_number
+from netlaw._runtime.threads import progress
+from netlaw._runtime.workers import Workers
 from netlaw._simulate.integrate import Job, Runs, check_room, integrate
-from netlaw._work import progress
-from netlaw._workers import Crew
 
 _MOST_GROUPS = 512
 
 
 class Diverged(FloatingPointError):
-    """A simulated state stopped being finite. `series` holds every run up to there."""
+    """A simulated state stopped being finite. `series` holds every run up to there.
+
+    >>> try:
+    ...     nl.simulate(nl.Law({"x": "x*x"}, discrete=True), None, 2.0, steps=50)
+    ... except nl.Diverged as error:
+    ...     print(error.time, len(error.series.runs[0]))
+    10.0 10
+    """
 
     def __init__(self, message: str, series: Series, time: float, run: int, node: int, variable: str) -> None:
         super().__init__(message, series, time, run, node, variable)
@@ -62,17 +69,20 @@ def simulate(
         inputs: For each of the law's inputs, its value at each step: (steps,) or (steps, node).
         executor: Its workers share the runs. The result is the same.
 
+    Returns:
+        The kept states of each run.
+
     Raises:
         Diverged: If a state becomes infinite or NaN.
 
-    >>> series = simulate(Law({"x": "-x"}), None, [1.0], dt=0.5, steps=2)
+    >>> series = nl.simulate(nl.Law({"x": "-x"}), None, [1.0], dt=0.5, steps=2)
     >>> series.runs[0].ravel().tolist()
     [1.0, 0.5, 0.25]
     """
     if not isinstance(law, Law):
         raise TypeError(f"law must be a netlaw.Law, not {type(law).__name__}")
     steps, every = whole_number("steps", steps, 0, 2**50), whole_number("every", every, 1)
-    crew = Crew(threads, executor)
+    workers = Workers(threads, executor)
     earlier = x0 if isinstance(x0, Series) else None
     resume = earlier._resume if earlier else None
     if resume is not None:
@@ -96,12 +106,12 @@ def simulate(
     job = Job(law, wiring, drive, dt, seed, resume.step if resume else 0, every)
     past = _past(x0, earlier, law.delay, dt)
     if executor is None:
-        return _as_series(job, [integrate(job, (0, past), crew.local_threads)])
+        return _as_series(job, [integrate(job, (0, past), workers.local_threads)])
     # Small networks run eight at a time in the core's lanes.
     size = -(-len(past) // _MOST_GROUPS // 8) * 8 if wiring.size <= 256 else -(-len(past) // _MOST_GROUPS)
     groups = [(first, past[first : first + size]) for first in range(0, len(past), size)]
     with progress("Simulating") as report:
-        return _as_series(job, list(crew.map(integrate, job, groups, report)))
+        return _as_series(job, list(workers.map(integrate, job, groups, report)))
 
 
 def _as_series(job: Job, groups: list[Runs]) -> Series:

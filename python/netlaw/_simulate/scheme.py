@@ -5,8 +5,8 @@ from functools import lru_cache
 import numpy as np
 import sympy
 
-from netlaw._law import Law
-from netlaw._program import TIME, LinkSum, Program
+from netlaw._engine.program import TIME, LinkSum, Program
+from netlaw._model.law import Law
 
 STEP, ROOT_STEP = "_dt", "_root_dt"
 

@@ -1,0 +1,1 @@
+"""Problems with known answers, their scores and simple baselines. None of it uses netlaw."""

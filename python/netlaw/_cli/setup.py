@@ -1,0 +1,40 @@
+"""Reads what `netlaw simulate` starts from."""
+
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from netlaw._discover.result import simulated_substeps
+from netlaw._model.law import Law
+from netlaw._model.network import Network, as_network
+from netlaw._model.read import read_law, read_network, read_table
+from netlaw._runtime.checks import places_of, real_array, whole_number
+from netlaw._saved.load import load
+
+
+def read_setup(
+    law_file: Path, network_file: Path | None, start_file: Path | None, seed: int | None
+) -> tuple[Law, Network | None, np.ndarray, float | None]:
+    """The law, the network, the start (node, variable), and the step if the law was saved with one."""
+    found = load(law_file) if zipfile.is_zipfile(law_file) else None
+    if found is not None and not hasattr(found, "law"):
+        raise ValueError(f"{law_file} holds a {type(found).__name__}, not a law")
+    law = read_law(law_file) if found is None else found.law
+    network = read_network(network_file) if network_file else None if found is None else as_network(found.network)
+    step = None if found is None else found.dt / simulated_substeps(found)
+    if start_file is None:
+        size = network.size if network else max([1, *map(np.size, law.parameters.values())])
+        rng = np.random.default_rng(None if seed is None else whole_number("seed", seed, 0, 2**64 - 1))
+        return law, network, rng.random((size, len(law.variables))), step
+    if start_file.suffix.lower() == ".npy":
+        return law, network, np.load(start_file), step
+    table = read_table(start_file).rename(columns=lambda name: "node" if str(name).lower() == "node" else name)
+    if "node" in table:
+        names = [f"{name:.0f}" if isinstance(name, float) else name for name in table.pop("node")]
+        nodes = network.nodes if network and network.nodes else [str(k) for k in range(len(table))]
+        table = table.iloc[places_of(nodes, names, "the network") if network else slice(None)]
+    if all(isinstance(name, str) for name in table.columns):
+        table = table.iloc[:, places_of(law.variables, list(table.columns), "the law")]
+    start = real_array(str(start_file), table)
+    return law, network, start[0] if len(start) == 1 else start, step

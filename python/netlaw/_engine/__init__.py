@@ -1,0 +1,1 @@
+"""From formulas to the tapes that the core runs."""

@@ -1,1 +1,0 @@
-"""Series, networks, laws and results as files."""

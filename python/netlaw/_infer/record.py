@@ -1,0 +1,194 @@
+"""The working form of a series, which every estimator uses: its runs end to end, as (field, node, time)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from netlaw._model.network import Network
+from netlaw._model.series import Series
+
+
+@dataclass(frozen=True)
+class Record:
+    """A field is a variable or a measured input."""
+
+    variables: tuple[str, ...]
+    inputs: tuple[str, ...]
+    states: np.ndarray  # (variable or input, node, time); NaN is a gap
+    steps: np.ndarray  # (time - 1,): the time to the next sample; NaN between runs
+    discrete: bool
+    network: Network
+    wrapped: tuple[str, ...] = ()  # variables that were recorded modulo a turn, and are unwrapped here
+    usable: np.ndarray | None = None  # (node, time - 1): the steps to fit, if not all
+    unrecorded: tuple[int, ...] = ()  # nodes that are nearly all gaps
+    fitted: int | None = None  # how many nodes are fitted, if the rest are only their sources
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return self.variables + self.inputs
+
+    @property
+    def size(self) -> int:
+        return self.states.shape[1]
+
+    @property
+    def targeted(self) -> int:
+        return self.fitted or self.size
+
+    @cached_property
+    def dt(self) -> float:
+        """The usual step."""
+        return float(np.nanmedian(self.steps))
+
+    @cached_property
+    def ends(self) -> list[int]:
+        """Where each run ends."""
+        return [*(np.flatnonzero(np.isnan(self.steps)) + 1).tolist(), self.states.shape[2]]
+
+    @property
+    def runs(self) -> list[slice]:
+        return [slice(start, end) for start, end in zip([0, *self.ends], self.ends, strict=False)]
+
+    @property
+    def typical_run(self) -> float:
+        """The length of the run that a typical sample is in."""
+        lengths = np.diff([0, *self.ends])
+        return float(lengths @ lengths / lengths.sum())
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """(variable, node, time - 1): what the drift predicts: the rate of change, or the next state."""
+        x = self.states[: len(self.variables)]
+        targets = np.diff(x)
+        # A stuck sensor or a clamped node does not follow the law, and would outweigh those that do.
+        still = ~((targets > 0) | (targets < 0)).any(2)
+        targets = x[..., 1:].copy() if self.discrete else targets
+        targets /= self.steps
+        targets[still] = np.nan
+        targets[:, self.targeted :] = np.nan
+        if self.usable is not None:
+            targets[:, ~self.usable] = np.nan
+        return targets
+
+    @cached_property
+    def filled(self) -> np.ndarray:
+        """The states with their gaps bridged within each run."""
+        return fill_gaps(self.states, self.steps)
+
+    @cached_property
+    def held(self) -> np.ndarray:
+        """The states with their gaps filled from earlier samples alone."""
+        return fill_gaps(self.states, self.steps, causal=True)
+
+    @cached_property
+    def sample(self) -> np.ndarray:
+        """(field, node, time) at a few moments spread over the record, for ranges and scales."""
+        length = self.states.shape[2]
+        moments = np.random.default_rng(0).choice(length, min(length, max(4, 20_000 // self.size)), replace=False)
+        return self.filled[..., np.sort(moments)]
+
+    def complete_steps(self) -> np.ndarray:
+        """(node, time - 1): the steps that start from a whole state."""
+        return np.isfinite(self.states).all(0)[:, :-1] & np.isfinite(self.steps)
+
+    def unwrap(self) -> None:
+        for name in self.wrapped:
+            values = self.states[self.variables.index(name)]
+            if (seen := np.isfinite(values)).all():
+                values[:] = np.unwrap(values)
+                continue
+            for trace, kept in zip(values, seen, strict=True):
+                trace[kept] = np.unwrap(trace[kept])
+
+    def on(self, network: Network) -> "Record":
+        """The same states on another network."""
+        record = replace(self, network=network)
+        vars(record).update({name: vars(self)[name] for name in ("targets", "filled", "sample") if name in vars(self)})
+        return record
+
+
+def fill_gaps(states: np.ndarray, steps: np.ndarray, *, causal: bool = False, longest: int | None = None) -> np.ndarray:
+    """Interpolates linearly within each run. A gap with a sample on one side takes that, and one with none the mean.
+
+    Args:
+        causal: Whether the sample after a gap counts as unknown.
+        longest: If given, only gaps of up to so many samples, with one on both sides, are filled.
+    """
+    missing = np.isnan(states)
+    if not missing.any():
+        return states
+    clock = np.append(0, np.nancumsum(steps))
+    run = np.append(0, np.cumsum(np.isnan(steps)))
+    filled = states.copy()
+    for field, node in np.argwhere(missing.any(2)):
+        trace = filled[field, node]
+        gaps = np.flatnonzero(missing[field, node])
+        seen = np.flatnonzero(~missing[field, node])
+        if not len(seen):
+            if longest is None:
+                trace[:] = np.nansum(states[field]) / max(1, np.sum(~missing[field]))
+            continue
+        following = np.searchsorted(seen, gaps)
+        before = seen.take(following - 1, mode="clip")
+        after = seen.take(following, mode="clip")
+        has_before = (before < gaps) & (run[before] == run[gaps])
+        has_after = (after > gaps) & (run[after] == run[gaps]) & (not causal)
+        between = has_before & has_after
+        line = np.interp(clock[gaps], clock[seen], trace[seen])
+        if longest is None:
+            options = [line, trace[before], trace[after]]
+            trace[gaps] = np.select([between, has_before, has_after], options, trace[seen].mean())
+        else:
+            trace[gaps] = np.where(between & (after - before <= longest + 1), line, np.nan)
+    return filled
+
+
+def joined_steps(steps: Sequence[np.ndarray]) -> np.ndarray:
+    """The steps of several runs, with NaN from each run to the next."""
+    return np.concatenate([np.append(part, np.nan) for part in steps])[:-1]
+
+
+def joined_states(parts: Sequence[Series], nodes: Any = slice(None)) -> np.ndarray:
+    """(field, node, time): these nodes in the runs of all parts, end to end."""
+    runs = [run for part in parts for run in zip(part.runs, *part.inputs.values(), strict=True)]
+    count = len(parts[0].variables)
+    size = runs[0][0][:1, nodes].shape[1]
+    states = np.empty((count + len(parts[0].inputs), size, sum(len(run[0]) for run in runs)))
+    start = 0
+    for x, *inputs in runs:
+        span = slice(start, start + len(x))
+        states[:count, :, span] = x[:, nodes].T
+        for row, values in zip(states[count:], inputs, strict=True):
+            row[:, span] = values[:, nodes].T
+        start = span.stop
+    return states
+
+
+def even_record(series: Series, longest: int, network: Network | None = None) -> Record:
+    """The variables at one step. Samples that skip whole steps leave a gap, cut to the `longest` rows."""
+    runs, dt = _even_runs(series, longest)
+    states = np.ascontiguousarray(np.concatenate(runs).T, float)
+    steps = joined_steps([np.full(len(run) - 1, dt) for run in runs])
+    network = network or Network({}, series.size, series.nodes)
+    return Record(series.variables, (), states, steps, series.discrete, network)
+
+
+def _even_runs(series: Series, longest: int) -> tuple[list[np.ndarray], float]:
+    if series.dt:
+        return series.runs, series.dt
+    steps = np.concatenate([np.diff(times) for times in series.times])
+    dt = float(np.median(steps[steps < 1.5 * steps.min()]))
+    if np.abs(steps / dt - np.round(steps / dt)).max() > 0.05 or np.median(steps) > 1.5 * dt:
+        raise ValueError(
+            f"this needs even steps, but they range from {steps.min():g} to {steps.max():g}; bring the "
+            "channels onto one grid with netlaw.resample"
+        )
+    runs = []
+    for run, times in zip(series.runs, series.times, strict=True):
+        places = np.append(0, np.minimum(np.round(np.diff(times) / dt), longest + 1).cumsum()).astype(int)
+        runs.append(np.full((places[-1] + 1, *run.shape[1:]), np.nan))
+        runs[-1][places] = run
+    return runs, dt

@@ -1,1 +1,0 @@
-"""Labelled tables and arrays, from files or from pandas and xarray, as the runs of a series."""

@@ -1,0 +1,1 @@
+"""The nouns: formulas, laws, networks and series."""

@@ -1,0 +1,238 @@
+"""What was recorded."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from netlaw._model.formula import check_name
+from netlaw._runtime.checks import check_distinct, check_finite, positive_number, real_array
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_AXES = ("time", "node", "variable")
+
+
+@dataclass(frozen=True)
+class Resume:
+    """Where a simulation stopped, so that it can go on."""
+
+    past: np.ndarray  # (run, time, node, variable): over the law's delay, up to the last state
+    step: int
+    dt: float
+    seed: int
+
+
+class Series:
+    """The states of a network's nodes over time, in one run or many.
+
+    Args:
+        x: An array (time, node) or (time, node, variable), or a list of those, one a run. NaN is
+            a gap. Float arrays are not copied. A pandas table, wide or long, or an xarray
+            array brings its names and times.
+        dt: The time between samples, or one such number a run. It is 1 if not given.
+        variables: The variables' names; by default x, y, z, or x1, x2, ... for more than three.
+        discrete: Whether the record comes from a map.
+        nodes: The nodes' names; by default the columns' names, if `x` is a table.
+        times: Instead of `dt`, the time of each sample, or a list of those, one a run.
+        inputs: Measured signals by name, each (time,) or (time, node), or a list of those.
+
+    Attributes:
+        runs: One array (time, node, variable) a run.
+        dt: The step, or None if steps differ; see `times`.
+
+    >>> nl.Series(np.zeros((100, 4)), dt=0.1).runs[0].shape
+    (100, 4, 1)
+    """
+
+    def __init__(
+        self,
+        x: Any,
+        dt: float | Sequence[float] | None = None,
+        variables: Sequence[str] | None = None,
+        *,
+        discrete: bool = False,
+        nodes: Sequence[Any] | None = None,
+        times: Any = None,
+        inputs: Mapping[str, Any] | None = None,
+    ) -> None:
+        many = isinstance(x, list | tuple) and len(x) > 0 and (_is_labelled(x[0]) or np.ndim(x[0]) > 1)
+        given, variables = list(x) if many else [x], [variables] if isinstance(variables, str) else variables
+        if all(map(_is_labelled, given)):
+            from netlaw._io.arrays import labelled_runs
+            from netlaw._io.runs import aligned, times_of
+
+            runs = aligned(
+                [run for value in given for run in labelled_runs(value, variables, "the table")],
+                variables,
+                "the series",
+            )
+            given, nodes = [run.x for run in runs], runs[0].nodes if nodes is None else nodes
+            variables = variables or runs[0].variables
+            if times is None and (own_times := times_of(runs, dt)):
+                dt, times = None, own_times if many or len(runs) > 1 else own_times[0]
+            many = many or len(runs) > 1
+        self.runs = [_checked_run(run, f"run {k}" if many else "the series") for k, run in enumerate(given)]
+        size, dimension = self.runs[0].shape[1:]
+        for k, run in enumerate(self.runs):
+            if run.shape[1:] != (size, dimension):
+                raise ValueError(
+                    f"run {k} has shape {run.shape} and run 0 has {self.runs[0].shape}; runs are "
+                    "(time, node, variable) and may differ only in length"
+                )
+        if variables is None:
+            variables = list("xyz"[:dimension]) if dimension <= 3 else [f"x{k + 1}" for k in range(dimension)]
+        self.variables = tuple(check_name("variable", name) for name in variables)
+        self.nodes = None if nodes is None else tuple(str(node) for node in nodes)
+        for what, names, count in (("variable", self.variables, dimension), ("node", self.nodes, size)):
+            if names is not None and len(names) != count:
+                raise ValueError(
+                    f"{len(names)} {what} names were given, but the series has {count}: its shape is "
+                    f"{self.runs[0].shape}, read as (time, node, variable)"
+                )
+            check_distinct(f"{what} names", names or ())
+        self.discrete = bool(discrete)
+        self.inputs = {
+            check_name("input", name): [
+                checked_input(name, values, len(run), size, gaps=True)
+                for values, run in zip(self._by_run(f"input {name!r}", value, many), self.runs, strict=True)
+            ]
+            for name, value in (inputs or {}).items()
+        }
+        check_distinct("the names of variables and inputs", [*self.variables, *self.inputs])
+        self._times = self._checked_times(dt, times, many)
+        self.dt = (
+            _common_step(self._times) if self._times is not None else positive_number("dt", 1.0 if dt is None else dt)
+        )
+        self._start = 0.0
+        self._resume: Resume | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of nodes."""
+        return self.runs[0].shape[1]
+
+    @property
+    def times(self) -> list[np.ndarray]:
+        """The time of each sample, by run."""
+        return self._times or [self._start + np.arange(len(run)) * (self.dt or 1.0) for run in self.runs]
+
+    def plot(self) -> "Figure":
+        """A Matplotlib figure: a few nodes' traces, and all nodes as an image."""
+        from netlaw._plot.panels import figure_of
+        from netlaw._plot.series import series_panels
+
+        return figure_of(series_panels(self.runs[0], self.times[0], self.variables, self.nodes, len(self.runs)))
+
+    def write(self, path: str | PathLike[str]) -> None:
+        """By the path's ending: npy, npz, or a long table as CSV, TSV, xlsx or Parquet."""
+        from netlaw._io.write import write_series
+
+        write_series(self, Path(path))
+
+    def __repr__(self) -> str:
+        step = "a map" if self.discrete else "uneven steps" if self.dt is None else f"dt={self.dt:g}"
+        return (
+            f"<Series: {len(self.runs)} run(s), {sum(map(len, self.runs))} samples, {self.size} nodes, "
+            f"variables {', '.join(self.variables)}, {step}>"
+        )
+
+    def _by_run(self, what: str, value: Any, many: bool) -> list[Any]:
+        if not many:
+            return [value]
+        if not hasattr(value, "__len__") or len(value) != len(self.runs):
+            raise ValueError(f"{what} must be a list with one entry for each of the {len(self.runs)} runs")
+        return list(value)
+
+    def _checked_times(self, dt: Any, times: Any, many: bool) -> list[np.ndarray] | None:
+        if times is None:
+            if np.ndim(dt) == 0:
+                return None
+            steps = self._by_run("dt (for uneven steps, give times=)", dt, True)
+            return [np.arange(len(run)) * positive_number("dt", h) for run, h in zip(self.runs, steps, strict=True)]
+        if dt is not None:
+            raise ValueError("give dt or times, not both")
+        checked = [real_array("times", value).astype(float) for value in self._by_run("times", times, many)]
+        for k, (moments, run) in enumerate(zip(checked, self.runs, strict=True)):
+            if moments.shape != (len(run),):
+                raise ValueError(
+                    f"run {k} has {len(run)} samples, but its times have shape {moments.shape}; for nodes "
+                    "sampled at different times, use netlaw.resample"
+                )
+            check_finite(f"the times of run {k}", moments, ["sample"])
+            if (stalled := np.flatnonzero(np.diff(moments) <= 0)).size:
+                raise ValueError(f"times must rise, but in run {k} sample {stalled[0] + 1} is not after the one before")
+        return checked
+
+
+def simulated_series(
+    runs: list[np.ndarray],
+    dt: float,
+    variables: Sequence[str],
+    discrete: bool,
+    nodes: Sequence[str] | None,
+    inputs: dict[str, list[np.ndarray]],
+    start: float,
+) -> Series:
+    """A Series of runs that are known to be finite, without another pass over them."""
+    series = Series(np.broadcast_to(0.0, (1, 1, len(variables))), dt, variables, discrete=discrete)
+    series.runs, series.inputs, series._start = runs, inputs, start
+    series.nodes = None if nodes is None else tuple(nodes)
+    return series
+
+
+def as_series(series: Any) -> Series:
+    if isinstance(series, str | PathLike):
+        raise TypeError(f"a series is needed, not a path; read it with netlaw.read_series({str(series)!r})")
+    return series if isinstance(series, Series) else Series(series)
+
+
+def checked_input(name: str, values: Any, samples: int, size: int, gaps: bool = False) -> np.ndarray:
+    """A measured signal as (time, node); one that all nodes share is not repeated in memory."""
+    array = real_array(f"input {name!r}", values)
+    if array.shape not in ((samples,), (samples, size)):
+        raise ValueError(
+            f"input {name!r} has shape {array.shape}, but needs ({samples},) or ({samples}, {size}): (time, node)"
+        )
+    check_finite(f"input {name!r}", array, _AXES, gaps)
+    return np.broadcast_to(array.reshape(samples, size if array.ndim == 2 else 1), (samples, size))
+
+
+def _is_labelled(value: Any) -> bool:
+    return type(value).__module__.partition(".")[0] in ("pandas", "xarray") and getattr(value, "ndim", 2) > 1
+
+
+def _checked_run(run: Any, what: str) -> np.ndarray:
+    if isinstance(run, list | tuple) and len({np.shape(row) for row in run}) > 1:
+        raise ValueError(f"{what} has rows of different lengths; a run is (time, node) or (time, node, variable)")
+    array = real_array(what, run)
+    if array.ndim not in (2, 3) or not array.size:
+        raise ValueError(
+            f"{what} has shape {array.shape}, but must be (time, node) or (time, node, variable), and not "
+            "empty; give several runs as a list"
+        )
+    check_finite(what, array, _AXES, gaps=True)
+    return array if array.ndim == 3 else array[:, :, None]
+
+
+def _common_step(times: list[np.ndarray]) -> float | None:
+    steps = np.concatenate([np.diff(moments) for moments in times])
+    return 1.0 if not steps.size else float(steps.mean()) if np.ptp(steps) <= 1e-6 * steps.mean() else None
+
+
+def part_of(series: Series, start: int, stop: int) -> Series:
+    """The samples from `start` up to `stop`, counted through the runs laid end to end, as views."""
+    firsts = np.cumsum([0, *map(len, series.runs)])
+    reached = np.flatnonzero((firsts[:-1] < stop) & (firsts[1:] > start))
+    spans = {k: slice(max(0, start - firsts[k]), stop - firsts[k]) for k in reached.tolist()}
+    part = copy(series)
+    part.runs = [np.asarray(series.runs[k])[span] for k, span in spans.items()]
+    part.inputs = {name: [runs[k][span] for k, span in spans.items()] for name, runs in series.inputs.items()}
+    part._times = series._times and [series._times[k][span] for k, span in spans.items()]
+    part._resume = None
+    return part

@@ -1,1 +1,0 @@
-"""Pictures of series and results, and a web page of them."""

@@ -1,1 +1,0 @@
-"""The regression and the selection rule that the verbs share."""

@@ -1,0 +1,1 @@
+"""Checks of arguments, threads, progress and executors."""

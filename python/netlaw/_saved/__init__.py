@@ -1,0 +1,1 @@
+"""Opens saved results of every format version."""
