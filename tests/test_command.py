@@ -60,6 +60,18 @@ def test_errors_have_no_traceback_and_lose_nothing(arguments, message, tmp_path)
     assert (tmp_path / "s.csv").read_text() == CLEAN
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_failed_write_costs_neither_the_result_nor_other_files(rng, tmp_path):
+    x = 1e-12 * rng.normal(size=(400, 2))
+    pandas.DataFrame({"a": x[:, 0], "b": x[:, 1], "clock": np.arange(400) / 4}).to_csv(tmp_path / "s.csv", index=False)
+    (tmp_path / "full.csv").symlink_to("/dev/full")
+    result = netlaw(tmp_path, "discover s.csv --time clock --json --out full.csv --save l.netlaw")
+    assert result.returncode == 1 and "cannot write full.csv" in result.stderr
+    printed, saved = json.loads(result.stdout), nl.load(tmp_path / "l.netlaw")
+    assert [row["error"] for row in printed["estimates"]] == [estimate.error for estimate in saved.estimates]
+    assert "The time is the column 'clock'." in printed["reading"]
+
+
 @pytest.mark.parametrize("command", ["", "demo", "simulate", "discover", "reconstruct", "show"])
 def test_each_help_has_an_example(command, tmp_path):
     assert f"Example: netlaw {command}" in netlaw(tmp_path, f"{command} --help").stdout

@@ -2,11 +2,13 @@
 
 import base64
 import html.parser
+import re
 from pathlib import Path
 
 import netlaw as nl
 import numpy as np
 import pytest
+from scipy import sparse
 
 SAVED = Path(__file__).parent / "saved"
 KINDS = ["law", "neural", "joint", "wiring", "nips", "flock", "spread", "paper"]
@@ -79,3 +81,43 @@ def test_names_stay_text_in_pictures_and_pages(rng, tmp_path):
     figure = nl.Series(np.where(rng.random((50, 3)) < 0.1, np.nan, rng.random((50, 3))), nodes=names).plot()
     figure.savefig(tmp_path / "series.png")
     assert figure.axes[0].get_yticklabels()[0].get_text() == names[0]
+
+
+def phases(size):
+    law = nl.laws.kuramoto(np.linspace(1, 3, size), 0.3, sigma=0.3)
+    return nl.simulate(law, np.eye(size, k=-1), np.arange(size), 0.05, 4000, seed=0)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nl.discover(phases(5), np.eye(5, k=-1)),
+        lambda: nl.discover(np.random.default_rng(0).normal(size=(500, 3))),
+        lambda: nl.reconstruct(np.random.default_rng(0).normal(size=(200, 30))),
+        lambda: nl.reconstruct(np.ones((50, 3))),
+        lambda: nl.Wiring(*[sparse.eye_array(4000, k=-1, format="csr") * 30] * 3),
+    ],
+    ids=["constants by node", "no coupling", "no links", "no node to judge", "sparse"],
+)
+def test_results_at_the_edge_have_a_page(make, tmp_path):
+    make().report(tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert "What was found" in page and "What was checked" in page and "c_x[" not in page
+
+
+def test_a_graph_is_drawn_at_given_positions():
+    chain = np.eye(3, k=-1)
+    wiring = nl.Wiring(9 * chain, chain, 30 * chain, ("a", "b", "c"))
+    nodes = wiring.plot(positions={"c": (5, 6), "a": (1, 2), "b": (3, 4)}).axes[2].collections[0]
+    assert nodes.get_offsets().tolist() == [[1, 2], [3, 4], [5, 6]]
+
+
+def test_one_system_of_three_variables_has_no_wiring(tmp_path):
+    law = nl.Law({"x": "y - x", "y": "z - y", "z": "-z"}, None, dict.fromkeys("xyz", 1))
+    x = nl.simulate(law, None, [0, 0, 0], 0.05, 10_000, seed=0).runs[0][:, 0]
+    found = nl.discover(nl.Series(x, 0.05, ["x", "y", "z"], time_unit="day"))
+    found.save(tmp_path / "found")
+    found.report(tmp_path / "page.html")
+    text = str(nl.load(tmp_path / "found")).lower()
+    assert found.wiring is None and "per day" in text and not re.search("wiring|link|network", text)
+    assert found.forecast(x[-1], 3).runs[0].shape == (4, 1, 3)

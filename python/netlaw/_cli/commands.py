@@ -3,7 +3,9 @@
 import json
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,13 +23,21 @@ app = typer.Typer(
 )
 
 Files = Annotated[
-    list[Path], Argument(help="Text, xlsx, Parquet, npy, npz, mat or HDF5 files, each a run.", metavar="SERIES...")
+    list[Path],
+    Argument(help="Text, xlsx, Parquet, npy, npz, mat, HDF5, NWB or MNE files, each a run.", metavar="SERIES..."),
 ]
 Step = Annotated[float | None, Option(help="The time between samples; by default from a time column, or 1.")]
 Variables = Annotated[str | None, Option(help="Names such as x,y,z, if each node has several columns.")]
 Discrete = Annotated[bool, Option("--discrete", help="The record comes from a map.")]
 Key = Annotated[str | None, Option(help="The sheet or array that holds the series, if a file has several.")]
 Axes = Annotated[str | None, Option(help="An array's axes, such as node,time or run,time,node.")]
+Time = Annotated[str | None, Option(help="The column or array of times: its name, its position from 0, or none.")]
+Node = Annotated[str | None, Option(help="Likewise, the column that names each row's node.")]
+Run = Annotated[str | None, Option(help="Likewise, the column that names each row's run.")]
+Inputs = Annotated[str | None, Option(help="Columns such as u,v that are measured signals, and no nodes.")]
+Header = Annotated[str | None, Option(help="The line of the headings, from 0; true for the table's first; or none.")]
+Encoding = Annotated[str, Option(help="Of text files, such as cp1252 or utf-16.")]
+Positions = Annotated[Path | None, Option(help="A table of the nodes' places, for the report's graph.")]
 Save = Annotated[Path | None, Option(help="A file for the whole result, which `netlaw show` reads.")]
 Report = Annotated[Path | None, Option(help="A web page with the result and its pictures.")]
 Truth = Annotated[Path | None, Option(help="A known network, against which the links are scored.")]
@@ -48,21 +58,50 @@ def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> Non
             raise ValueError(
                 f"cannot write {out}: " + ("it is a folder" if out.is_dir() else f"there is no folder {out.parent}")
             )
-        if out.resolve() in taken:
+        if out.resolve() in taken and not (out.is_fifo() or out.is_char_device()):
             raise ValueError(f"{out} is named twice, and would be overwritten")
         taken.append(out.resolve())
 
 
-def _network(path: Path | None, series: "netlaw.Series") -> Any:
-    return netlaw.read_network(path, series.nodes or series.size) if path else None
+def _series(options: dict[str, Any]) -> "netlaw.Series":
+    """From the options that the commands share."""
+    layout = {name: options[name] for name in ("dt", "discrete", "key", "encoding")}
+    layout |= {name: _listed(options[name]) for name in ("variables", "axes", "inputs")}
+    for name in ("time", "node", "run", "header"):
+        word = str(options[name]).lower() if options[name] else None
+        layout[name] = False if word in ("none", "false") else options[name]
+    if layout["header"]:
+        if not re.fullmatch(r"true|\d+", layout["header"].lower()):
+            raise ValueError(f"header= takes a line's number from 0, true or none, not {layout['header']!r}")
+        layout["header"] = int(layout["header"]) if layout["header"].isdecimal() else True
+    return netlaw.read_series(options["files"], **layout)
 
 
-def _present(result: Any, as_json: bool, report: Path | None, truth: Any = None) -> None:
+def _network(path: Path | None, series: "netlaw.Series", encoding: str) -> Any:
+    if path is None:
+        return None
+    network = netlaw.read_network(path, series.nodes or series.size, encoding=encoding)
+    series.reading += tuple(f"In {path.name}: {sentence}" for sentence in network.reading)
+    return network
+
+
+def _print(result: Any, as_json: bool, truth: Any = None) -> None:
     from netlaw._cli.summary import printed, summary
 
     typer.echo(json.dumps(summary(result, truth)) if as_json else printed(result, truth))
-    if report:
-        result.report(report, truth)
+
+
+def _deliver(*steps: tuple[Any, Callable[[Any], None]]) -> None:
+    """Calls each function on its argument, if that was given. One that fails does not cost the others."""
+    failures = []
+    for argument, function in steps:
+        try:
+            if argument is not None:
+                function(argument)
+        except (ValueError, OSError) as error:
+            failures.append(str(error))
+    if failures:
+        raise ValueError("; ".join(failures))
 
 
 @app.command()
@@ -105,17 +144,15 @@ def simulate(
     except netlaw.Diverged as error:
         error.series.write(out)
         raise ValueError(f"{str(error).rpartition('. ')[0]}. {out} holds the record up to there") from None
-    series.write(out)
     facts = {"out": str(out), "runs": len(series.runs), "samples": len(series.runs[0]), "nodes": series.size}
-    typer.echo(
-        json.dumps(facts | {"variables": series.variables, "dt": series.dt})
-        if as_json
-        else f"Wrote {series!r} to {out}"
-    )
+    facts |= {"variables": series.variables, "dt": series.dt}
+    typer.echo(json.dumps(facts) if as_json else " ".join(series.description()))
+    series.write(out)
 
 
 @app.command()
 def discover(
+    context: typer.Context,
     files: Files,
     network: Annotated[
         Path | None, Option(help="A matrix (row = target), an edge list or GraphML; else it is found.")
@@ -129,11 +166,18 @@ def discover(
     save: Save = None,
     report: Report = None,
     truth: Truth = None,
+    positions: Positions = None,
     dt: Step = None,
     variables: Variables = None,
     discrete: Discrete = False,
     key: Key = None,
     axes: Axes = None,
+    time: Time = None,
+    node: Node = None,
+    run: Run = None,
+    inputs: Inputs = None,
+    header: Header = None,
+    encoding: Encoding = "utf-8",
     as_json: Json = False,
     seed: Seed = 0,
     threads: Threads = None,
@@ -144,30 +188,29 @@ def discover(
     """
     from netlaw._io.write import check_ending, check_page, write_table
 
-    _check_outputs([out, links, save, report], [network, truth, *files])
+    _check_outputs([out, links, save, report], [network, truth, positions, *files])
     check_ending(out, ".toml")
     check_ending(links, ".graphml")
     check_page(report)
-    series = netlaw.read_series(
-        files, dt=dt, variables=_listed(variables), discrete=discrete, key=key, axes=_listed(axes)
-    )
-    given, known = _network(network, series), _network(truth, series)
+    series = _series(context.params)
+    given, known = _network(network, series, encoding), _network(truth, series, encoding)
+    places = positions and netlaw.read_table(positions, encoding=encoding)
     found = netlaw.discover(series, given, method, extra_terms=extra_term, seed=seed, threads=threads)
-    if save:
-        found.save(save)
-    if out and out.suffix.lower() == ".toml":
-        found.law.write(out)
-    elif out:
-        write_table(found.table(), out)
-    if links and found.wiring is not None:
-        found.wiring.write(links)
-    elif links:
-        typer.echo(f"The given network needed no repair, so {links} was not written", err=True)
-    _present(found, as_json, report, known)
+    if links and found.wiring is None:
+        typer.echo(f"No links were found or repaired, so {links} is not written", err=True)
+    is_law = out is not None and out.suffix.lower() == ".toml"
+    _deliver(
+        (found, partial(_print, as_json=as_json, truth=known)),
+        (save, found.save),
+        (out, found.law.write if is_law else partial(write_table, found.table())),
+        (links, found.wiring.write) if found.wiring else (None, print),
+        (report, partial(found.report, truth=known, positions=places)),
+    )
 
 
 @app.command()
 def reconstruct(
+    context: typer.Context,
     files: Files,
     out: Annotated[
         Path | None, Option(help="A table or .graphml file for the links: source, target, weight, score.")
@@ -183,11 +226,18 @@ def reconstruct(
     save: Save = None,
     report: Report = None,
     truth: Truth = None,
+    positions: Positions = None,
     dt: Step = None,
     variables: Variables = None,
     discrete: Discrete = False,
     key: Key = None,
     axes: Axes = None,
+    time: Time = None,
+    node: Node = None,
+    run: Run = None,
+    inputs: Inputs = None,
+    header: Header = None,
+    encoding: Encoding = "utf-8",
     as_json: Json = False,
     seed: Seed = 0,
     threads: Threads = None,
@@ -198,26 +248,26 @@ def reconstruct(
     """
     from netlaw._io.write import check_ending, check_page
 
-    _check_outputs([out, save, report], [candidates, truth, *files])
+    _check_outputs([out, save, report], [candidates, truth, positions, *files])
     check_page(report)
     check_ending(out, ".graphml")
     if rate is not None and (density is not None or method == "nips"):
         raise ValueError("--rate goes with neither --density nor --method nips")
-    series = netlaw.read_series(
-        files, dt=dt, variables=_listed(variables), discrete=discrete, key=key, axes=_listed(axes)
-    )
-    possible, known = _network(candidates, series), _network(truth, series)
+    series = _series(context.params)
+    possible, known = _network(candidates, series, encoding), _network(truth, series, encoding)
+    places = positions and netlaw.read_table(positions, encoding=encoding)
     wiring = netlaw.reconstruct(
         series, method, undirected=undirected, candidates=possible, seed=seed, threads=threads, checkpoint=checkpoint
     )
     wiring = replace(
         wiring, cut={name: value for name, value in (("rate", rate), ("density", density)) if value is not None}
     )
-    if save:
-        wiring.save(save)
-    if out:
-        wiring.write(out)
-    _present(wiring, as_json, report, known)
+    _deliver(
+        (wiring, partial(_print, as_json=as_json, truth=known)),
+        (save, wiring.save),
+        (out, wiring.write),
+        (report, partial(wiring.report, truth=known, positions=places)),
+    )
 
 
 @app.command()
@@ -234,7 +284,7 @@ def show(
     _check_outputs([report], [file])
     result = netlaw.load(file)
     if not latex:
-        _present(result, as_json, report)
+        _deliver((result, partial(_print, as_json=as_json)), (report, result.report))
     elif not hasattr(result, "law") or report or as_json:
         raise ValueError("--latex needs a saved law, and goes with no other option")
     else:
@@ -246,4 +296,11 @@ def main() -> None:
         app()
     except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
         # Messages name the keywords of Python, of which these are options here.
-        sys.exit("netlaw: " + re.sub(r"\b(key|axes|every)=", r"--\1", str(error) or "out of memory"))
+        sys.exit(
+            "netlaw: "
+            + re.sub(
+                r"\b(key|axes|every|time|node|run|inputs|header|encoding|dt|variables|positions)=",
+                r"--\1=",
+                str(error) or "out of memory",
+            )
+        )

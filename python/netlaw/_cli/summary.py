@@ -1,10 +1,13 @@
 """A result as the command line prints it: for people, or as JSON."""
 
-import json
+import math
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from netlaw._model.law import plain_parts
-from netlaw._results.result import Result, as_text
+from netlaw._results.result import Result
 from netlaw._results.wiring import Wiring
 
 
@@ -16,26 +19,28 @@ def _scores(wiring: Wiring | None, truth: Any) -> dict[str, float]:
 
 def printed(result: Result, truth: Any) -> str:
     wiring = result if isinstance(result, Wiring) else getattr(result, "wiring", None)
-    links = [] if wiring is None or wiring is result else [as_text("", wiring.table(), [])]
-    return "\n\n".join(
-        [repr(result), *links, *(f"{name} = {value:.4f}" for name, value in _scores(wiring, truth).items())]
-    )
+    return "\n\n".join([repr(result), *(f"{name} = {value:.4f}" for name, value in _scores(wiring, truth).items())])
 
 
 def summary(result: Any, truth: Any) -> dict[str, Any]:
-    """Numbers that JSON lacks, such as NaN, are null."""
-
-    def records(table: Any) -> list[dict[str, Any]]:
-        return json.loads(table.to_json(orient="records", double_precision=15))
-
+    """With every digit. Numbers that JSON lacks, such as NaN, are null."""
+    rows = result.table().to_dict("records")
     if isinstance(result, Wiring):
-        facts = {"nodes": result.nodes or result.scores.shape[0], "links": records(result.table())}
-        return facts | {"unjudged": result.unjudged, "settings": result.settings} | _scores(result, truth)
-    if not hasattr(result, "law"):
-        return {"estimates": records(result.table()), "notes": result.notes()}
-    return {
-        "law": plain_parts(result.law),
-        "estimates": records(result.table()),
-        **{name: getattr(result, name) for name in ("explained", "unexplained", "ambiguities", "sensor_noise", "dt")},
-        "wiring": None if result.wiring is None else summary(result.wiring, truth),
-    }
+        facts = {"nodes": result.nodes or result.scores.shape[0], "links": rows, "unjudged": result.unjudged}
+        facts |= {"settings": result.settings, "reading": result.reading} | _scores(result, truth)
+    elif hasattr(result, "law"):
+        names = "explained", "unexplained", "ambiguities", "sensor_noise", "dt", "time_unit", "reading"
+        facts = {"law": plain_parts(result.law), "estimates": rows} | {name: getattr(result, name) for name in names}
+        facts["wiring"] = None if result.wiring is None else summary(result.wiring, truth)
+    else:
+        facts = {"estimates": rows}
+    return _finite(facts | {"notes": result.notes()})
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _finite(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -22,6 +22,10 @@ from netlaw._runtime.checks import abridged
 from netlaw._runtime.workers import Workers
 
 _NOISE_SAMPLES = 200_000
+_CHECKS = (
+    "Each fifth of the time was predicted from the rest, and its residuals were tested for persistence and for "
+    "dependence on the state and the time."
+)
 _WRONG_NETWORK = (
     "nodes drive each other, but not along the given links. A[i, j] is the link j -> i: is the network "
     "transposed, or in another order? Leave it out to have it found"
@@ -56,17 +60,19 @@ def conclude(
     unexplained += findings(design, [equation for equation, silent in zip(held_out, exact, strict=True) if not silent])
     ambiguities = list(_ambiguities(rewired.fit))
     dead = [k for k, reason in unjudged.items() if reason in ("constant", "hardly recorded")]
-    if given is None:
+    is_one_system = series.size == 1 and given is None
+    if given is None and not is_one_system:
         ambiguities += rewiring.doubts(network, rewired.links, unjudged)
     elif dead:
         names = abridged(record.network.nodes[k] if record.network.nodes else k for k in dead)
         ambiguities.append(f"the law of nodes that are constant or hardly recorded, which were left out: {names}")
-    wiring = rewiring.as_wiring(network, rewired.links, unjudged, given) if given is None or any(changes) else None
+    has_wiring = (given is None or any(changes)) and not is_one_system
+    wiring = rewiring.as_wiring(network, rewired.links, unjudged, given) if has_wiring else None
     sensor = np.pad(design.sensor, (0, len(finals) - len(design.sensor)))
     return Discovery(
         law=law,
         estimates=tuple(estimates),
-        network=network if network.layers else wiring,
+        network=network if network.layers else wiring or network,
         dt=float(np.nanmedian(steps_of(series))),
         substeps=substeps_of(design.theta),
         sensor_noise=dict(zip(record.variables, sensor.tolist(), strict=True)),
@@ -75,6 +81,9 @@ def conclude(
         wiring=wiring,
         missing_links=tuple(changes[0]),
         unsupported_links=tuple(changes[1]),
+        reading=series.description(),
+        time_unit=series.time_unit,
+        checks=(_CHECKS,),
         sample=sample_of(design, held_out, series),
     )
 

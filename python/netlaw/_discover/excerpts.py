@@ -37,7 +37,7 @@ def steps_of(series: Series) -> np.ndarray:
     """Through all runs; NaN between them, for a map's skipped rows, and for a pause in a flow's record."""
     by_run = []
     for times in series.times:
-        steps = np.diff(times)
+        steps = np.diff(times) if series.dt is None else np.full(len(times) - 1, series.dt)
         usual = np.quantile(steps, 0.5, method="lower") if len(steps) else 0
         skipped = steps > (1.5 if series.discrete else _PAUSE) * usual
         by_run.append(np.where(skipped, np.nan, 1.0 if series.discrete else steps))

@@ -122,7 +122,7 @@ class TrainedNetworks:
         settled = replace(self, conventions=conventions)
         x, source = library.ends()
         variances = [sympy.Add(*(entry**2 for entry in row)) for row in law.noise_matrix]
-        pairs = {"own": (settled.own(x), library.table([f.xreplace(numbers) for f in law.own.values()]))}
+        pairs = {"own": (settled.own(x), library.table([sympy.sympify(f.xreplace(numbers)) for f in law.own.values()]))}
         pairs |= {name: (settled.coupling(x, source, name), library.table(g)) for name, g in couplings.items()}
         pairs["noise"] = settled.noise(x), np.sqrt(library.table(variances))
         misfit = {part: float(np.linalg.norm(a - b) / (np.linalg.norm(a) + 1e-300)) for part, (a, b) in pairs.items()}

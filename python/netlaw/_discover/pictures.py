@@ -17,7 +17,7 @@ from scipy.stats import binned_statistic_2d, norm
 from netlaw._discover.findings import Sample
 from netlaw._engine.program import on_pairs
 from netlaw._model.law import Law
-from netlaw._plot.panels import FORMULA, NETWORK, RECORD, Panel, literal
+from netlaw._plot.panels import FORMULA, NETWORK, RECORD, Panel, literal, time_label
 from netlaw._simulate.run import Diverged
 
 _BINS, _VARIABLES, _COUPLINGS = 20, 4, 3
@@ -32,6 +32,7 @@ class Pictured:
     networks: Any
     sensor_noise: Mapping[str, float]
     dt: float
+    time_unit: str
     nodes: Sequence[str] | None
     forecast: Callable[..., Any]
 
@@ -49,9 +50,26 @@ def law_panels(found: Pictured) -> list[list[Panel]]:
         if formula != 0
     ]
     own, noise, traces = map(by_variable, (_own, _noise, _trajectory))
+    by_node: list[Panel] = [
+        partial(_by_node, name, values, found.nodes) for name, values in law.parameters.items() if np.ndim(values)
+    ]
     if len(shown) == 1:
-        return [own + couplings[:_COUPLINGS] + noise, [*traces, partial(_residuals, found)]]
-    return [own, [*couplings[:_COUPLINGS], partial(_field, found)], [*noise, partial(_residuals, found)], traces]
+        return [own + couplings[:_COUPLINGS] + noise, [*traces, partial(_residuals, found), *by_node[:2]]]
+    rows: list[list[Panel]] = [
+        own,
+        [*couplings[:_COUPLINGS], partial(_field, found)],
+        [*noise, partial(_residuals, found)],
+        traces,
+    ]
+    return [*rows, by_node[:_VARIABLES]] if by_node else rows
+
+
+def _by_node(name: str, values: Any, nodes: Sequence[str] | None, axes: Axes) -> None:
+    axes.plot(values, "o", color=FORMULA, markersize=4 if len(values) < 100 else 1)
+    axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    if nodes and len(nodes) <= 24:
+        axes.set_xticks(range(len(nodes)), [literal(node, 10) for node in nodes], fontsize="x-small", rotation=90)
+    axes.set(xlabel="node", title=f"{literal(name)} by node")
 
 
 def _fields(found: Pictured) -> list[str]:
@@ -62,7 +80,9 @@ def _values(found: Pictured, formulas: Sequence[sympy.Expr], sources: np.ndarray
     """(row, formula) on the sample. Nodes' own constants are at their mean."""
     numbers = {sympy.Symbol(name): float(np.mean(value)) for name, value in found.law.parameters.items()}
     x = found.sample.states
-    return on_pairs([f.subs(numbers) for f in formulas], _fields(found), x, x if sources is None else sources)
+    return on_pairs(
+        [sympy.sympify(f.xreplace(numbers)) for f in formulas], _fields(found), x, x if sources is None else sources
+    )
 
 
 def _variances(found: Pictured) -> np.ndarray:
@@ -204,6 +224,6 @@ def _trajectory(found: Pictured, v: int, axes: Axes) -> None:
         axes.set_ylim(2 * low - high, 2 * high - low)
     nodes = found.nodes
     axes.set(
-        xlabel="time",
+        xlabel=time_label(found.time_unit),
         title=f"{found.law.variables[v]} of node {literal(nodes[node] if nodes else node)}, from one start",
     )

@@ -11,7 +11,7 @@ from netlaw._model.law import Law, law_from_plain, plain_parts
 from netlaw._model.network import Network
 from netlaw._model.series import Series
 from netlaw._results.predictor import Plain
-from netlaw._results.result import Result
+from netlaw._results.result import Account, Result, per_time
 from netlaw._results.wiring import Wiring
 from netlaw._runtime.checks import whole_number
 from netlaw._simulate.run import simulate
@@ -41,6 +41,9 @@ class Discovery(Result):
         unsupported_links: Given links that the record does not show.
         networks: The trained networks of `method="neural"`.
         sample: A small sample of the record, for `plot`.
+        reading: What the record held, and how it was read.
+        time_unit: The record's, if it is known.
+        checks: What was checked, and what was not.
 
     >>> law = nl.Law({"x": "-x"}, {"x": "0.8*x_j"}, {"x": 0.5})
     >>> series = nl.simulate(law, np.eye(3, k=-1), 0, dt=0.1, steps=20_000, seed=0)
@@ -62,8 +65,12 @@ class Discovery(Result):
     unsupported_links: tuple[Link, ...] = ()
     networks: Any = None
     sample: Any = None
+    reading: tuple[str, ...] = ()
+    time_unit: str = ""
+    checks: tuple[str, ...] = ()
 
     _KIND = "discovery"
+    _TITLE = "The law of a record"
 
     @property
     def explained(self) -> bool:
@@ -100,35 +107,40 @@ class Discovery(Result):
     def headline(self) -> str:
         return str(self.law)
 
-    def notes(self) -> list[str]:
-        lines = []
+    def _shown_tables(self) -> "list[pandas.DataFrame]":
+        """Values by node are one line of the law, and a picture."""
+        table = self.table()
+        by_node = tuple(f"{name}[" for name, value in self.law.parameters.items() if np.ndim(value))
+        shared = table[[not term.startswith(by_node) for term in table["term"]]] if len(table) else table
+        return [shared] if self.wiring is None else [shared, self.wiring.table()]
+
+    def _account(self) -> Account:
+        found = [] if self.law.discrete else [f"Rates are {per_time(self.time_unit)}."]
         if self.substeps > 1:
             finer = "continuously" if np.isinf(self.substeps) else f"in about {self.substeps:g} Euler steps"
-            lines.append(f"Corrected for coarse sampling: the state moves {finer} between samples.")
-        if noisy := [f"{name} {size:.3g}" for name, size in self.sensor_noise.items() if size]:
-            lines.append(f"Corrected for sensor noise, of standard deviation {', '.join(noisy)}.")
-        if self.wiring is not None:
-            lines += [self.wiring.headline(), *self.wiring.notes()]
+            found.append(f"The state moves {finer} between samples, which was allowed for.")
+        if noisy := [f"{size:.3g} for {name}" for name, size in self.sensor_noise.items() if size]:
+            found.append(f"The sensor's noise has a standard deviation of {', '.join(noisy)}, which was allowed for.")
+        checked = list(self.checks)
         if hasattr(self.networks, "misfit"):
             misfits = ", ".join(f"{part} {share:.1%}" for part, share in self.networks.misfit.items())
-            lines.append(f"The trained networks differ from the formulas by: {misfits}.")
-        if self.explained:
-            lines.append("The law explains the record.")
-        else:
-            lines += [
-                "The law does not explain the record; this is unexplained:",
-                *(f"  - {f}" for f in self.unexplained),
-            ]
-        if self.ambiguities:
-            lines += ["The record cannot tell:", *(f"  - {note}" for note in self.ambiguities)]
-        return lines
+            checked.append(f"The trained networks differ from the formulas by: {misfits}.")
+        checked.append("The law explains the record." if self.explained else "The law does not explain the record.")
+        checked += [f"Unexplained: {finding}." for finding in self.unexplained]
+        untold = [f"The record cannot tell {doubt}." for doubt in self.ambiguities]
+        if self.wiring is not None:
+            found.append(f"{self.wiring.headline()}.")
+            untold += self.wiring._account().untold
+        return Account(self.reading, found, checked, untold)
 
     def _panels(self, truth: Any, positions: Any) -> list[list[Any]]:
         from netlaw._discover.pictures import Pictured, law_panels
 
         nodes = self.network.nodes
         rows = law_panels(
-            Pictured(self.law, self.sample, self.networks, self.sensor_noise, self.dt, nodes, self.forecast)
+            Pictured(
+                self.law, self.sample, self.networks, self.sensor_noise, self.dt, self.time_unit, nodes, self.forecast
+            )
         )
         return rows if self.wiring is None else rows + self.wiring._panels(truth, positions)
 
@@ -150,8 +162,7 @@ class Discovery(Result):
             "law": law_from_plain(content["law"]),
             "network": wiring if content["network"] is None else Network(**content["network"], as_is=True),
             "wiring": wiring,
-            "unexplained": tuple(content["unexplained"]),
-            "ambiguities": tuple(content["ambiguities"]),
+            **{name: tuple(content[name]) for name in ("unexplained", "ambiguities", "reading", "checks")},
             **{name: tuple(kind(**row) for row in content[name]) for name, kind in _ROWS.items()},
         }
         return cls(**{**content, **restored, **cls._own_parts(content)})

@@ -1,18 +1,25 @@
 """Opens a file with the library for its format, as a table or as named arrays."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+import csv
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas
+from scipy import sparse
 
-from netlaw._io.table import FrameTable, Table
-from netlaw._io.text import TextTable, text_table
+from netlaw._io.arrays import Arrays
+from netlaw._io.runs import Layout
+from netlaw._io.table import Table
+from netlaw._io.text import read_text, text_table
 from netlaw._runtime.checks import abridged
 
-Arrays = Mapping[str, np.ndarray]
+NPY_NAMES = "netlaw"  # The first of the names that follow the array in an npy file that netlaw wrote.
+_MOST_EMPTY_CELLS = 10**7  # That a sheet may span beyond 20 for each filled one.
 
 
 @contextmanager
@@ -29,107 +36,115 @@ def damage_named(path: Path) -> Iterator[None]:
         ) from None
 
 
-def opened(path: Path, key: str | None) -> Table | Arrays:
-    """`key` names a workbook's sheet."""
+@contextmanager
+def opened(path: Path, layout: Layout) -> Iterator[Table | Arrays]:
+    """Arrays may be read lazily, so they are valid only inside."""
     suffix = path.suffix.lower()
-    if suffix not in (".xlsx", ".parquet", *_ARRAYS):
-        return text_table(path)
-    with damage_named(path):
-        if suffix in _ARRAYS:
-            return _ARRAYS[suffix](path)
-        if suffix == ".parquet":
-            return FrameTable(pandas.read_parquet(path), str(path))
-        sheets = pandas.read_excel(path, None, header=None, dtype=object, na_filter=False)
-    sheets = {name: sheet for name, sheet in sheets.items() if key == name or (key is None and sheet.size)}
+    if suffix in (".xlsx", ".xlsm"):
+        yield _sheet(path, layout)
+    elif suffix == ".parquet":
+        with damage_named(path):
+            frame = pandas.read_parquet(path)
+        yield Table.of_frame(frame, str(path))
+    elif suffix in _ARRAYS:
+        with ExitStack() as files:
+            with damage_named(path):
+                arrays = _ARRAYS[suffix](path, files)
+            yield arrays
+    else:
+        yield read_text(path, layout.header, layout.encoding)
+
+
+def _sheet(path: Path, layout: Layout) -> Table:
+    import openpyxl
+
+    with damage_named(path), path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        sheets = {sheet.title: _filled_cells(sheet) for sheet in book.worksheets if layout.key in (None, sheet.title)}
+    sheets = {name: rows for name, rows in sheets.items() if rows}
     if len(sheets) != 1:
+        raise ValueError(f"{path} has the sheets {abridged(book.sheetnames)}; name one that holds a table with key=")
+    (rows,) = sheets.values()
+    columns = sorted({column for cells in rows.values() for column in cells})
+    if len(rows) * len(columns) > _MOST_EMPTY_CELLS + 20 * sum(map(len, rows.values())):
         raise ValueError(
-            f"{path} has the sheets {abridged(sheets)}; name one with key="
-            if sheets
-            else f"{path} has no sheet {f'named {key!r}' if key else 'with a table'}"
+            f"{path} is no table: its cells are scattered over {len(rows)} rows and {len(columns)} columns"
         )
-    rows = next(iter(sheets.values())).replace(r"\s+", " ", regex=True).to_csv(sep="\t", header=False, index=False)
-    return TextTable(rows.split("\n"), str(path))
+    # Of a stretch of empty rows, the first stands for all.
+    numbers = sorted({*rows, *(number + 1 for number in rows)})
+    text = io.StringIO()
+    csv.writer(text, "excel-tab").writerows([rows.get(number, {}).get(k, "") for k in columns] for number in numbers)
+    return text_table(zip(numbers, text.getvalue().split("\n"), strict=False), str(path), layout.header)
 
 
-def _npz(path: Path) -> Arrays:
+def _filled_cells(sheet: Any) -> dict[int, dict[int, str]]:
+    """By row and column, in memory that follows the content, however far a stray cell lies."""
+    sheet.reset_dimensions()
+    rows, spanned, filled = {}, 0, 0
+    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        cells = {k: " ".join(str(value).splitlines()) for k, value in enumerate(values) if value is not None}
+        if cells:
+            rows[number] = cells
+        spanned, filled = spanned + len(values), filled + len(cells)
+        if spanned > _MOST_EMPTY_CELLS + 20 * filled:
+            raise ValueError(f"its rows reach far beyond their content, as row {number} does")
+    return rows
+
+
+def _npy(path: Path, _: ExitStack) -> Arrays:
+    """NumPy reads a file's first array. What netlaw adds after it is a list of names, and those arrays."""
+    first = np.lib.format.open_memmap(path, "r")
+    with path.open("rb") as file:
+        file.seek(first.offset + first.nbytes)
+        names = np.load(file).ravel().tolist() if file.peek(1) else []
+        if names[:1] != [NPY_NAMES]:
+            return {path.stem: first}
+        return {"x": first} | {name: np.load(file) for name in names[1:]}
+
+
+def _npz(path: Path, _: ExitStack) -> Arrays:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        if {"format", "shape", "data"} <= set(archive):
+            return {path.stem: sparse.load_npz(path)}
         return {name: np.asarray(values) for name, values in archive.items()}
 
 
-def _hdf5(path: Path) -> Arrays:
+def _hdf5(path: Path, files: ExitStack) -> Arrays:
+    """Links are followed. Attributes and dimension scales stand under the group or dataset that has them."""
     import h5py
 
-    arrays = {}
-
-    def visit(name: str, item: Any) -> None:
-        if isinstance(item, h5py.Dataset):
-            arrays[name] = (
-                np.asarray(item.asstr()[()], str) if h5py.check_string_dtype(item.dtype) else np.asarray(item)
-            )
-        if "dt" in item.attrs:
-            arrays[str(PurePosixPath(item.parent.name if isinstance(item, h5py.Dataset) else item.name, "dt"))[1:]] = (
-                np.asarray(item.attrs["dt"])
-            )
-
-    with h5py.File(path) as file:
-        visit("", file)
-        file.visititems(visit)
+    arrays: dict[str, Any] = {}
+    seen = set()
+    pending: list[tuple[str, Any]] = [("", files.enter_context(h5py.File(path)))]
+    for name, item in pending:
+        if item is None or (isinstance(item, h5py.Group) and item.id in seen):
+            continue
+        seen.add(item.id)
+        arrays |= {f"{name}/{key}".lstrip("/"): np.asarray(item.attrs[key]) for key in item.attrs if not key.isupper()}
+        if isinstance(item, h5py.Group):
+            pending += [(f"{name}/{key}".lstrip("/"), item.get(key)) for key in item]
+        elif isinstance(item, h5py.Dataset) and item.shape is not None:
+            if not item.is_virtual and item.nbytes > 10**8 + 2000 * item.id.get_storage_size():
+                raise ValueError(f"{name} claims {item.nbytes:,} bytes, which were never written")
+            arrays[name] = item
+            arrays |= {f"{name}/{key or axis.label}": scale for axis in item.dims for key, scale in axis.items()}
     return arrays
 
 
-def _mat(path: Path) -> Arrays:
-    from scipy import io
+def _mat(path: Path, _: ExitStack) -> Arrays:
+    from pymatreader import read_mat
 
-    if io.matlab.matfile_version(path)[0] == 2:  # Version 7.3 is HDF5, with the axes reversed.
-        return {name: values.T for name, values in _hdf5(path).items() if not name.startswith("#")}
-    pending, arrays = list(io.loadmat(path, simplify_cells=True).items()), {}
+    with warnings.catch_warnings(action="ignore"):
+        pending, arrays = sorted(read_mat(path).items()), {}
     for name, value in pending:
+        if isinstance(value, list) and not all(np.ndim(item) == 0 and not isinstance(item, dict) for item in value):
+            value = dict(enumerate(value, 1))
         if isinstance(value, dict):
             pending += [(f"{name}/{field}", part) for field, part in value.items()]
         elif not name.startswith("__"):
-            arrays[name] = (
-                value if hasattr(value, "shape") else np.asarray(value, object if isinstance(value, list) else None)
-            )
+            arrays[name] = value if sparse.issparse(value) else np.asarray(value)
     return arrays
 
 
-_ARRAYS: dict[str, Callable[[Path], Arrays]] = {
-    ".npy": lambda path: {path.stem: np.lib.format.open_memmap(path, "r")},
-    ".npz": _npz,
-    ".mat": _mat,
-    **dict.fromkeys((".h5", ".hdf5", ".hdf"), _hdf5),
-}
-
-
-def named(arrays: Arrays, *names: str) -> np.ndarray | None:
-    """The first array with one of these names, in any letter case."""
-    by_name = {name.lower(): values for name, values in arrays.items()}
-    return next((by_name[name] for name in names if name in by_name), None)
-
-
-def chosen(
-    arrays: Arrays, key: str | None, usual: tuple[str, ...], square: bool, path: Path
-) -> tuple[np.ndarray, Arrays]:
-    """The array named `key`; else the only one of the wanted shape, or the only one of those with a usual name.
-
-    Also returns the others in its group and in the groups above, by their own names.
-    """
-    listed = abridged(f"{name} {values.shape}" for name, values in arrays.items())
-    found = [name for name, a in arrays.items() if a.dtype.kind in "biuf" and sum(size > 1 for size in a.shape) > 1]
-    found = (
-        [name for name in found if (arrays[name].shape == arrays[name].shape[:1] * 2) == square]
-        or found
-        or list(arrays)
-    )
-    if key is not None:
-        found = [key.strip("/")]
-        if found[0] not in arrays:
-            raise ValueError(f"{path} has no array {key!r}, but {listed}")
-    elif len(found) > 1:
-        found = [name for name in found if name.rpartition("/")[2].lower() in usual]
-    if len(found) != 1:
-        raise ValueError(f"{path} holds {listed or 'no array'}; name the {'network' if square else 'series'} with key=")
-    places = sorted((PurePosixPath(name) for name in arrays if name != found[0]), key=lambda place: len(place.parts))
-    return arrays[found[0]], {
-        place.name: arrays[str(place)] for place in places if place.parent in PurePosixPath(found[0]).parents
-    }
+_ARRAYS: dict[str, Callable[[Path, ExitStack], Arrays]] = {".npy": _npy, ".npz": _npz, ".mat": _mat}
+_ARRAYS |= dict.fromkeys((".h5", ".hdf5", ".hdf"), _hdf5)

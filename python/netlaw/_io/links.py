@@ -1,5 +1,6 @@
 """Edge lists as sparse layers."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,13 +28,15 @@ def link_layers(
     table: Table, ends: list[int], nodes: Sequence[str] | int | None, unnamed: str
 ) -> tuple[dict[str, sparse.csr_array], Sequence[str] | None]:
     """By kind, on these nodes or so many; and their names. Links of no kind are in the layer `unnamed`."""
-    cells = table.texts(ends)
+    cells = np.column_stack([table.texts(k) for k in ends])
     if (cells == "").any():
         raise table.error(int((cells == "").any(1).argmax()), "the link needs a source and a target")
     places, size, names = _numbered(cells, nodes, table.name)
     weights, kinds = _weights(table, ends), pandas.Series(unnamed, range(len(cells)))
+    if (column := table.column("sign")) is not None:
+        weights = np.abs(weights) * _signs(table, column)
     if (column := table.column(*_KINDS)) is not None:
-        kinds = pandas.Series(table.texts([column])[:, 0], dtype=str)
+        kinds = pandas.Series(table.texts(column), dtype=str)
     # Gephi says there which links go both ways.
     back = np.flatnonzero((kinds.str.lower() == "undirected") & (places[:, 0] != places[:, 1]))
     kinds = kinds.where(~kinds.str.lower().isin(["directed", "undirected", ""]), unnamed)
@@ -48,6 +51,8 @@ def link_layers(
     for kind in dict.fromkeys(spellings) or [unnamed]:
         rows = spellings == kind
         layers[kind] = sparse.csr_array((weights[rows], (places[rows, 1], places[rows, 0])), (size, size), float)
+    used = [*ends, *(table.column(*names) for names in (_WEIGHTS, _KINDS, ["sign"]))] if table.header else range(3)
+    table.notes += [table.title(k) for k in range(table.shape[1]) if k not in used]
     return layers, names
 
 
@@ -57,7 +62,10 @@ def _numbered(
     """Each end's number, how many nodes there are, and their names."""
     codes, labels = pandas.factorize(cells.ravel())
     numbers = pandas.to_numeric(labels, errors="coerce").astype(float)
-    whole = all(0 <= number < 1e8 and number.is_integer() for number in numbers)
+    # Numbers far above the count of those used are names, such as those of a database.
+    largest = 1e15 if nodes else 1000 + 100 * len(labels)
+    whole = all(0 <= number < 1e15 and number.is_integer() for number in numbers)
+    whole &= numbers.max(initial=0) <= largest
     if not whole and isinstance(nodes, int):
         raise ValueError(f"{what} names its nodes ({abridged(labels)}), but the series does not")
     if whole and (nodes is None or isinstance(nodes, int)):
@@ -77,12 +85,25 @@ def _numbered(
 def _weights(table: Table, ends: list[int]) -> np.ndarray:
     column = table.column(*_WEIGHTS) if table.header else 2 if table.shape[1] > 2 else None
     if column is None:
-        known = [*ends, *(table.column(name) for name in (*_KINDS, *_IGNORED))]
+        known = [*ends, *(table.column(name) for name in (*_KINDS, *_IGNORED, "sign"))]
         for k, label in enumerate(table.header or ()):
-            if k not in known and table.shape[0] and table.is_numeric(k) and table.texts([k]).any():
+            if k not in known and table.shape[0] and table.is_numeric(k) and table.texts(k).any():
                 raise ValueError(f"{table.name} has numbers headed {label!r}; head them weight, or leave them out")
         return np.ones(table.shape[0])
     weights = table.numbers([column])[:, 0]
     if np.isnan(weights).any():
         raise table.error(int(np.isnan(weights).argmax()), "the link needs a finite weight")
     return weights
+
+
+def _signs(table: Table, column: int) -> np.ndarray:
+    signs = []
+    for row, cell in enumerate(table.texts(column)):
+        word = cell.lower().replace("\N{MINUS SIGN}", "-")
+        if re.fullmatch(r"\+|\+?1(\.0*)?|pos\w*|exc\w*|activ\w*", word):
+            signs.append(1)
+        elif re.fullmatch(r"-|-1(\.0*)?|neg\w*|inh\w*|repr\w*", word):
+            signs.append(-1)
+        else:
+            raise table.error(row, f"the sign {cell!r} is neither + nor -")
+    return np.array(signs)

@@ -49,6 +49,8 @@ _WIRING = {
     "tested": NUMBER,
     "predictor": _PREDICTOR,
     "cut": ByName(NUMBER),
+    "reading": [TEXT],
+    "remarks": [TEXT],
 }
 _LINKS = [{"source": ANY, "target": ANY, "layer": TEXT, "weight": NUMBER}]
 _FINDINGS = {
@@ -63,6 +65,9 @@ _FINDINGS = {
     "wiring": _WIRING,
     "missing_links": _LINKS,
     "unsupported_links": _LINKS,
+    "reading": [TEXT],
+    "time_unit": TEXT,
+    "checks": [TEXT],
 }
 _TRAINED_NETWORKS = {
     "weights": ByName(ARRAY),

@@ -1,154 +1,167 @@
-"""What the layouts need of a table, and a pandas one that gives it."""
+"""A table from any source: its header, its cells, and where each row came from."""
 
 import re
-from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 import pandas
+import pyarrow
 
-_GAPS = {"", "-", "--", "?", ".", "na", "nan", "n/a", "#n/a", "#na", "null", "none", "<na>"}
+from netlaw._io.cells import as_number, as_seconds, seconds_since_first
+from netlaw._runtime.checks import abridged, spelling
+
+Column = str | int | bool | None  # A heading, or a position from 0; False for none; None to have it found.
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be a thousand times 1.234.
-_CLOCK = re.compile(r"\d+:\d\d(:\d\d([.,]\d+)?)?")
+_BRACKETS = re.compile(r"\s*[(\[]([^)\]]*).*")
 
 
-class Table(ABC):
-    name: str
-    header: list[str] | None
-    shape: tuple[int, int]
+class Table:
+    """`cells` holds text, numbers or dates. Its first `levels` columns were a pandas index."""
 
-    @abstractmethod
-    def texts(self, columns: Sequence[int], rows: int | None = None) -> np.ndarray:
-        """(row, column), of all rows or the first so many."""
+    def __init__(
+        self, name: str, cells: pandas.DataFrame, header: list[str] | None, lines: Sequence[int] = (), levels: int = 0
+    ) -> None:
+        self.name, self.cells, self.header, self.levels = name, cells, header, levels
+        self.shape = cells.shape
+        self.notes: list[str] = []  # What was left out.
+        self.units = [bare_and_unit(heading)[1] for heading in header or [""] * self.shape[1]]
+        self.empty_lines: list[int] = []  # Those between rows that hold separators alone.
+        self._lines = lines
+        self._kinds = np.array([kind.kind for kind in cells.dtypes])
+        self._parsed: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
-    @abstractmethod
-    def plain_numbers(self, columns: Sequence[int]) -> np.ndarray | None:
-        """(row, column), if these are numbers that need no tidying."""
-
-    @abstractmethod
-    def error(self, row: int, problem: str) -> ValueError: ...
+    @classmethod
+    def of_frame(cls, frame: pandas.DataFrame, name: str) -> "Table":
+        is_plain = frame.index.names == [None] and frame.index.equals(pandas.RangeIndex(len(frame)))
+        levels = [] if is_plain else [frame.index.get_level_values(k) for k in range(frame.index.nlevels)]
+        header = ["" if label is None else str(label) for label in (*(level.name for level in levels), *frame)]
+        cells = pandas.concat([*map(pandas.Series, levels), frame.reset_index(drop=True)], axis=1)
+        return cls(name, cells, header, levels=len(levels))
 
     @cached_property
     def labels(self) -> list[str]:
-        """The header in small letters, without units in brackets unless those tell columns apart."""
-        whole = ["" if label.startswith("Unnamed: ") else label.lower() for label in self.header or ()]
-        counts = Counter(bare := [re.sub(r"\s*[(\[].*", "", label) for label in whole])
-        return [short if counts[short] == 1 else label for short, label in zip(bare, whole, strict=True)]
+        """The headings in small letters, without what is in brackets."""
+        headings = self.header or [""] * self.shape[1]
+        return ["" if heading.startswith("Unnamed: ") else bare_and_unit(heading)[0].lower() for heading in headings]
 
     def column(self, *names: str) -> int | None:
         """The first column with one of the labels."""
         return next((self.labels.index(name) for name in names if name in self.labels), None)
 
-    def numbers(self, columns: Sequence[int]) -> np.ndarray:
-        """(row, column); an empty cell or a word for one is NaN."""
-        if (values := self.plain_numbers(columns)) is None:
-            values = self._tidied_numbers(columns)
-        if np.isinf(values).any():
-            row, column = np.argwhere(np.isinf(values))[0]
-            raise self.error(row, f"column {columns[column] + 1} is infinite; leave a missing value empty")
-        return values
+    def given(self, option: str, column: str | int) -> int:
+        """The column that an option names."""
+        headings = self.header or []
+        for names, wanted in (
+            (headings, column),
+            (map(spelling, headings), spelling(str(column))),
+            (self.labels, str(column).lower()),
+        ):
+            if isinstance(column, str) and wanted in (names := list(names)):
+                return names.index(wanted)
+        if re.fullmatch(r"-?\d+", str(column)) and -self.shape[1] <= int(column) < self.shape[1]:
+            return int(column) % self.shape[1]
+        known = abridged(headings or range(self.shape[1]))
+        raise ValueError(f"{option}={column!r} is no column of {self.name}, which has {known}")
 
-    def is_numeric(self, column: int) -> bool:
-        """By its first rows. One word among numbers is a fault to be named, not a column of words."""
-        numbers = [as_number(cell) for cell in self.texts([column], 20)[:, 0]]
-        return None not in numbers or any(number is not None and not np.isnan(number) for number in numbers)
+    def title(self, column: int) -> str:
+        if self.header and self.header[column]:
+            return f"the column {self.header[column]!r}"
+        return "the index" if column < self.levels else f"column {column + 1 - self.levels}"
 
-    def times(self, columns: Sequence[int]) -> np.ndarray:
-        """Numbers as they are, and dates as seconds since the first. Two columns are a date and a time."""
-        if len(columns) == 1 and self.is_numeric(columns[0]):
-            times = self.numbers(columns)[:, 0]
-        else:
-            cells = np.array([" ".join(row) for row in self.texts(columns)], object)
-            # A clock time may come again on the next day, so only dates are read once each.
-            places, cells = (np.arange(len(cells)), cells) if _CLOCK.fullmatch(cells[0]) else pandas.factorize(cells)
-            readings = _as_seconds(pandas.Series(cells).where(lambda texts: texts.str.contains(r"\d"), ""))
-            if len(readings) > 1:
-                raise self.error(
-                    0, f"the time {cells[0]!r} may have the day or the month first; write it like 2024-01-31"
-                )
-            times = readings[0][places]
-        if (bad := np.flatnonzero(~np.isfinite(times))).size:
-            shown = " ".join(self.texts(columns)[bad[0]])
-            raise self.error(bad[0], f"the time {shown!r} is neither a number nor a date written like the others")
-        return times
-
-    def _tidied_numbers(self, columns: Sequence[int]) -> np.ndarray:
-        cells = self.texts(columns)
-        flat = cells.ravel().tolist()
-        values = [as_number(cell) for cell in flat]
-        if None in values:
-            row, column = divmod(values.index(None), len(columns))
-            raise self.error(row, f"{cells[row, column]!r} in column {columns[column] + 1} is not a number")
-        commas = [cell for cell in flat if "," in cell]
-        if commas and (any("." in cell[:-1] for cell in flat) or all(map(_GROUPED.fullmatch, commas))):
-            raise self.error(
-                flat.index(commas[0]) // len(columns),
-                f"the comma in {commas[0]!r} may mark decimals or thousands; save numbers with a point alone",
-            )
-        return np.array(values, float).reshape(cells.shape)
-
-
-def as_number(cell: str) -> float | None:
-    try:
-        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-").replace("_", "?"))
-    except ValueError:
-        return np.nan if cell.lower() in _GAPS else None
-
-
-def is_number(cell: str) -> bool:
-    return as_number(cell) is not None
-
-
-def _as_seconds(cells: pandas.Series) -> list[np.ndarray]:
-    """The distinct readings that fit all cells; else the one that fits most, with NaN for the rest."""
-    if _CLOCK.fullmatch(cells[0]):
-        spans = pandas.to_timedelta(
-            cells.str.replace(",", ".").str.replace(r"^(\d+:\d\d)$", r"\1:00", regex=True), errors="coerce"
-        )
-        seconds = (spans - spans[0]).dt.total_seconds().to_numpy()
-        return [seconds + 86400 * np.cumsum(np.diff(seconds, prepend=0) < -43200)]  # A clock falls back at midnight.
-    spellings = [cells]
-    if (parts := cells.str.extract(r"^(\d\d?)[./-](\d\d?)[./-](\d{4}|\d\d)\b(.*)")).iloc[0].notna().all():
-        year = parts[2].str.replace(r"^(?=[7-9]\d$)", "19", regex=True).str.replace(r"^(?=\d\d$)", "20", regex=True)
-        spellings = [
-            (year + "-" + month + "-" + day + parts[3]).where(month.astype(float) <= 12)
-            for month, day in ((parts[0], parts[1]), (parts[1], parts[0]))
-        ]
-    dates = [pandas.to_datetime(texts, errors="coerce", utc=True, format="mixed") for texts in spellings]
-    readings = [(moments - moments[0]).dt.total_seconds().to_numpy() for moments in dates]
-    whole = [reading for reading in readings if np.isfinite(reading).all()]
-    return list(np.unique(whole, axis=0)) if whole else [max(readings, key=lambda reading: np.isfinite(reading).sum())]
-
-
-class FrameTable(Table):
-    """A DataFrame whose index, if it is named or holds times, is its first column."""
-
-    def __init__(self, frame: pandas.DataFrame, name: str) -> None:
-        if frame.index.nlevels == 1 and frame.index.name is None and frame.index.dtype.kind in "fmM":
-            frame = frame.rename_axis("time")
-        self._frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
-        self.name, self.shape = name, self._frame.shape
-        self.header = [str(label) for label in self._frame.columns]
-
-    def texts(self, columns: Sequence[int], rows: int | None = None) -> np.ndarray:
-        part = self._frame.iloc[:rows, list(columns)]
-        return part.astype(str).where(part.notna(), "").to_numpy(object)
-
-    def plain_numbers(self, columns: Sequence[int]) -> np.ndarray | None:
-        part = self._frame.iloc[:, list(columns)]
-        if not (kinds := {kind.kind for kind in part.dtypes}) <= set("biuf"):
-            return None
-        return part.to_numpy(
-            np.float32 if kinds == {"f"} and set(part.dtypes) == {np.dtype("f4")} else float, na_value=np.nan
-        )
-
-    def times(self, columns: Sequence[int]) -> np.ndarray:
-        values = self._frame.iloc[:, columns[0]]
-        if len(columns) == 1 and values.dtype.kind in "mM" and values.notna().all():
-            return (values - values.iloc[0]).dt.total_seconds().to_numpy()
-        return super().times(columns)
+    def option(self, column: int) -> str:
+        """What names the column in an option."""
+        return repr(self.header[column]) if self.header and self.header[column] else str(column)
 
     def error(self, row: int, problem: str) -> ValueError:
-        return ValueError(f"{self.name}, row {row}: {problem}")
+        return ValueError(f"{self.name}, {f'line {self._lines[row]}' if self._lines else f'row {row}'}: {problem}")
+
+    def texts(self, column: int) -> np.ndarray:
+        places, distinct = self.factorized(column)
+        return distinct[places]
+
+    def factorized(self, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's place among the column's distinct texts, and those."""
+        places, distinct = pandas.factorize(self.cells.iloc[:, column], use_na_sentinel=False)
+        tidy = tidied if self._lines else str
+        texts = ["" if missing else tidy(str(cell)) for cell, missing in zip(distinct, distinct.isna(), strict=True)]
+        merged, texts = pandas.factorize(np.array(texts, object))
+        return merged[places], np.asarray(texts)
+
+    def parsed(self, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """The column's numbers, with NaN for gaps and words, and which cells are words."""
+        if column not in self._parsed:
+            self._parsed[column] = self._parse(column)
+        return self._parsed[column]
+
+    def is_numeric(self, column: int) -> bool:
+        """One word among numbers is a fault to be named, not a column of words."""
+        if self._kinds[column] in "biuf":
+            return True
+        values, words = self.parsed(column)
+        return not words.any() or bool(np.isfinite(values).any())
+
+    def numbers(self, columns: Sequence[int]) -> np.ndarray:
+        """(row, column); an empty cell or a word for one is NaN."""
+        if set(self._kinds[columns]) <= set("biuf"):
+            part = self.cells.iloc[:, list(columns)]
+            values = part.to_numpy(np.float32 if set(part.dtypes) == {np.dtype("f4")} else float, na_value=np.nan)
+        else:
+            values, words = (np.stack(parts, 1) for parts in zip(*map(self.parsed, columns), strict=True))
+            for row, k in np.argwhere(words)[:1]:
+                raise self.error(row, f"{self.texts(columns[k])[row]!r} in column {columns[k] + 1} is not a number")
+        for row, k in np.argwhere(np.isinf(values))[:1]:
+            raise self.error(row, f"column {columns[k] + 1} is infinite; leave a missing value empty")
+        return values
+
+    def times(self, columns: Sequence[int], unit: str = "") -> np.ndarray:
+        """Numbers as they are, and dates as seconds since the first. Two columns are a date and a time."""
+        if len(columns) == 1 and self.is_numeric(columns[0]):
+            return self.numbers(columns)[:, 0]
+        if len(columns) == 1 and self._kinds[columns[0]] in "mM":
+            return seconds_since_first(self.cells.iloc[:, columns[0]])
+        cells = pandas.Series(self.texts(columns[0]))
+        if len(columns) > 1:
+            cells = cells.str.removesuffix(" 00:00:00") + " " + self.texts(columns[1])
+        try:
+            return as_seconds(cells, unit)
+        except ValueError as error:
+            raise self.error(0, str(error)) from None
+
+    def _parse(self, column: int) -> tuple[np.ndarray, np.ndarray]:
+        cells, no_words = self.cells.iloc[:, column], np.zeros(self.shape[0], bool)
+        if self._kinds[column] in "biuf":
+            return cells.to_numpy(float, na_value=np.nan), no_words
+        if isinstance(cells.dtype, pandas.ArrowDtype) and self._kinds[column] not in "mM":
+            with suppress(pyarrow.ArrowException):
+                return pyarrow.array(cells).cast(pyarrow.float64()).to_numpy(zero_copy_only=False), no_words
+        places, distinct = self.factorized(column)
+        numbers = [as_number(cell) for cell in distinct]
+        commas = [cell for cell, number in zip(distinct, numbers, strict=True) if "," in cell and number is not None]
+        if commas and self._commas_are_ambiguous:
+            row = int(np.argmax(distinct[places] == commas[0]))
+            raise self.error(
+                row, f"the comma in {commas[0]!r} may mark decimals or thousands; save numbers with a point alone"
+            )
+        return np.array(numbers, float)[places], np.array([number is None for number in numbers], bool)[places]
+
+    @cached_property
+    def _commas_are_ambiguous(self) -> bool:
+        numbers = [cell for cell in map(str, self.cells.head(1000).to_numpy(object).flat) if as_number(cell)]
+        has_points = any("." in cell[:-1] for cell in numbers)
+        return has_points or all(_GROUPED.fullmatch(cell) for cell in numbers if "," in cell)
+
+
+def bare_and_unit(heading: str) -> tuple[str, str]:
+    """A heading without its brackets, and what they hold."""
+    match = _BRACKETS.search(heading)
+    return (heading[: match.start()], match[1].strip()) if match else (heading, "")
+
+
+def tidied(cell: str) -> str:
+    """Without outer spaces, quotation marks that those hid, or the apostrophe that guards a name from a spreadsheet."""
+    cell = cell.strip()
+    if len(cell) > 1 and cell[0] == cell[-1] == '"':
+        return cell[1:-1]
+    return re.sub(r"^'(?='*[=+\-@])", "", cell) if cell.startswith("'") else cell

@@ -12,7 +12,7 @@ import sympy
 import tomli_w
 
 from netlaw._io.atomic import writing
-from netlaw._model.formula import as_formula, check_name, exact, read_back, rounded, typeset
+from netlaw._model.formula import MAX_LENGTH, as_formula, check_name, exact, read_back, rounded, typeset
 from netlaw._model.network import DEFAULT_LAYER
 from netlaw._runtime.checks import check_distinct, check_finite, positive_number, real_array
 
@@ -132,6 +132,10 @@ class Law:
     def write(self, path: str | PathLike[str]) -> None:
         """As a TOML file that a person can edit, for `read_law` and `netlaw simulate`."""
         text = tomli_w.dumps({name: part for name, part in plain_parts(self).items() if part})
+        if max(map(len, text.splitlines())) > MAX_LENGTH:
+            raise ValueError(
+                f"cannot write {path}: a formula has more than the {MAX_LENGTH:,} characters that a law file may have"
+            )
         with writing(Path(path)) as file:
             file.write(text.encode())
 

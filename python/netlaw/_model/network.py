@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from netlaw import _core
-from netlaw._runtime.checks import check_distinct, places_of, real_array
+from netlaw._runtime.checks import abridged, check_distinct, places_of, real_array
 
 DEFAULT_LAYER = "links"
 
@@ -26,6 +26,7 @@ class Network:
         self.size = size
         self.nodes = None if nodes is None else tuple(nodes)
         self.graphs = [as_graph(matrix) for matrix in self.layers.values()]
+        self.reading: Sequence[str] = ()  # How its file or table was read.
         self._strengths: dict[int, np.ndarray] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -60,15 +61,19 @@ def as_network(network: Any, nodes: Sequence[str] | None = None, as_is: bool = F
             "table with the columns source and target, and a matrix as an array"
         )
     if hasattr(network, "columns") and list(network.columns) != list(network.index):
-        from netlaw._io.table import FrameTable
+        from netlaw._io.table import Table
 
-        if links := from_links(FrameTable(network, "the table of links"), nodes):
+        if links := from_links(Table.of_frame(network, "the table of links"), nodes):
             return links
-    if hasattr(network, "is_directed") and any(kind for *_, kind in network.edges(data="kind")):
+    if hasattr(network, "is_directed") and (
+        "edge_default" in network.graph or any(kind for *_, kind in network.edges(data="kind"))
+    ):
         network = _by_kind(network)
+    if isinstance(network, Network) and not network.layers:
+        return network
     if hasattr(network, "layers"):
         network, nodes = _layers_by_name(network, nodes)
-    given = network if isinstance(network, Mapping) else {DEFAULT_LAYER: network}
+    given = network if isinstance(network, Mapping) and not sparse.issparse(network) else {DEFAULT_LAYER: network}
     if not given:
         raise ValueError("the network is an empty dict; give one matrix for each layer")
     layers = {}
@@ -90,22 +95,26 @@ def as_network(network: Any, nodes: Sequence[str] | None = None, as_is: bool = F
 def from_links(table: Any, nodes: Sequence[str] | int | None) -> Network | None:
     """The network on these nodes, or on so many, if the table is an edge list."""
     from netlaw._io.links import link_ends, link_layers
+    from netlaw._io.runs import left_out
 
     if (ends := link_ends(table)) is None:
         return None
     layers, names = link_layers(table, ends, nodes, DEFAULT_LAYER)
-    return Network(layers, next(iter(layers.values())).shape[0], names)
+    network = Network(layers, next(iter(layers.values())).shape[0], names)
+    network.reading = left_out(table.notes)
+    return network
 
 
 def _by_kind(graph: Any) -> Any:
     """A networkx graph whose edges have a `kind`, as one graph for each."""
     layers: dict[str, Any] = {}
-    for source, target, attributes in graph.edges(data=True):
+    for source, target, own in graph.edges(data=True):
+        attributes = graph.graph.get("edge_default", {}) | own  # GraphML's defaults.
         if (kind := str(attributes.get("kind", DEFAULT_LAYER))) not in layers:
             layers[kind] = type(graph)()
             layers[kind].add_nodes_from(graph)
         layers[kind].add_edge(source, target, weight=attributes.get("weight", 1))
-    return layers
+    return layers or graph
 
 
 def _layers_by_name(wiring: Any, nodes: Sequence[str] | None) -> tuple[Mapping[str, Any], Sequence[str] | None]:
@@ -119,7 +128,19 @@ def _layers_by_name(wiring: Any, nodes: Sequence[str] | None) -> tuple[Mapping[s
 def _named_matrix(value: Any, what: str) -> tuple[sparse.csr_array, list[str] | None]:
     value = value.to_pandas() if hasattr(value, "dims") and value.ndim == 2 else value
     graph = hasattr(value, "is_directed")
+    if hasattr(value, "columns") and _rows_are_sources(value.index.name, value.columns.name):
+        value = value.T
+    if hasattr(value, "columns") and list(value.index) == list(range(value.shape[1])) != list(value.columns):
+        value = value if set(value.columns) == set(value.index) else value.set_axis(value.columns)
     if not graph and not (hasattr(value, "columns") and set(map(str, value.columns)) == set(map(str, value.index))):
+        if (
+            hasattr(value, "columns")
+            and value.shape[0] == value.shape[1]
+            and list(value.columns) != list(range(len(value)))
+        ):
+            raise ValueError(
+                f"{what} names its rows ({abridged(value.index)}) and columns ({abridged(value.columns)}) differently"
+            )
         return as_sparse(value, what), None
     if not (labels := list(value)):
         raise ValueError(f"{what} has no nodes")
@@ -135,6 +156,11 @@ def _named_matrix(value: Any, what: str) -> tuple[sparse.csr_array, list[str] | 
     else:
         matrix = value.rename(index=str, columns=str).loc[names, names]
     return as_sparse(matrix, what), None if names == [str(k) for k in range(len(names))] else names
+
+
+def _rows_are_sources(rows: Any, columns: Any) -> bool:
+    """By the names of a table's axes."""
+    return str(rows).lower() in ("source", "from", "pre") or str(columns).lower() in ("target", "to", "post")
 
 
 def _reordered(matrix: sparse.csr_array, names: Sequence[str], nodes: Sequence[str], what: str) -> sparse.csr_array:

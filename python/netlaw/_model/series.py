@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from netlaw._model.formula import check_name
-from netlaw._runtime.checks import check_distinct, check_finite, positive_number, real_array
+from netlaw._runtime.checks import abridged, check_distinct, check_finite, counted, positive_number, real_array
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,17 +34,22 @@ class Series:
     Args:
         x: An array (time, node) or (time, node, variable), or a list of those, one a run. NaN is
             a gap. Float arrays are not copied. A pandas table, wide or long, or an xarray
-            array brings its names and times.
+            array and MNE's Raw or Epochs bring their names and times.
         dt: The time between samples, or one such number a run. It is 1 if not given.
         variables: The variables' names; by default x, y, z, or x1, x2, ... for more than three.
+            With as many names as an array (time, n) has columns, it is one system of n variables.
         discrete: Whether the record comes from a map.
         nodes: The nodes' names; by default the columns' names, if `x` is a table.
         times: Instead of `dt`, the time of each sample, or a list of those, one a run.
-        inputs: Measured signals by name, each (time,) or (time, node), or a list of those.
+        inputs: Measured signals by name, each (time,) or (time, node), or a list of those. For
+            a table, they may be a list of its columns instead.
+        time_unit: Such as "s" or "day", for reports.
+        time, node, run: For a table, the column that has this role; False for none.
 
     Attributes:
         runs: One array (time, node, variable) a run.
         dt: The step, or None if steps differ; see `times`.
+        reading: How a file or table was read, and what was left out, in sentences.
 
     >>> nl.Series(np.zeros((100, 4)), dt=0.1).runs[0].shape
     (100, 4, 1)
@@ -59,30 +64,44 @@ class Series:
         discrete: bool = False,
         nodes: Sequence[Any] | None = None,
         times: Any = None,
-        inputs: Mapping[str, Any] | None = None,
+        inputs: Any = None,
+        time_unit: str = "",
+        time: str | int | bool | None = None,
+        node: str | int | bool | None = None,
+        run: str | int | bool | None = None,
     ) -> None:
         many = isinstance(x, list | tuple) and len(x) > 0 and (_is_labelled(x[0]) or np.ndim(x[0]) > 1)
         given, variables = list(x) if many else [x], [variables] if isinstance(variables, str) else variables
+        self.reading: tuple[str, ...] = ()
         if all(map(_is_labelled, given)):
-            from netlaw._io.arrays import labelled_runs
-            from netlaw._io.runs import aligned, times_of
+            from netlaw._io.objects import object_runs
+            from netlaw._io.runs import Layout
 
-            runs = aligned(
-                [run for value in given for run in labelled_runs(value, variables, "the table")],
-                variables,
-                "the series",
-            )
-            given, nodes = [run.x for run in runs], runs[0].nodes if nodes is None else nodes
-            variables = variables or runs[0].variables
-            if times is None and (own_times := times_of(runs, dt)):
-                dt, times = None, own_times if many or len(runs) > 1 else own_times[0]
+            columns = [inputs] if isinstance(inputs, str) else [] if isinstance(inputs, Mapping) else inputs or []
+            layout = Layout(variables, False if times is not None else time, node, run, columns, dt is not None)
+            runs = [run for value in given for run in object_runs(value, layout, "the table")]
+            found, self.reading = arguments_of(runs, dt, variables, "the series")
             many = many or len(runs) > 1
-        self.runs = [_checked_run(run, f"run {k}" if many else "the series") for k, run in enumerate(given)]
+            signals = inputs if isinstance(inputs, Mapping) else {}
+            inputs = found["inputs"] | {name: value if many else [value] for name, value in signals.items()}
+            times = found["times"] if times is None else times if many else [times]
+            given, dt, variables, many = found["x"], found["dt"], found["variables"], True
+            nodes = found["nodes"] if nodes is None else nodes
+            discrete = discrete or found["discrete"]
+            time_unit = time_unit or found["time_unit"]
+        elif (time, node, run) != (None,) * 3 or not isinstance(inputs or {}, Mapping):
+            raise TypeError(
+                "time=, node=, run= and a list of inputs name columns, and an array has none; "
+                "give times=, nodes= or a dict of inputs"
+            )
+        elif variables and len(variables) > 1:
+            given = [_as_one_system(values, len(variables)) for values in given]
+        self.runs = [_checked_run(run, f"run {k}" if len(given) > 1 else "the series") for k, run in enumerate(given)]
         size, dimension = self.runs[0].shape[1:]
-        for k, run in enumerate(self.runs):
-            if run.shape[1:] != (size, dimension):
+        for k, states in enumerate(self.runs):
+            if states.shape[1:] != (size, dimension):
                 raise ValueError(
-                    f"run {k} has shape {run.shape} and run 0 has {self.runs[0].shape}; runs are "
+                    f"run {k} has shape {states.shape} and run 0 has {self.runs[0].shape}; runs are "
                     "(time, node, variable) and may differ only in length"
                 )
         if variables is None:
@@ -97,6 +116,7 @@ class Series:
                 )
             check_distinct(f"{what} names", names or ())
         self.discrete = bool(discrete)
+        self.time_unit = str(time_unit)
         self.inputs = {
             check_name("input", name): [
                 checked_input(name, values, len(run), size, gaps=True)
@@ -130,17 +150,33 @@ class Series:
         return figure_of(series_panels(self.runs[0], self.times[0], self.variables, self.nodes, len(self.runs)))
 
     def write(self, path: str | PathLike[str]) -> None:
-        """By the path's ending: npy, npz, or a long table as CSV, TSV, xlsx or Parquet."""
-        from netlaw._io.write import write_series
+        """By the path's ending: npy, npz, or a long table as CSV, TSV, xlsx or Parquet. It reads back whole."""
+        from netlaw._io.runs import Run
+        from netlaw._io.write import write_runs
 
-        write_series(self, Path(path))
+        runs = []
+        for k, (x, times) in enumerate(zip(self.runs, self.times, strict=True)):
+            inputs = {name: by_run[k] for name, by_run in self.inputs.items()}
+            runs.append(Run(x, times, self.nodes, self.variables, inputs, self.time_unit, self.discrete))
+        write_runs(runs, Path(path))
+
+    def description(self) -> tuple[str, ...]:
+        """What it holds and how it was read, in sentences."""
+        samples = sum(map(len, self.runs))
+        nodes = "One system" if self.size == 1 else counted(self.size, "node")
+        held = (
+            f"{nodes} with {abridged(self.variables)}: {counted(samples, 'sample')} in {counted(len(self.runs), 'run')}"
+        )
+        if self.dt is not None:
+            step = f"{self.dt:g} {self.time_unit}".strip() + " apart"
+        else:
+            steps = np.concatenate([np.diff(times) for times in self.times])
+            step = f"from {steps.min():g} to {steps.max():g} {self.time_unit}".strip() + " apart"
+        inputs = [f"Measured inputs: {abridged(self.inputs)}."] if self.inputs else []
+        return f"{held}, {'from a map' if self.discrete else step}.", *inputs, *self.reading
 
     def __repr__(self) -> str:
-        step = "a map" if self.discrete else "uneven steps" if self.dt is None else f"dt={self.dt:g}"
-        return (
-            f"<Series: {len(self.runs)} run(s), {sum(map(len, self.runs))} samples, {self.size} nodes, "
-            f"variables {', '.join(self.variables)}, {step}>"
-        )
+        return "<Series: " + " ".join(self.description()) + ">"
 
     def _by_run(self, what: str, value: Any, many: bool) -> list[Any]:
         if not many:
@@ -203,8 +239,40 @@ def checked_input(name: str, values: Any, samples: int, size: int, gaps: bool = 
     return np.broadcast_to(array.reshape(samples, size if array.ndim == 2 else 1), (samples, size))
 
 
+def arguments_of(
+    runs: Sequence[Any], dt: Any, variables: Sequence[str] | None, what: str
+) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """The arguments of a Series of labelled runs, and how those were read."""
+    from netlaw._io.runs import aligned, times_of
+
+    runs = aligned(runs, variables, what)
+    first, times = runs[0], times_of(runs, dt)
+    arguments = {
+        "x": [run.x for run in runs],
+        "dt": None if times else dt,
+        "times": times,
+        "variables": first.variables,
+        "nodes": first.nodes,
+        "inputs": {name: [run.inputs[name] for run in runs] for name in first.inputs},
+        "discrete": first.discrete,
+        "time_unit": first.time_unit if dt is None else "",
+    }
+    reading = [sentence for run in runs for sentence in run.reading]
+    if dt is not None:
+        reading.append("The step is the one given.")
+    elif not times:
+        reading.append("The step is taken as 1.")
+    return arguments, tuple(dict.fromkeys(reading))
+
+
 def _is_labelled(value: Any) -> bool:
-    return type(value).__module__.partition(".")[0] in ("pandas", "xarray") and getattr(value, "ndim", 2) > 1
+    return type(value).__module__.partition(".")[0] in ("pandas", "xarray", "mne") and getattr(value, "ndim", 2) > 1
+
+
+def _as_one_system(run: Any, count: int) -> Any:
+    """(time, variable) as (time, 1, variable)."""
+    shape = getattr(run, "shape", None) or (len(run), *np.shape(run[0]))
+    return real_array("the series", run)[:, None] if tuple(shape[1:]) == (count,) else run
 
 
 def _checked_run(run: Any, what: str) -> np.ndarray:
@@ -222,7 +290,10 @@ def _checked_run(run: Any, what: str) -> np.ndarray:
 
 def _common_step(times: list[np.ndarray]) -> float | None:
     steps = np.concatenate([np.diff(moments) for moments in times])
-    return 1.0 if not steps.size else float(steps.mean()) if np.ptp(steps) <= 1e-6 * steps.mean() else None
+    if not steps.size:
+        return 1.0
+    rounding = 4 * np.spacing(max(np.abs(moments).max() for moments in times))  # Large for seconds since 1970.
+    return float(steps.mean()) if np.ptp(steps) <= 1e-6 * steps.mean() + min(rounding, 0.1 * steps.mean()) else None
 
 
 def part_of(series: Series, start: int, stop: int) -> Series:

@@ -18,6 +18,10 @@ def literal(name: Any, longest: int = 24) -> str:
     return " " * text.startswith("_") + text.replace("$", r"\$")
 
 
+def time_label(unit: str) -> str:
+    return f"time ({literal(unit)})" if unit else "time"
+
+
 def figure_of(rows: list[list[Panel]], *, shown: bool = True) -> Figure:
     """On a figure of pyplot's if it may be `shown`, and else on one that pyplot never holds."""
     new_figure: Callable[..., Figure] = Figure

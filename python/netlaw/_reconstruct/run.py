@@ -16,6 +16,7 @@ from netlaw._reconstruct.allowed import Allowed
 from netlaw._reconstruct.default import default
 from netlaw._reconstruct.nips import nips
 from netlaw._reconstruct.windows import by_node, standardised
+from netlaw._results.result import per_time
 from netlaw._results.wiring import LARGEST_DENSE, Wiring
 from netlaw._runtime.checks import one_of, whole_number
 from netlaw._runtime.threads import progress, serial_blas
@@ -93,6 +94,7 @@ def reconstruct(
 
     def result(scores: Any, weights: Any, neg_log_p: Any, chosen: dict[str, Any], **more: Any) -> Wiring:
         names = {series.nodes[node] if series.nodes else node: reason for node, reason in unjudged.items()}
+        more |= {"reading": series.description(), "remarks": _remarks(series, chosen, published)}
         return Wiring(scores, weights, neg_log_p, series.nodes, names, {"method": method} | chosen, **more)
 
     tested = allowed.pairs
@@ -138,3 +140,17 @@ def _possible(candidates: Any, series: Series, undirected: bool) -> sparse.csr_a
         )
     total = sum(abs(matrix) + undirected * abs(matrix).T for matrix in network.layers.values())
     return sparse.csr_array(sparse.tril(total, -1) + sparse.triu(total, 1) > 0)
+
+
+def _remarks(series: Series, settings: dict[str, Any], published: bool) -> tuple[str, ...]:
+    is_map = series.discrete or settings.get("map")
+    effect = "next value" if is_map else f"rate of change, {per_time(series.time_unit)}"
+    size = "size of the effect" if published else "effect"
+    remarks = [f"A weight is the {size} of one unit of the source on the target's {effect}."]
+    if settings.get("common_drive"):
+        remarks.append("What all nodes share was taken out.")
+    if settings.get("trend_degree") is not None:
+        remarks.append("A slow trend was taken out of each run.")
+    if series.inputs:
+        remarks.append("The measured inputs were not used, so they may pass for links.")
+    return tuple(remarks)

@@ -13,8 +13,8 @@ from scipy import sparse
 from netlaw._io.atomic import writing
 from netlaw._model.network import DEFAULT_LAYER, as_network
 from netlaw._results.predictor import Plain, Predictor
-from netlaw._results.result import Result
-from netlaw._runtime.checks import abridged, check_finite, one_of, places_of, real_array
+from netlaw._results.result import Account, Result
+from netlaw._runtime.checks import abridged, check_finite, counted, one_of, places_of, real_array
 
 if TYPE_CHECKING:
     import networkx
@@ -41,6 +41,8 @@ class Wiring(Result):
         tested: How many pairs were tested.
         predictor: The fitted model behind `forecast` and `coupling`.
         cut: The arguments that `links` takes where it is given none.
+        reading: What the record held, and how it was read.
+        remarks: What the weights mean, and what the method allowed for.
 
     >>> chain = np.eye(3, k=-1)
     >>> nl.Wiring(9 * chain, 0.5 * chain, 30 * chain, ("a", "b", "c")).table()["target"].tolist()
@@ -57,8 +59,11 @@ class Wiring(Result):
     tested: int = 0
     predictor: Predictor | None = None
     cut: Mapping[str, float] = field(default_factory=dict)
+    reading: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
 
     _KIND = "wiring"
+    _TITLE = "The wiring of a record"
 
     def links(
         self, by: str | None = None, *, rate: float | None = None, density: float | None = None
@@ -162,16 +167,26 @@ class Wiring(Result):
         return self._fitted().forecast(series, steps)
 
     def headline(self) -> str:
-        return f"Wiring of {self.scores.shape[0]} nodes with {self.links().nnz} links"
+        return f"Wiring of {self.scores.shape[0]} nodes with {counted(self.links().nnz, 'link')}"
 
-    def notes(self) -> list[str]:
+    def _account(self) -> Account:
         by_reason = defaultdict(list)
         for node, reason in self.unjudged.items():
             by_reason[reason].append(node)
-        settings = "Settings: " + ", ".join(f"{name} = {value}" for name, value in self.settings.items())
-        return [settings] * bool(self.settings) + [
-            f"Not judged, as {why}: {abridged(nodes)}" for why, nodes in by_reason.items()
-        ]
+        untold = [f"Not judged, as {why}: {abridged(nodes)}." for why, nodes in by_reason.items()]
+        untold.append("A node that was not recorded, and drives a few that were, can pass for links among those.")
+        if self.kinds is not None:
+            cut = "The links shown are those that the law needs."
+        elif "density" in self.cut:
+            cut = f"The best {self.cut['density']:.3g} of all pairs are shown, whatever their evidence."
+        elif self.neg_log_p is None:
+            cut = "This method has no p-values, so the scores were split into two classes (Otsu's rule)."
+        else:
+            size, rate = self.scores.shape[0], self.cut.get("rate", 0.05)
+            tested = counted(self.tested or size * (size - 1), "pair")
+            cut = f"Of {tested} tested, those shown pass at a false-discovery rate of {100 * rate:g}%."
+        settings = ", ".join(f"{name} = {value}" for name, value in self.settings.items())
+        return Account(self.reading, self.remarks, [cut], untold, [f"Settings: {settings}."] if settings else [])
 
     def _plain(self) -> dict[str, Any]:
         unjudged = [{"node": node, "reason": reason} for node, reason in self.unjudged.items()]
@@ -180,6 +195,7 @@ class Wiring(Result):
     @classmethod
     def _from_plain(cls, content: Plain) -> "Wiring":
         restored = {
+            **{name: tuple(content[name]) for name in ("reading", "remarks")},
             "nodes": content["nodes"] and tuple(content["nodes"]),
             "unjudged": {entry["node"]: entry["reason"] for entry in content["unjudged"]},
             "predictor": content["predictor"] and Predictor.from_plain(content["predictor"]),

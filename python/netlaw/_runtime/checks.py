@@ -77,6 +77,10 @@ def abridged(names: Iterable[Any], most: int = 8) -> str:
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
 def places_of(names: Collection[str], among: Sequence[str], what: str) -> np.ndarray:
     """Where each name is among the others. Letter case counts only where it tells two of those apart."""
     folded = Counter(spelling(name) for name in among)

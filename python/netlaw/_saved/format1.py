@@ -39,9 +39,11 @@ def _converted(entry: Any, arrays: ArrayStore) -> Any:
             return _nips_model(fields).plain()
         case "Wiring":
             fields["neg_log_p"] = fields.pop("surprise")
+            fields |= {"reading": [], "remarks": []}
             fields["predictor"] = fields.pop("model")
             fields["unjudged"] = [{"node": node, "reason": reason} for node, reason in fields["unjudged"].items()]
         case "Discovery" | "Flock":
+            fields |= {"reading": [], "time_unit": "", "checks": []}
             fields["sample"] = fields.pop("glimpse")
             if "scores" in fields["network"]:  # The wiring stood in for a network without links.
                 fields["network"] = None

@@ -44,7 +44,8 @@ def fit_flock(
     """The fields of a Flock."""
     neural = one_of("method", method, ("direct", "neural")) == "neural"
     seed, threads = whole_number("seed", seed, 0), thread_count(threads)
-    motion = kinematics_of(as_series(series), network, None if radius is None else positive_number("radius", radius))
+    series = as_series(series)
+    motion = kinematics_of(series, network, None if radius is None else positive_number("radius", radius))
     steps = round(positive_number("delay", delay) / motion.dt) if delay else 0
     design = Design(motion, threads, Spectrum(), 2, steps)
     if (count := int(design.fitted.sum()) if motion.r.shape[2] > 4 + steps else 0) < _FEWEST_STEPS:
@@ -83,7 +84,7 @@ def fit_flock(
             # The basis only approximates the chosen terms, so their factors come from the terms themselves.
             exact = as_given(kernels.basis, fit.design.conditions(kernels.basis))
             kernels = replace(kernels, coefficients=exact.coefficients)
-    return _result(fit, kernels, networks)
+    return _result(fit, kernels, networks) | {"reading": series.description(), "time_unit": series.time_unit}
 
 
 def _alike(first: Spectrum, second: Spectrum) -> bool:
@@ -153,6 +154,7 @@ def _result(fit: Fit, kernels: Kernels, networks: Any) -> dict[str, Any]:
         unexplained=tuple(unexplained),
         ambiguities=tuple(ambiguities),
         networks=networks,
+        checks=("The accelerations that the kernels leave were tested against speed, distance and each other.",),
         sample=motion.steadiest(_SAMPLED).T.copy(),
         kernels=formulas | {"noise": sympy.sqrt(noise.total)},
         curves=curves,

@@ -51,6 +51,7 @@ class Flock(Discovery):
     diffusion: float = 0.0
 
     _KIND = "flock"
+    _TITLE = "The law of a flock"
 
     def transfer(self, series: Any, network: Any = None) -> "Flock":
         """This law carried to another flock: only one factor a kernel, and the noise, are fitted anew."""

@@ -11,8 +11,8 @@ from netlaw._discover.spread.growth import Growth
 from netlaw._discover.spread.paper import Table, fit_table
 from netlaw._discover.spread.study import Study, correlations
 from netlaw._model.law import Law
-from netlaw._results.result import Result
-from netlaw._runtime.checks import real_array, whole_number
+from netlaw._results.result import Account, Result
+from netlaw._runtime.checks import abridged, real_array, whole_number
 from netlaw._runtime.threads import progress, serial_blas
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ class Spread(Result):
     equation: Table | None = None
 
     _KIND = "spread"
+    _TITLE = "The spread of a quantity"
 
     def predict(self, times: Any = None, *, vulnerability: bool = True) -> np.ndarray:
         """(time, region): the expected amounts, by default at the measured times."""
@@ -113,9 +114,15 @@ class Spread(Result):
         animals, regions = self.study.snapshots.shape
         return f"Spread over {regions} regions, fitted to {animals} animals with the model {self.model!r}"
 
-    def notes(self) -> list[str]:
+    def _account(self) -> Account:
         fits = ", ".join(f"{r:.2f} at {time:g}" for time, r in zip(self.study.times, self.correlations, strict=True))
-        return [f"Pearson r of the {'amounts' if self.equation else 'logs'}, in sample: {fits}"]
+        study = self.study
+        times = abridged(f"{time:g}" for time in study.times)
+        read = f"{len(study.ages)} animals at the times {times}, with links of the kinds {abridged(study.links)}."
+        found = [] if self.equation else ["Rates are per unit of those times."]
+        checked = f"Pearson's r of the {'amounts' if self.equation else 'logs'}, in sample, is {fits}."
+        untold = "Whether the seeds matter: null() compares the fit with those from random seeds."
+        return Account([read], found, [checked], [untold])
 
     def _panels(self, truth: Any, positions: Any) -> list[list[Any]]:
         from netlaw._plot.spread import IN_A_ROW, growth_panel, regions_panel
