@@ -11,6 +11,7 @@ TABLES = {
     "wirings": ["wirings.main", "wirings.nulls", "wiring_speed.default", "recordings.main", "curves.main"],
     "joint": ["joint.main", "joint.experiment"],
     "flocks": ["flocks.main"],
+    "delays": ["delays.main"],
     "speed": ["couplings.main", "rivals.laws", "rivals.training", "rivals.wirings"],
     "scale": ["scale.simulate", "scale.discover", "scale.reconstruct", "scale.commands"],
 }

@@ -32,12 +32,14 @@ Program::Program(Index varying_, Index fixed_, Index noises_, Tape derive_,
 }
 
 System::System(const Program& program_, Index nodes_, std::vector<const Graph*> layers_,
-               std::vector<double> constants_, const double* fixed_)
+               std::vector<double> constants_, const Cube<const double>& fixed_)
     : program(program_),
       nodes(nodes_),
       layers(std::move(layers_)),
       constants(std::move(constants_)),
       fixed(fixed_),
+      recalls(program.varying),
+      lags(layers.size()),
       dense(layers.size()) {
   const auto check = [&](Index layer) {
     require(layer >= 0 && layer < static_cast<Index>(layers.size()) && layers[layer] &&
@@ -52,7 +54,7 @@ void System::densify() {
   for (const auto& [layer, field] : program.field_sums) {
     const Graph& graph = *layers[layer];
     const Index size = round_up(nodes, kDenseRows) * nodes;
-    if (nodes > 1024 || graph.starts[nodes] < size / 5) continue;
+    if (lags[layer] || nodes > 1024 || graph.starts[nodes] < size / 5) continue;
     dense[layer].setZero(size);
     for (Index i = 0; i < nodes; ++i)
       for (Index k = graph.starts[i]; k < graph.starts[i + 1]; ++k)

@@ -7,9 +7,20 @@
 #include <vector>
 
 #include "graph.hpp"
+#include "history.hpp"
 #include "tape.hpp"
 
 namespace netlaw {
+
+// A three-dimensional array with any strides, counted in elements.
+template <class Scalar>
+struct Cube {
+  Scalar* data;
+  std::array<Index, 3> shape, strides;
+  Scalar& operator()(Index a, Index b, Index c) const {
+    return data[a * strides[0] + b * strides[1] + c * strides[2]];
+  }
+};
 
 // Fields are numbered: those that vary in time, then those fixed by node, then derived ones.
 struct Program {
@@ -31,13 +42,15 @@ struct Program {
 // A program with everything that does not change in time. Constant 0 is the time.
 struct System {
   System(const Program& program, Index nodes, std::vector<const Graph*> layers,
-         std::vector<double> constants, const double* fixed);
+         std::vector<double> constants, const Cube<const double>& fixed);
 
   const Program& program;
   Index nodes;
   std::vector<const Graph*> layers;
   std::vector<double> constants;
-  const double* fixed;  // (field, node)
+  Cube<const double> fixed;         // (run or 1, field, node)
+  std::vector<Recall> recalls;      // By given field.
+  std::vector<const double*> lags;  // By layer, each link's delay in steps, if it has those.
 
   // A small layer with many links is faster to multiply by as a full matrix, stored in tiles of
   // kDenseRows rows. The others' entries are empty.
@@ -62,7 +75,7 @@ template <Index W>
 class Fields {
  public:
   // With `other`, the fixed fields are shared with it.
-  explicit Fields(const System& system, const Fields* other = nullptr) {
+  explicit Fields(const System& system, Index first_run = 0, const Fields* other = nullptr) {
     const Program& program = system.program;
     const Index stride = round_up(system.nodes * W, kPack);
     storage_ = large_buffer(stride * (program.fields() - (other ? program.fixed : 0)));
@@ -76,7 +89,10 @@ class Fields {
       lanes_.push_back(next);
       std::fill_n(next + stride - kPack, kPack, 0.0);
       for (Index i = 0; fixed && i < system.nodes; ++i)
-        std::fill_n(next + i * W, W, system.fixed[(f - program.varying) * system.nodes + i]);
+        for (Index w = 0; w < W; ++w) {
+          const Index run = std::min(first_run + w, system.fixed.shape[0] - 1);
+          next[i * W + w] = system.fixed(run, f - program.varying, i);
+        }
       next += stride;
     }
   }
@@ -118,6 +134,17 @@ class Evaluator {
   }
   void set_output(Index k, double* lanes) { combine_.set_output(k, lanes); }
 
+  void set_past(const Past& past) { past_ = past; }
+
+  // Fills the fields that are delayed variables.
+  void recall(const Fields<W>& fields, Index first, Index last) const {
+    for (Index f = 0; f < program_.varying; ++f) {
+      const auto [variable, lag] = system_.recalls[f];
+      for (Index lane = first * W; lag >= 0 && lane < last * W; ++lane)
+        fields[f][lane] = past_.at<1>(variable, lane, fields[lag][lane])[0];
+    }
+  }
+
   void derive(const Fields<W>& fields, Index first, Index last, double time) {
     if (program_.derive.outputs == 0) return;
     for (Index f : program_.derive.used_inputs) derive_.set_input(f, fields[f] + first * W);
@@ -138,7 +165,9 @@ class Evaluator {
                                   ? (far ? sum_field<true, true> : sum_field<true, false>)
                                   : (far ? sum_field<false, true> : sum_field<false, false>);
       const Buffer& matrix = system_.dense[layer];
-      if (W > 1 || matrix.size() == 0 || !sum_dense(matrix, fields[field], first, last, sum))
+      if (is_delayed(layer, field))
+        sum_delayed(fields, layer, field, first, last, sum);
+      else if (W > 1 || matrix.size() == 0 || !sum_dense(matrix, fields[field], first, last, sum))
         sum_sparse(graph, fields[field], first, last, sum);
       sum += kBlock;
     }
@@ -188,6 +217,32 @@ class Evaluator {
     }
   }
 
+  bool is_delayed(Index layer, Index field) const {
+    return system_.lags[layer] && field < program_.varying && system_.recalls[field].variable >= 0;
+  }
+
+  // The field at a link's source, as it was `lag` steps ago.
+  Lanes delayed(const Fields<W>& fields, Recall recall, Index source, double lag) const {
+    if (recall.lag < 0) return past_.at<W>(recall.variable, source * W, lag);
+    Lanes values;
+    for (Index lane = source * W; lane < (source + 1) * W; ++lane)
+      values[lane % W] = past_.at<1>(recall.variable, lane, lag + fields[recall.lag][lane])[0];
+    return values;
+  }
+
+  void sum_delayed(const Fields<W>& fields, Index layer, Index field, Index first, Index last,
+                   double* out) const {
+    const Graph& graph = *system_.layers[layer];
+    const Recall recall = system_.recalls[field];
+    const double* const lags = system_.lags[layer];
+    for (Index i = first; i < last; ++i) {
+      Lanes total = Lanes::Zero();
+      for (Index k = graph.starts[i]; k < graph.starts[i + 1]; ++k)
+        total += graph.weights[k] * delayed(fields, recall, graph.sources[k], lags[k]);
+      write(out, i - first) = total;
+    }
+  }
+
   // Fails if a sum is not finite, as an absent link's zero may have met an infinite source.
   bool sum_dense(const Buffer& matrix, const double* field, Index first, Index last, double* out) {
     using Tile = Eigen::Array<double, System::kDenseRows, 1>;
@@ -222,6 +277,10 @@ class Evaluator {
         double* const gathered = lanes + input * kBlock;
         if (input < count)
           repeat_by_row(fields[input] + row * W, ends, begin, size, gathered);
+        else if (is_delayed(layer, input - count))
+          for (Index k = 0; k < size; ++k)
+            write(gathered, k) = delayed(fields, system_.recalls[input - count],
+                                         graph.sources[begin + k], system_.lags[layer][begin + k]);
         else
           (far ? gather<true> : gather<false>)(fields[input - count], graph.sources + begin, size,
                                                gathered);
@@ -280,16 +339,7 @@ class Evaluator {
   std::vector<Machine> links_;
   std::vector<Buffer> link_lanes_;
   Buffer sums_;
-};
-
-// A three-dimensional array with any strides, counted in elements.
-template <class Scalar>
-struct Cube {
-  Scalar* data;
-  std::array<Index, 3> shape, strides;
-  Scalar& operator()(Index a, Index b, Index c) const {
-    return data[a * strides[0] + b * strides[1] + c * strides[2]];
-  }
+  Past past_;
 };
 
 // The program's outputs at every moment of a record: states (field, node, time) ->

@@ -14,7 +14,9 @@ constexpr Index kLinksPerNode = 10;     // What updating a node costs, in links.
 
 // What all runs of one call share.
 struct Job {
-  const System& system;
+  const std::vector<const Stage*>& stages;
+  const System& system;  // The first stage's.
+  const Memory& memory;
   const Schedule& schedule;
   const Cube<const double>& starts;
   const Cube<const double>& inputs;
@@ -26,7 +28,7 @@ struct Job {
   std::optional<Overflow> overflow{};
   std::mutex mutex{};
 
-  Index variables() const { return system.program.combine.outputs; }
+  Index variables() const { return starts.shape[2]; }
   double* frame(Index run, Index row) const {
     return out + (run * (schedule.steps / schedule.every + 1) + row) * system.nodes * variables();
   }
@@ -47,35 +49,104 @@ struct Job {
   }
 };
 
-// One thread's share of the nodes, in W runs.
+// The remembered variables of W runs. The slot after the present one holds a stage's guess at it.
+template <Index W>
+class History {
+ public:
+  History(const Job& job, Index first_run)
+      : job_(job),
+        first_run_(first_run),
+        slots_(job.memory.length + 2),
+        ring_(Buffer::Zero(job.memory.variables.size() * slots_ * job.system.nodes * W)) {
+    each_state(0, W, [](double& lane, double& state) { lane = state; });
+  }
+
+  Past seen_from(Index step, double offset) {
+    const bool ahead = offset > 0;
+    return {ring_.data(), slots_, job_.system.nodes * W, (step + ahead) % slots_, ahead - offset};
+  }
+
+  // Extrapolates a stage's state to the step's end, so that a delay of 0 reads that state.
+  void remember(const Fields<W>& fields, Index first, Index last, Index step, double offset) {
+    const Past past = seen_from(step, offset);
+    for (std::size_t k = 0; k < job_.memory.variables.size(); ++k) {
+      const double* const state = fields[job_.memory.variables[k]];
+      const double* const start = past.moment(k, 1);
+      double* const newest = past.moment(k, 0);
+      for (Index lane = first * W; lane < last * W; ++lane)
+        newest[lane] =
+            offset > 0 ? start[lane] + (state[lane] - start[lane]) / offset : state[lane];
+    }
+  }
+
+  void hand_back(Index step) {
+    each_state(step, std::min(W, job_.runs - first_run_),
+               [](double& lane, double& state) { state = lane; });
+  }
+
+ private:
+  template <class Visit>
+  void each_state(Index step, Index width, Visit visit) {
+    const Past past = seen_from(step, 0);
+    const Index count = job_.memory.variables.size(), length = job_.memory.length;
+    for (Index w = 0; count > 0 && w < width; ++w) {
+      const Index run = std::min(first_run_ + w, job_.runs - 1);
+      double* state = job_.memory.states + run * length * job_.system.nodes * count;
+      for (Index back = length - 1; back >= 0; --back)
+        for (Index i = 0; i < job_.system.nodes; ++i)
+          for (Index k = 0; k < count; ++k) visit(past.moment(k, back)[i * W + w], *state++);
+    }
+  }
+
+  const Job& job_;
+  const Index first_run_, slots_;
+  Buffer ring_;
+};
+
+// One thread's share of the nodes, in W runs and one stage.
 template <Index W>
 class Stepper {
  public:
   static constexpr Index kNodes = Evaluator<W>::kNodes;
 
-  Stepper(Job& job, Index first_run)
+  Stepper(Job& job, Index stage, Index first_run)
       : job_(job),
+        stage_(*job.stages[stage]),
+        handed_(stage ? job.stages[stage - 1]->system.program.combine.outputs : job.variables()),
         first_run_(first_run),
         width_(std::min(W, job.runs - first_run)),
         nodes_(job.system.nodes),
-        variables_(job.variables()),
-        noises_(job.system.program.noises),
-        evaluator_(job.system),
+        variables_(stage_.system.program.combine.outputs),
+        noises_(stage_.system.program.noises),
+        evaluator_(stage_.system),
         noise_(Buffer::Zero((noises_ * kBlock + kDraws) * kPack)) {}
 
   void load(const Fields<W>& fields, Index first, Index last) {
     for (Index w = 0; w < W; ++w) {
       const Index run = first_run_ + std::min(w, width_ - 1);
       for (Index i = first; i < last; ++i)
-        for (Index v = 0; v < variables_; ++v) fields[v][i * W + w] = job_.starts(run, i, v);
+        for (Index v = 0; v < handed_; ++v) fields[v][i * W + w] = job_.starts(run, i, v);
     }
-    prepare(fields, first, last, 0);
+  }
+
+  // Completes the fields that the last stage has handed over.
+  void prepare(const Fields<W>& fields, Index first, Index last, Index step) {
+    for (Index k = 0; k < job_.inputs.shape[2]; ++k)
+      for (Index i = first; i < last; ++i)
+        std::fill_n(fields[handed_ + k] + i * W, W, job_.inputs(step, i, k));
+    evaluator_.derive(fields, first, last, time(step));
+  }
+
+  void recall(History<W>& history, const Fields<W>& fields, Index first, Index last, Index step) {
+    history.remember(fields, first, last, step, stage_.offset);
+    evaluator_.set_past(history.seen_from(step, stage_.offset));
+    evaluator_.recall(fields, first, last);
   }
 
   // Fetches in order the sources that other threads wrote, which links would fetch one by one.
   void collect(const Fields<W>& fields, Index own_first, Index own_last) const {
     if (nodes_ > kStreamed) return;
-    for (const auto& [layer, field] : job_.system.program.field_sums)
+    for (const auto& [layer, field] : stage_.system.program.field_sums)
       for (Index i = 0; i < nodes_; i += kPack)
         if (i < own_first || i >= own_last) prefetch(fields[field] + i * W);
   }
@@ -95,22 +166,17 @@ class Stepper {
         for (Index i = first; i < last; ++i) frame[i * variables_ + v] = lanes[i * W];
       }
     }
-    if (step + 1 < job_.schedule.steps) prepare(next, first, last, step + 1);
   }
 
  private:
-  double time(Index step) const { return (job_.schedule.first_step + step) * job_.schedule.dt; }
-
-  void prepare(const Fields<W>& fields, Index first, Index last, Index step) {
-    for (Index k = 0; k < job_.inputs.shape[2]; ++k)
-      for (Index i = first; i < last; ++i)
-        std::fill_n(fields[variables_ + k] + i * W, W, job_.inputs(step, i, k));
-    evaluator_.derive(fields, first, last, time(step));
+  double time(Index step) const {
+    return (job_.schedule.first_step + step + stage_.offset) * job_.schedule.dt;
   }
 
   // Noise k of node i is draw k * stride + i. A small network packs its draws, to waste few.
   template <class Meanwhile>
   void draw(Index first, Index last, Index step, Meanwhile meanwhile) {
+    if (noises_ == 0) return;
     const Schedule& schedule = job_.schedule;
     const auto fill = [&](Index ahead, Index from, Index count, double* lanes) {
       normals<W>(schedule.seed, schedule.first_step + step + ahead, schedule.first_run + first_run_,
@@ -142,7 +208,8 @@ class Stepper {
   void fetch(const Fields<W>& now, const Fields<W>& next, Index first, Index last, Index part,
              Index parts) const {
     for (Index i = first + part * kPack; i < last; i += parts * kPack)
-      for (Index v = 0; v < variables_; ++v) prefetch(now[v] + i * W), prefetch(next[v] + i * W);
+      for (Index v = 0; v < job_.variables(); ++v)
+        prefetch(now[v] + i * W), prefetch(next[v] + i * W);
     for (const Graph* layer : job_.system.layers) {
       if (!layer || layer->targets != nodes_) continue;
       const Index begin = layer->starts[first];
@@ -168,11 +235,12 @@ class Stepper {
       for (Index i = first; i < last; ++i)
         for (Index v = 0; v < variables_; ++v)
           if (!std::isfinite(fields[v][i * W + w]))
-            return job_.report({step, first_run_ + w, i, v});
+            return job_.report({step, first_run_ + w, i, v % job_.variables()});
   }
 
   Job& job_;
-  const Index first_run_, width_, nodes_, variables_, noises_;
+  const Stage& stage_;
+  const Index handed_, first_run_, width_, nodes_, variables_, noises_;
   Evaluator<W> evaluator_;
   Buffer noise_;
 };
@@ -183,10 +251,17 @@ void integrate(Job& job, Index first_run, int threads, bool polls) {
   constexpr Index kNodes = Stepper<W>::kNodes;
   const Index nodes = job.system.nodes, work = job.work_before(nodes);
   const Index steps_per_poll = std::max<Index>(1, 100'000 / work);
-  const Fields<W> even(job.system), odd(job.system, &even);
+  const Index stages = job.stages.size();
+  const bool delayed = !job.memory.variables.empty();
+  // Each stage reads one set of fields and writes the next. A single stage takes turns with two.
+  std::vector<Fields<W>> fields;
+  fields.reserve(stages + 1);
+  for (const Stage* stage : job.stages) fields.emplace_back(stage->system, first_run);
+  if (stages == 1) fields.emplace_back(job.system, first_run, &fields[0]);
+  History<W> history(job, first_run);
   std::vector<Stepper<W>> steppers;
-  steppers.reserve(threads);
-  for (int rank = 0; rank < threads; ++rank) steppers.emplace_back(job, first_run);
+  steppers.reserve(threads * stages);
+  for (Index k = 0; k < threads * stages; ++k) steppers.emplace_back(job, k % stages, first_run);
 
   in_team(threads, [&](int rank, int size) {
     const auto boundary = [&](int member) {
@@ -195,9 +270,17 @@ void integrate(Job& job, Index first_run, int threads, bool polls) {
       return std::min(node, nodes);
     };
     const Index begin = boundary(rank), end = boundary(rank + 1);
-    Stepper<W>& stepper = steppers[rank];
-    for (Index first = begin; first < end; first += kNodes)
-      stepper.load(even, first, std::min(first + kNodes, end));
+    const auto each_block = [&](auto visit) {
+      for (Index first = begin; first < end; first += kNodes)
+        visit(first, std::min(first + kNodes, end));
+    };
+    Stepper<W>* const own = &steppers[rank * stages];
+    const Fields<W>* now = &fields[0];
+    each_block([&](Index first, Index last) {
+      own->load(*now, first, last);
+      if (delayed) own->recall(history, *now, first, last, 0);
+      own->prepare(*now, first, last, 0);
+    });
     barrier(size);
     // A stop raised during a step sets the limit to the step's end, never lower, so that all of
     // the team leave the loop together.
@@ -205,10 +288,27 @@ void integrate(Job& job, Index first_run, int threads, bool polls) {
     for (Index step = 0; step < job.limit.load(std::memory_order_relaxed); ++step) {
       const bool recorded = --until_row == 0;
       if (recorded) ++row, until_row = job.schedule.every;
-      if (size > 1) stepper.collect(step % 2 ? odd : even, begin, end);
-      for (Index first = begin; first < end; first += kNodes)
-        stepper.advance(step % 2 ? odd : even, step % 2 ? even : odd, first,
-                        std::min(first + kNodes, end), step, recorded ? row : 0);
+      for (Index stage = 0; stage < stages; ++stage) {
+        const bool ends_step = stage + 1 == stages;
+        const Fields<W>* const next = now == &fields.back() ? &fields[0] : now + 1;
+        Stepper<W>& following = own[ends_step ? 0 : stage + 1];
+        const Index its_step = step + ends_step;
+        const bool goes_on = its_step < job.schedule.steps;
+        if (stage > 0) barrier(size);
+        if (size > 1) own[stage].collect(*now, begin, end);
+        each_block([&](Index first, Index last) {
+          own[stage].advance(*now, *next, first, last, step, recorded && ends_step ? row : 0);
+          if (goes_on && !delayed) following.prepare(*next, first, last, its_step);
+        });
+        if (delayed) {
+          barrier(size);  // Others may still read the slot that is written next.
+          each_block([&](Index first, Index last) {
+            following.recall(history, *next, first, last, its_step);
+            if (goes_on) following.prepare(*next, first, last, its_step);
+          });
+        }
+        now = next;
+      }
       if (rank == 0 && --until_poll == 0) {
         until_poll = steps_per_poll;
         const double done = job.steps_done += steps_per_poll * W;
@@ -218,15 +318,18 @@ void integrate(Job& job, Index first_run, int threads, bool polls) {
       barrier(size);
     }
   });
+  history.hand_back(job.schedule.steps);
 }
 
 }  // namespace
 
-std::optional<Overflow> simulate(const System& system, const Schedule& schedule,
-                                 const Cube<const double>& starts, const Cube<const double>& inputs,
-                                 double* out, int threads, Monitor& monitor) {
+std::optional<Overflow> simulate(const std::vector<const Stage*>& stages, const Memory& memory,
+                                 const Schedule& schedule, const Cube<const double>& starts,
+                                 const Cube<const double>& inputs, double* out, int threads,
+                                 Monitor& monitor) {
   const Index runs = starts.shape[0];
-  Job job{system, schedule, starts, inputs, runs, out, monitor, schedule.steps};
+  const System& system = stages[0]->system;
+  Job job{stages, system, memory, schedule, starts, inputs, runs, out, monitor, schedule.steps};
   if (schedule.steps == 0) return std::nullopt;
   const Index shares =
       std::min(job.work_before(system.nodes) / kWorkPerThread, system.nodes / kBlock);

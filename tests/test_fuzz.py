@@ -23,6 +23,7 @@ FORMULAS = [
     "10*x - x**3/(1 + exp(-2*(x_j - 1)))",
     "Max(0, Mod(x, 2.5), 1e3)^2 % pi",
     "atan2(sqrt(Abs(x)), Heaviside(t)) - 9**9",
+    "abs(x_j(t - 0.15)*exp(-x(t - 2)))",
 ]
 TABLES = [
     "Title\ntime,a,b\n0,1.5,2\n0.5,-3,\n1,4,5e-1\n",
@@ -60,7 +61,7 @@ def mutated(text, rng):
 def formula(rng, folder):
     text = mutated(rng.choice(FORMULAS), rng)
     (folder / "input").write_text(text, encoding="utf-8")
-    with contextlib.suppress(nl.Diverged):
+    with contextlib.suppress(nl.Diverged, MemoryError):
         law = nl.Law({"x": 0}, {"x": text})
         nl.simulate(law, np.eye(2), 0.5, 0.1, 2)
         return law.latex()
@@ -108,25 +109,27 @@ def argument(rng, folder):
     """One wrong argument to a function of the core."""
     graph, ones = _core.Graph([0, 1, 2], [1, 0], [1.0, 1.0], 2), np.ones
     program = compiled((nl.Law({"x": "x**2"}).own["x"],), ("x",)).core
+    stage = _core.Stage(program, (), [0.0], ones((1, 0, 2)), 0.0, [(0, 0, -1)], [])
     schedule, options = _core.Schedule(0, 2, 1, 0.1, 0, 0), _core.LassoOptions(ones(2), True, True, 1e-4, 9, 1)
     function, *arguments = rng.choice(
         [
             (_core.Graph, [0, 1, 2], [1, 0], [1.0, 1.0], 2),
             (graph.apply, ones((2, 1)), False, 1),
             (_core.Tape, [[1, 1, 0, 0, 0]], 1, 1, 0, 1),
-            (program.evaluate, [], [0.0], ones((0, 2)), ones((1, 2, 3)), 1),
+            (program.evaluate, [], [0.0], ones((1, 0, 2)), ones((1, 2, 3)), 1),
             (
-                program.simulate,
-                [],
-                [0.0],
-                ones((0, 2)),
+                _core.simulate,
+                [stage],
                 schedule,
                 ones((1, 2, 1)),
                 ones((2, 2, 0)),
+                [0],
+                ones((1, 3, 2, 1)),
                 ones((1, 3, 2, 1)),
                 1,
                 None,
             ),
+            (_core.Stage, program, (graph,), [0.0], ones((1, 0, 2)), 0.0, [(0, 0, -1)], [ones(2)]),
             (_core.delay_matrix, ones((4, 2)), [4], [0, 1], 1),
             (_core.solve_nodes, ones((2, 1, 5)), ones((2, 1, 5)), ones((2, 5)), [0, 1], [[0], [1]], 1, None),
             (_core.lasso_rows, np.eye(4), ones(4), ones(4), 2, options),

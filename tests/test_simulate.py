@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import sympy
 from conftest import random_network
-from netlaw._simulate.scheme import step_program
+from netlaw._simulate.scheme import step_of
 from scipy import sparse, stats
 
 
@@ -117,7 +117,7 @@ def test_an_overflow_names_its_place_and_keeps_the_record():
 
 
 def test_a_law_is_prepared_once():
-    assert step_program(nl.laws.sis(sigma=0.1)) is step_program(nl.laws.sis(3.0, 0.5, 0.2))
+    assert step_of(nl.laws.sis(sigma=0.1)) is step_of(nl.laws.sis(3.0, 0.5, 0.2))
 
 
 @pytest.mark.parametrize(

@@ -18,16 +18,16 @@ Cube<const double> view(const Strided& array) {
 }
 
 System make_system(const Program& program, const Layers& layers, std::vector<double> constants,
-                   const Dense<double>& fixed) {
-  require_shape(fixed, {program.fixed, kAny}, "fixed fields must be (field, node)");
-  require(fixed.shape(1) > 0, "a network needs a node");
+                   const Strided& fixed) {
+  require_shape(fixed, {kAny, program.fixed, kAny}, "fixed fields must be (run, field, node)");
+  require(fixed.shape(0) > 0 && fixed.shape(2) > 0, "a network needs a run and a node");
   std::vector<const Graph*> graphs;
   for (const OwnedGraph* layer : layers) graphs.push_back(layer ? &layer->graph : nullptr);
-  return {program, fixed.shape(1), std::move(graphs), std::move(constants), fixed.data()};
+  return {program, fixed.shape(2), std::move(graphs), std::move(constants), view(fixed)};
 }
 
 Dense<double> bound_evaluate(const Program& program, const Layers& layers,
-                             std::vector<double> constants, const Dense<double>& fixed,
+                             std::vector<double> constants, const Strided& fixed,
                              const Strided& states, int threads) {
   const System system = make_system(program, layers, std::move(constants), fixed);
   require_threads(threads);
@@ -43,31 +43,95 @@ Dense<double> bound_evaluate(const Program& program, const Layers& layers,
   return out;
 }
 
-std::optional<Overflow> bound_simulate(const Program& program, const Layers& layers,
-                                       std::vector<double> constants, const Dense<double>& fixed,
-                                       const Schedule& schedule, const Strided& starts,
-                                       const Strided& inputs,
-                                       py::array_t<double, py::array::c_style> out, int threads,
-                                       const py::object& progress) {
-  System system = make_system(program, layers, std::move(constants), fixed);
+// A stage that keeps what it views alive.
+struct OwnedStage {
+  py::object program, layers;
+  Strided fixed;
+  std::vector<std::optional<Dense<double>>> lags;
+  Stage stage;
+};
+
+OwnedStage make_stage(const py::object& program, const py::tuple& layers,
+                      std::vector<double> constants, const Strided& fixed, double offset,
+                      const std::vector<std::array<Index, 3>>& recalls,
+                      std::vector<std::optional<Dense<double>>> lags) {
+  const auto is_graph = [](py::handle layer) { return py::isinstance<OwnedGraph>(layer); };
+  require(py::isinstance<Program>(program) && std::all_of(layers.begin(), layers.end(), is_graph),
+          "a stage needs a program and graphs");
+  System system = make_system(program.cast<const Program&>(), layers.cast<Layers>(),
+                              std::move(constants), fixed);
+  const Index varying = system.program.varying;
+  require(offset >= 0 && offset <= 1 && lags.size() <= system.layers.size(),
+          "a stage's offset or lags are out of range");
+  for (const auto [field, variable, lag] : recalls) {
+    require(field >= 0 && field < varying && variable >= 0 &&
+                (lag == -1 || (lag >= varying && lag < system.program.given())),
+            "a recalled field is out of range");
+    system.recalls[field] = {variable, lag};
+  }
+  for (std::size_t k = 0; k < lags.size(); ++k) {
+    if (!lags[k] || !system.layers[k]) continue;
+    require_shape(*lags[k], {system.layers[k]->starts[system.layers[k]->targets]},
+                  "lags must be one a link");
+    system.lags[k] = lags[k]->data();
+  }
   system.densify();
-  const Index variables = program.combine.outputs;
+  return {program, layers, fixed, std::move(lags), {std::move(system), offset}};
+}
+
+// Each stage must take what the one before gives, and recall only what is remembered.
+void check_stages(const std::vector<const Stage*>& stages, const Memory& memory, Index inputs) {
+  const Index variables = stages.back()->system.program.combine.outputs;
+  Index handed = variables;
+  for (const Stage* stage : stages) {
+    const System& system = stage->system;
+    const bool fits = system.nodes == stages[0]->system.nodes && handed >= variables &&
+                      handed + inputs <= system.program.varying;
+    require(fits && variables > 0 && (stage != stages[0] || stage->offset == 0),
+            "the stages do not fit together");
+    for (const Recall& recall : system.recalls)
+      require(recall.variable < static_cast<Index>(memory.variables.size()),
+              "a recalled variable is not remembered");
+    handed = system.program.combine.outputs;
+  }
+  for (Index variable : memory.variables)
+    require(variable >= 0 && variable < variables, "a remembered variable is out of range");
+}
+
+using Output = py::array_t<double, py::array::c_style>;
+
+std::optional<Overflow> bound_simulate(const std::vector<const OwnedStage*>& owned,
+                                       const Schedule& schedule, const Strided& starts,
+                                       const Strided& inputs, std::vector<Index> remembered,
+                                       Output past, Output out, int threads,
+                                       const py::object& progress) {
+  std::vector<const Stage*> stages;
+  for (const OwnedStage* stage : owned) {
+    require(stage, "a stage is missing");
+    stages.push_back(&stage->stage);
+  }
+  require(!stages.empty(), "a step needs a stage");
+  const System& system = stages.back()->system;
+  const Index variables = system.program.combine.outputs;
   require_threads(threads);
   require(schedule.steps >= 0 && schedule.every > 0 && schedule.first_step >= 0 &&
               schedule.first_step < (Index{1} << 62) && schedule.first_run >= 0 &&
-              schedule.first_run < (Index{1} << 32) && variables <= program.varying,
+              schedule.first_run < (Index{1} << 32),
           "the schedule or the program cannot be simulated");
   require_shape(out, {kAny, schedule.steps / schedule.every + 1, system.nodes, variables},
                 "the output must be (run, time, node, variable)");
-  require_shape(inputs, {schedule.steps, system.nodes, program.varying - variables},
-                "inputs must be (step, node, input)");
+  require_shape(inputs, {schedule.steps, system.nodes, kAny}, "inputs must be (step, node, input)");
   require_shape(starts, {out.shape(0), system.nodes, variables},
                 "starts must be (run, node, variable)");
+  require_shape(past, {out.shape(0), kAny, system.nodes, static_cast<Index>(remembered.size())},
+                "the past must be (run, time, node, remembered variable)");
+  const Memory memory{std::move(remembered), past.shape(1), past.mutable_data()};
+  check_stages(stages, memory, inputs.shape(2));
   const Cube<const double> first = view(starts), cube = view(inputs);
   double* const states = out.mutable_data();
   std::optional<Overflow> overflow;
   monitored(progress, [&](Monitor& monitor) {
-    overflow = simulate(system, schedule, first, cube, states, threads, monitor);
+    overflow = simulate(stages, memory, schedule, first, cube, states, threads, monitor);
   });
   return overflow;
 }
@@ -85,8 +149,9 @@ void register_program(py::module_& module) {
   py::class_<Program>(module, "Program", py::module_local())
       .def(py::init<Index, Index, Index, Tape, std::vector<std::pair<Index, Index>>,
                     std::vector<std::pair<Index, Tape>>, Tape>())
-      .def("evaluate", &bound_evaluate)
-      .def("simulate", &bound_simulate);
+      .def("evaluate", &bound_evaluate);
+  py::class_<OwnedStage>(module, "Stage", py::module_local()).def(py::init(&make_stage));
+  module.def("simulate", &bound_simulate);
 }
 
 }  // namespace netlaw

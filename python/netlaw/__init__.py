@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from netlaw._discover.run import discover
     from netlaw._discover.spread.result import Spread
     from netlaw._discover.spread.run import discover_spread
-    from netlaw._model.law import Law
+    from netlaw._model.law import Law, by_run
     from netlaw._model.read import read_law, read_network, read_series, read_table
     from netlaw._model.resample import resample
     from netlaw._model.series import Series
@@ -28,6 +28,7 @@ __all__ = [
     "Series",
     "Spread",
     "Wiring",
+    "by_run",
     "discover",
     "discover_flock",
     "discover_spread",
@@ -52,6 +53,7 @@ _HOMES = {
     "discover_flock": "_discover.flock.run",
     "discover_spread": "_discover.spread.run",
     "Law": "_model.law",
+    "by_run": "_model.law",
     "Series": "_model.series",
     "Wiring": "_results.wiring",
     "discover": "_discover.run",

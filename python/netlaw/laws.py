@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from netlaw._model.law import Law
+from netlaw._model.law import ByRun, Law
 from netlaw._model.second_order import flock
 
 __all__ = [
@@ -11,21 +11,27 @@ __all__ = [
     "flock",
     "gene_regulation",
     "hindmarsh_rose",
+    "hopf",
+    "jansen_rit",
     "kuramoto",
     "lorenz",
     "lotka_volterra",
     "nickel",
     "rossler",
     "rulkov",
+    "sir",
     "sis",
+    "swing",
+    "wilson_cowan",
 ]
 
-Value = float | np.ndarray
+Value = float | np.ndarray | ByRun
 
 
 def _law(own: dict, coupling: dict, noise: dict, parameters: dict[str, Value], discrete: bool = False) -> Law:
     """Leaves out noise whose strength is zero, as drawing it is much of a step's cost."""
-    silent = not np.any(parameters["sigma"])
+    sigma = parameters["sigma"]
+    silent = not np.any(sigma.values if isinstance(sigma, ByRun) else sigma)
     return Law(own, coupling, None if silent else noise, parameters, discrete=discrete)
 
 
@@ -142,8 +148,8 @@ def nickel(capacity: Value = 0.01, K: Value = 1.0, sigma: Value = 0.0) -> Law:
 def clock_cells(rate: Value = 0.83, K: Value = 1.0, sigma: Value = 0.0) -> Law:
     """Circadian cells, in hours: mRNA m, cytosolic protein p and nuclear protein q.
 
-    Neighbours shift the transcription rate. A law's coupling is a plain sum over links, so the
-    shifted rate is not clipped at zero: keep K times the in-strength below about 0.3.
+    Neighbours shift the transcription rate. The shifted rate is not
+    clipped at zero: keep K times the in-strength below about 0.3.
 
     Returns:
         The law of m, p, q.
@@ -219,3 +225,101 @@ def gene_regulation(
         {"x": "sigma*x"},
         {"decay": decay, "K": K, "threshold": threshold, "hill": hill, "sigma": sigma},
     )
+
+
+def wilson_cowan(
+    P: Value = 1.25, Q: Value = 0.0, K: Value = 1.0, tau_e: Value = 1.0, tau_i: Value = 1.0, sigma: Value = 0.0
+) -> Law:
+    """Excitatory and inhibitory populations E and I, each of which responds to its summed input.
+
+    The constants are those of the limit cycle in Wilson and Cowan, Biophys. J. 12, 1 (1972). P and Q drive E and I,
+    and links join the excitatory populations. The response is the plain logistic function.
+
+    Returns:
+        The law of E, I.
+
+    >>> nl.laws.wilson_cowan().layers
+    ('links',)
+    """
+    own = {
+        "E": "(-E + (1 - E)*sigmoid(a_e*(c_ee*E - c_ie*I + P + K*sum_j(E_j) - theta_e)))/tau_e",
+        "I": "(-I + (1 - I)*sigmoid(a_i*(c_ei*E - c_ii*I + Q - theta_i)))/tau_i",
+    }
+    constants = {"c_ee": 16, "c_ie": 12, "c_ei": 15, "c_ii": 3, "a_e": 1.3, "theta_e": 4, "a_i": 2, "theta_i": 3.7}
+    parameters = {"P": P, "Q": Q, "K": K, "tau_e": tau_e, "tau_i": tau_i, "sigma": sigma}
+    return _law(own, {}, dict.fromkeys(own, "sigma"), {**parameters, **constants})
+
+
+def hopf(a: Value = 0.25, omega: Value = 1.0, K: Value = 1.0, sigma: Value = 0.0) -> Law:
+    """Stuart-Landau oscillators, coupled diffusively in x and y. Alone, one with a > 0 circles at the radius sqrt(a).
+
+    Returns:
+        The law of x, y.
+
+    >>> nl.laws.hopf().own["x"]
+    -omega*y + x*(a - x**2 - y**2)
+    """
+    own = {"x": "(a - x**2 - y**2)*x - omega*y", "y": "(a - x**2 - y**2)*y + omega*x"}
+    coupling = {"x": "K*(x_j - x)", "y": "K*(y_j - y)"}
+    return _law(own, coupling, dict.fromkeys(own, "sigma"), {"a": a, "omega": omega, "K": K, "sigma": sigma})
+
+
+def jansen_rit(p: Value = 220.0, C: Value = 135.0, K: Value = 1.0, sigma: Value = 0.0) -> Law:
+    """A cortical column (Jansen and Rit, Biol. Cybern. 73, 357, 1995), in seconds and millivolts.
+
+    The EEG is y1 - y2. The input p, its noise sigma and the sources' firing rates drive the pyramidal cells.
+
+    Returns:
+        The law of the potentials y0, y1, y2 and their rates y3, y4, y5.
+
+    >>> nl.laws.jansen_rit().own["y0"]
+    y3
+    """
+
+    def firing(potential: str) -> str:
+        return f"2*e0*sigmoid(r*({potential} - v0))"
+
+    own = {
+        "y0": "y3",
+        "y1": "y4",
+        "y2": "y5",
+        "y3": f"A*a*{firing('y1 - y2')} - 2*a*y3 - a**2*y0",
+        "y4": f"A*a*(p + 0.8*C*{firing('C*y0')}) - 2*a*y4 - a**2*y1",
+        "y5": f"B*b*0.25*C*{firing('0.25*C*y0')} - 2*b*y5 - b**2*y2",
+    }
+    constants = {"A": 3.25, "B": 22, "a": 100, "b": 50, "e0": 2.5, "r": 0.56, "v0": 6}
+    coupling = {"y4": f"A*a*K*{firing('y1_j - y2_j')}"}
+    return _law(own, coupling, {"y4": "A*a*sigma"}, {"p": p, "C": C, "K": K, "sigma": sigma, **constants})
+
+
+def swing(power: Value = 0.0, damping: Value = 0.1, inertia: Value = 1.0, K: Value = 1.0, sigma: Value = 0.0) -> Law:
+    """Generators and loads of a power grid: the angle theta, and its rate omega against the grid's frequency.
+
+    Returns:
+        The law of theta, omega.
+
+    >>> nl.laws.swing().own["omega"]
+    (-damping*omega + power)/inertia
+    """
+    own = {"theta": "omega", "omega": "(power - damping*omega)/inertia"}
+    parameters = {"power": power, "damping": damping, "inertia": inertia, "K": K, "sigma": sigma}
+    return _law(own, {"omega": "K*sin(theta_j - theta)/inertia"}, {"omega": "sigma/inertia"}, parameters)
+
+
+def sir(infection: Value = 0.3, recovery: Value = 0.1, K: Value = 1.0, sigma: Value = 0.0) -> Law:
+    """An epidemic in a metapopulation: the shares S, I and R of each region, whose links carry contacts.
+
+    The noise is that of the infections and recoveries themselves, with sigma = 1 / sqrt(population).
+
+    Returns:
+        The law of S, I, R.
+
+    >>> nl.laws.sir().own["R"]
+    I*recovery
+    """
+    infections, recoveries = "infection*S*(I + K*sum_j(I_j))", "recovery*I"
+    own = {"S": f"-{infections}", "I": f"{infections} - {recoveries}", "R": recoveries}
+    new, over = f"sigma*sqrt({infections})", f"sigma*sqrt({recoveries})"
+    noise = {"S": [f"-{new}", 0], "I": [new, f"-{over}"], "R": [0, over]}
+    parameters = {"infection": infection, "recovery": recovery, "K": K, "sigma": sigma}
+    return _law(own, {}, noise, parameters)

@@ -123,8 +123,11 @@ def simulate(
     dt: Annotated[float | None, Option(help="The step. A map needs none.")] = None,
     steps: Annotated[int, Option(help="How many steps to take.")] = 1000,
     every: Annotated[int, Option(help="Keep every so many steps.")] = 1,
-    runs: Annotated[int, Option(help="How many independent runs.")] = 1,
+    runs: Annotated[int | None, Option(help="How many independent runs; 1, or those of a sweep.")] = None,
     x0: Annotated[Path | None, Option(help="A table with a row a node; by default, random in [0, 1).")] = None,
+    scheme: Annotated[str, Option(help="euler; heun, of second order; or rk4, for a law without noise.")] = "euler",
+    delays: Annotated[Path | None, Option(help="A network whose weights are the links' delays.")] = None,
+    clamp: Annotated[list[str] | None, Option(help="A node to hold, as gene3=0. May be repeated.")] = None,
     as_json: Json = False,
     seed: Annotated[int | None, Option(help="The same seed gives the same result; by default a fresh one.")] = None,
     threads: Threads = None,
@@ -133,14 +136,16 @@ def simulate(
 
     Example: netlaw simulate law.toml --network links.csv --dt 0.01 --steps 10000 --out series.csv
     """
-    from netlaw._cli.setup import read_setup
+    from netlaw._cli.setup import clamped_nodes, read_setup
     from netlaw._io.write import check_ending
 
-    _check_outputs([out], [law, network, x0])
+    _check_outputs([out], [law, network, x0, delays])
     check_ending(out, ".npy", ".npz")
     rules, wiring, start, step = read_setup(law, network, x0, seed)
+    lags = netlaw.read_network(delays, (wiring.nodes or wiring.size) if wiring else None) if delays else None
+    options: dict[str, Any] = {"scheme": scheme, "delays": lags, "clamp": clamped_nodes(clamp or [], wiring)}
     try:
-        series = netlaw.simulate(rules, wiring, start, dt or step, steps, every, runs, seed, threads)
+        series = netlaw.simulate(rules, wiring, start, dt or step, steps, every, runs, seed, threads, **options)
     except netlaw.Diverged as error:
         error.series.write(out)
         raise ValueError(f"{str(error).rpartition('. ')[0]}. {out} holds the record up to there") from None
@@ -299,7 +304,7 @@ def main() -> None:
         sys.exit(
             "netlaw: "
             + re.sub(
-                r"\b(key|axes|every|time|node|run|inputs|header|encoding|dt|variables|positions)=",
+                r"\b(key|axes|every|time|node|run|inputs|header|encoding|dt|variables|positions|scheme|delays)=",
                 r"--\1=",
                 str(error) or "out of memory",
             )

@@ -11,6 +11,7 @@ from netlaw._model.network import Network, as_network
 from netlaw._model.read import read_law, read_network, read_table
 from netlaw._runtime.checks import places_of, real_array, whole_number
 from netlaw._saved.load import load
+from netlaw._simulate.starts import implied_size
 
 
 def read_setup(
@@ -24,9 +25,11 @@ def read_setup(
     network = read_network(network_file) if network_file else None if found is None else as_network(found.network)
     step = None if found is None else found.dt / simulated_substeps(found)
     if start_file is None:
-        size = network.size if network else max([1, *map(np.size, law.parameters.values())])
+        size = network.size if network else implied_size(law, np.zeros(()))
         rng = np.random.default_rng(None if seed is None else whole_number("seed", seed, 0, 2**64 - 1))
-        return law, network, rng.random((size, len(law.variables))), step
+        low, high = np.transpose([law.bounds.get(v, (-np.inf, np.inf)) for v in law.variables])
+        first = np.clip(0, low, np.maximum(high - 1, low))  # Of a unit range within the bounds.
+        return law, network, first + np.minimum(1, high - low) * rng.random((size, len(law.variables))), step
     if start_file.suffix.lower() == ".npy":
         return law, network, np.load(start_file), step
     table = read_table(start_file).rename(columns=lambda name: "node" if str(name).lower() == "node" else name)
@@ -38,3 +41,15 @@ def read_setup(
         table = table.iloc[:, places_of(law.variables, list(table.columns), "the law")]
     start = real_array(str(start_file), table)
     return law, network, start[0] if len(start) == 1 else start, step
+
+
+def clamped_nodes(options: list[str], network: Network | None) -> dict[str | int, float]:
+    """From texts such as gene3=0. Without names, a node is given by its number."""
+    clamp: dict[str | int, float] = {}
+    for option in options:
+        node, _, value = option.rpartition("=")
+        try:
+            clamp[node if network and network.nodes else int(node)] = float(value)
+        except ValueError:
+            raise ValueError(f"--clamp takes a node and a number, as in gene3=0 or 2=0, not {option!r}") from None
+    return clamp

@@ -40,19 +40,32 @@ class Program:
         threads: int,
         /,
     ) -> np.ndarray: ...
-    def simulate(
+
+class Stage:
+    def __init__(
         self,
-        layers: Sequence[Graph],
+        program: Program,
+        layers: tuple[Graph, ...],
         constants: Sequence[float],
         fixed: np.ndarray,
-        schedule: Schedule,
-        starts: np.ndarray,
-        inputs: np.ndarray,
-        out: np.ndarray,
-        threads: int,
-        progress: _Progress,
+        offset: float,
+        recalls: Sequence[tuple[int, int, int]],
+        lags: Sequence[np.ndarray | None],
         /,
-    ) -> tuple[int, int, int, int] | None: ...
+    ) -> None: ...
+
+def simulate(
+    stages: Sequence[Stage],
+    schedule: Schedule,
+    starts: np.ndarray,
+    inputs: np.ndarray,
+    remembered: Sequence[int],
+    past: np.ndarray,
+    out: np.ndarray,
+    threads: int,
+    progress: _Progress,
+    /,
+) -> tuple[int, int, int, int] | None: ...
 
 class LassoOptions:
     def __init__(

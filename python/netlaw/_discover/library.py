@@ -14,7 +14,7 @@ import sympy
 from netlaw._discover.terms import CONSTANT, SIGMOID, Shape, Term, shaped
 from netlaw._engine.program import on_pairs
 from netlaw._infer.record import Record
-from netlaw._model.formula import as_formula, at_source
+from netlaw._model.formula import as_formula, at_source, delayed, sum_j, with_names
 
 MOST_TERMS = 3000
 _MOST_MONOMIALS = 130
@@ -232,7 +232,9 @@ class Library:
             if len(formulas) > MOST_TERMS:
                 raise ValueError(f"{len(formulas):,} terms are listed, and the limit is {MOST_TERMS:,}")
             for given in formulas:
-                formula = as_formula(given, f"the term {str(given)[:80]!r}")
+                formula = with_names(as_formula(given, f"the term {str(given)[:80]!r}"), here)
+                if formula.has(sum_j, delayed):
+                    raise ValueError(f"the term {given!r} holds a sum over links or a delay, which a term cannot")
                 names = {symbol.name for symbol in formula.free_symbols}
                 allowed = here if part == "own" else here | {f"{name}_j" for name in here}
                 if names - allowed:

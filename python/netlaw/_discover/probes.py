@@ -12,7 +12,7 @@ from netlaw._discover.links import LinkSearch
 from netlaw._discover.pairs import couplings_of
 from netlaw._discover.terms import Term
 from netlaw._infer.record import Record
-from netlaw._model.network import DEFAULT_LAYER
+from netlaw._model.formula import DEFAULT_LAYER
 
 _PROBED_NODES = 12
 

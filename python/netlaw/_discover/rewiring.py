@@ -8,7 +8,8 @@ from scipy.stats import norm
 
 from netlaw._discover.findings import Link
 from netlaw._discover.links import Links, link_cost
-from netlaw._model.network import DEFAULT_LAYER, Network
+from netlaw._model.formula import DEFAULT_LAYER
+from netlaw._model.network import Network
 from netlaw._results.wiring import LARGEST_DENSE, Wiring
 from netlaw._runtime.checks import abridged
 

@@ -93,9 +93,9 @@ def _foreseen(design: Design, equations: Sequence[Equation], gains: np.ndarray) 
     out = np.full((1, *x.T.shape), np.nan)
     out[0, 0] = record.filled[:count, :, 0].T
     schedule = _core.Schedule(0, len(record.steps), 1, 1.0, 0, 0)
-    failed = program.core.simulate(
-        *program.bind(record.network, constants), schedule, out[:, 0], inputs.T, out, design.threads, None
-    )
+    stage = _core.Stage(program.core, *program.bind(record.network, constants), 0.0, [], [])
+    no_past = np.empty((1, 1, record.size, 0))
+    failed = _core.simulate([stage], schedule, out[:, 0], inputs.T, [], no_past, out, design.threads, None)
     foreseen = out[0].T
     if failed:  # A first guess at the law may be undefined somewhere; the last sample still serves.
         foreseen = np.roll(record.filled[:count], 1, 2)

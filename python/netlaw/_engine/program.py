@@ -1,6 +1,6 @@
 """Formulas with sums over links, compiled for the core. It serves simulation and libraries alike."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from itertools import product
 from math import prod
@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 
 from netlaw import _core
-from netlaw._engine.tape import Constants, lower
+from netlaw._engine.tape import Constants, Opaque, lower
 
 TIME = sympy.Symbol("_time")
 _MOST_PRODUCTS = 16  # A term that splits into more is cheaper to compute on each link.
@@ -25,21 +25,16 @@ class Links(Protocol):
     def in_strength(self, layer: int) -> np.ndarray: ...
 
 
-class LinkSum(sympy.Function):
+class LinkSum(Opaque):
     """LinkSum(layer, g) is the sum over j of A[i, j] * g, in the layer with that number."""
-
-    is_number = False
-    is_commutative = True
-
-    def _eval_evalf(self, precision: int) -> None:
-        return None
 
 
 class Program:
     """Computes `outputs` at every node.
 
     `varying` names the fields that change in time, `fixed` those that differ only by node, and
-    `scalars` the numbers that are given at each call. Preparing does not depend on the graph.
+    `scalars` the numbers that are given at each call. `lagged` numbers the layers
+    whose links have delays. Preparing does not depend on the graph.
     """
 
     def __init__(
@@ -49,7 +44,10 @@ class Program:
         fixed: Sequence[str] = (),
         scalars: Sequence[str] = (),
         noises: Sequence[str] = (),
+        lagged: Collection[int] = (),
     ) -> None:
+        self.given = (*varying, *fixed)
+        self._lagged = lagged
         self._fixed = fixed
         here = [sympy.Symbol(name) for name in (*varying, *fixed)]
         there = [sympy.Symbol(f"{name}_j") for name in (*varying, *fixed)]
@@ -58,7 +56,7 @@ class Program:
         outputs = [self._without_sums(output) for output in outputs]
 
         in_strengths = {layer: name for (layer, b), name in self._sums.items() if b == 1}
-        by_link = [key for key in self._sums if key[1].free_symbols & self._here]
+        by_link = [key for key in self._sums if self._is_by_link(*key)]
         by_field = {key: key[1].xreplace(self._there) for key in self._sums if key[1] != 1 and key not in by_link}
         self._strength_layers = list(in_strengths)
         given = [*here, *in_strengths.values()]
@@ -87,11 +85,14 @@ class Program:
 
     def bind(
         self, network: Links, values: Mapping[str, float | np.ndarray]
-    ) -> tuple[list[_core.Graph], list[float], np.ndarray]:
-        """The layers, constants and fixed fields that the core's calls take."""
-        fixed = [values[name] for name in self._fixed] + [network.in_strength(k) for k in self._strength_layers]
-        constants = self._constants.values(values)
-        return network.graphs, constants, np.array(fixed, float).reshape(len(fixed), network.size)
+    ) -> tuple[tuple[_core.Graph, ...], list[float], np.ndarray]:
+        """The layers, constants and fixed fields that the core's calls take. A field may be (run, node)."""
+        fields = [values[name] for name in self._fixed] + [network.in_strength(k) for k in self._strength_layers]
+        runs = max([1, *(np.shape(field)[0] for field in fields if np.ndim(field) == 2)])
+        fixed = np.empty((runs, len(fields), network.size))
+        for k, field in enumerate(fields):
+            fixed[:, k] = field
+        return tuple(network.graphs), self._constants.values(values), fixed
 
     def evaluate(
         self,
@@ -103,9 +104,13 @@ class Program:
         """From states (field, node, time) to outputs (output, node, time). Without link sums, no network is needed."""
         if network is None:
             return self.core.evaluate(
-                [], self._constants.values(values or {}), np.empty((0, states.shape[1])), states, threads
+                [], self._constants.values(values or {}), np.empty((1, 0, states.shape[1])), states, threads
             )
         return self.core.evaluate(*self.bind(network, values or {}), states, threads)
+
+    def _is_by_link(self, layer: int, b: sympy.Expr) -> bool:
+        """A function of a source is computed once for all of its links, unless they have delays."""
+        return bool(b.free_symbols & self._here) or (layer in self._lagged and not b.is_Atom)
 
     def _without_sums(self, expr: sympy.Expr) -> sympy.Expr:
         return expr.xreplace({total: self._separated(*total.args) for total in _link_sums(expr)})
@@ -113,6 +118,8 @@ class Program:
     def _separated(self, layer: sympy.Integer, summand: sympy.Expr) -> sympy.Expr:
         """A link sum as own factors times named sums, most of them one sparse product each."""
         factors = separated(summand, self._here, set(self._there))
+        if layer in self._lagged and any(self._is_by_link(int(layer), b) for b in factors):
+            factors = {summand: sympy.S.One}
         for b in factors:
             self._sums.setdefault((int(layer), b), sympy.Symbol(f"_sum{len(self._sums):04}"))
         return sympy.Add(*(a * self._sums[int(layer), b] for b, a in factors.items()))

@@ -1,7 +1,7 @@
 """Lowers SymPy expressions to the core's straight-line code."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -17,17 +17,51 @@ _DIRECT = {
         *("exp", "log", "Abs", "sign", "floor"),
     )
 }
+_REWRITTEN: dict[type, Callable[[sympy.Expr], sympy.Expr]] = {
+    sympy.im: lambda u: sympy.S.Zero,
+    sympy.re: lambda u: u,
+    sympy.conjugate: lambda u: u,
+    sympy.arg: lambda u: sympy.pi * sympy.Heaviside(-u, 0),
+    sympy.cot: lambda u: 1 / sympy.tan(u),
+    sympy.sec: lambda u: 1 / sympy.cos(u),
+    sympy.csc: lambda u: 1 / sympy.sin(u),
+    sympy.coth: lambda u: 1 / sympy.tanh(u),
+    sympy.acot: lambda u: sympy.atan(1 / u),
+}
 _LONGEST_CHAIN = 64  # Higher whole powers go to pow.
 
 # Where a value is: ("input", k), ("constant", k), or ("step", k) for the result of step k.
 _Value = tuple[str, int]
 
 
-class sigmoid(sympy.Function):
-    """1 / (1 + exp(-u)) as one node. SymPy is slow to build the long form, and takes factors out of it."""
+class Opaque(sympy.Function):
+    """A function of which SymPy knows nothing, and so rewrites nothing."""
+
+    is_number = False
+    is_commutative = True
 
     def _eval_evalf(self, precision: int) -> None:
         return None
+
+
+class sigmoid(Opaque):
+    """1 / (1 + exp(-u)) as one node. SymPy is slow to build the long form, and takes factors out of it."""
+
+
+class positive_part(Opaque):
+    """Max(u, 0), likewise."""
+
+
+class if_positive(Opaque):
+    """if_positive(u, a, b) is a where u > 0, and else b."""
+
+
+def real_valued(expr: sympy.Expr) -> sympy.Expr:
+    """In the engine's functions. SymPy takes symbols for complex, and rewrites into functions of its own."""
+    for function, plain in _REWRITTEN.items():
+        if expr.has(function):
+            expr = expr.replace(function, plain)
+    return expr
 
 
 class Constants:
@@ -41,7 +75,7 @@ class Constants:
         self._scalars = set(scalars)
 
     def covers(self, expr: sympy.Expr) -> bool:
-        return bool(expr.free_symbols <= self._scalars)
+        return bool(expr.free_symbols <= self._scalars) and not expr.has(Opaque)
 
     def slot(self, value: sympy.Expr | float) -> _Value:
         key = value if getattr(value, "free_symbols", None) else _real(value)
@@ -125,6 +159,8 @@ class _Builder:
             return self._sum(expr.args)
         if expr.is_Mul:
             return self._product(self._gathered(expr.args, sympy.Mul))
+        if expr.func in _REWRITTEN:
+            return self.value(real_valued(expr))
         if expr.is_Pow:
             return self._power(*expr.args)
         operands = [self.value(argument) for argument in expr.args]
@@ -133,6 +169,10 @@ class _Builder:
         if expr.func is sigmoid:
             half = self._emit("tanh", self._emit("multiply", operands[0], number(0.5)))
             return self._emit("multiply_add", half, number(0.5), number(0.5))
+        if expr.func is positive_part:
+            return self._emit("max", operands[0], number(0.0))
+        if expr.func is if_positive:
+            return self._emit("if_positive", *operands)
         if expr.func in (sympy.Min, sympy.Max):
             return reduce(lambda a, b: self._emit(expr.func.__name__.lower(), a, b), operands)
         if expr.func is sympy.Mod:

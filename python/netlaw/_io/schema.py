@@ -24,6 +24,7 @@ _LAW = {
     "discrete": FLAG,
     "inputs": [TEXT],
     "delay": NUMBER,
+    "bounds": ByName([NUMBER]),
 }
 _NETWORK = {"layers": ByName(MATRIX), "size": NUMBER, "nodes": [TEXT]}
 _PREDICTOR = {

@@ -45,18 +45,22 @@ def text_table(lines: Iterable[tuple[int, str]], name: str, header: Header = Non
     headings = units = None
     if header is not False and (header is not None or rows.starts_with_header()):
         headings = rows.pop(0)
-        # A row of units has words only, above a row with numbers in their place.
-        second, third = (rows.cells(k) if len(rows.texts) > 1 else [] for k in (0, 1))
-        below = [b for a, b in zip(second, third, strict=True) if not is_number(a)]
-        if below and not any(map(_is_value, second)) and any(map(_is_value, below)):
-            units = [cell.strip("()[]") for cell in rows.pop(0)]
+        if rows.starts_with_words():
+            second = rows.cells(0)
+            if sum(map(bool, headings)) < min(len(headings) - 1, sum(map(bool, second))):
+                rows.skipped.append(rows.numbers[0] - 1)  # Headings of groups, above the columns' own.
+                headings = rows.pop(0)
+            else:
+                units = [cell.strip("()[]") for cell in rows.pop(0)]
     elif header is None and rows.separator != " " and len(labels := rows.split(rows.comment.lstrip("# "))) == len(top):
         headings = labels  # As numpy.savetxt writes it.
     cells = rows.parsed()
     while cells.shape[1] > 1 and not top[cells.shape[1] - 1] and cells.iloc[:, -1].str.strip().fillna("").eq("").all():
         cells = cells.iloc[:, :-1]
     table = Table(name, cells, headings and headings[: cells.shape[1]], rows.numbers)
-    table.units = units or table.units
+    if units:
+        table.units = units
+        table.notes.append(f"the row of units ({abridged(dict.fromkeys(units), 4)})")
     table.notes += [f"line {abridged(rows.skipped)} (outside the table)"] if rows.skipped else []
     table.empty_lines = [k for k in rows.empty if rows.numbers and rows.numbers[0] < k < rows.numbers[-1]]
     return table
@@ -156,6 +160,13 @@ class _Rows:
                 "say which with header=True or header=False"
             )
         return False
+
+    def starts_with_words(self) -> bool:
+        """Whether a further row of headings follows: words without digits, and only above numbers or dates."""
+        if len(self.texts) < 2 or any(re.match(r"\W*\d", cell) for cell in self.cells(0)):
+            return False
+        below_words = [b for a, b in zip(self.cells(0), self.cells(1), strict=True) if not is_number(a)]
+        return bool(below_words) and all(is_number(cell) or re.match(r"\d", cell) for cell in below_words)
 
     def parsed(self) -> pandas.DataFrame:
         names = [str(k) for k in range(self.width)]

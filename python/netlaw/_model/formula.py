@@ -3,13 +3,19 @@
 import ast
 import keyword
 import operator
-from collections.abc import Callable, Iterable
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from numbers import Real
 from typing import Any
 
 import sympy
+from sympy.core.symbol import Str
+from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
+
+from netlaw._engine.tape import Opaque, real_valued
 
 MAX_LENGTH = 10_000
 MAX_DEPTH = 40
@@ -24,6 +30,68 @@ FUNCTIONS: dict[str, Callable[..., sympy.Expr]] = {
 }
 FUNCTIONS |= {"abs": sympy.Abs, "min": sympy.Min, "max": sympy.Max}
 FUNCTIONS["sigmoid"] = lambda u: 1 / (1 + sympy.exp(-u))
+T = sympy.Symbol("t")
+DEFAULT_LAYER = "links"
+
+
+class sum_j(Opaque):
+    """sum_j(g, layer) is the sum over j of A[i, j] * g."""
+
+    @property
+    def layer(self) -> str:
+        return str(self.args[1])
+
+    def _sympystr(self, printer: Any) -> str:
+        layer = (
+            "" if self.layer == DEFAULT_LAYER else f", {self.layer if self.layer.isidentifier() else repr(self.layer)}"
+        )
+        return f"sum_j({printer.doprint(self.args[0])}{layer})"
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        text = rf"\left({link_sum_latex(self.layer)} \left({printer._print(self.args[0])}\right)\right)"
+        return text if exp is None else f"{text}^{{{exp}}}"
+
+
+class delayed(Opaque):
+    """delayed(x, tau) is x(t - tau)."""
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{self.args[0]}(t - {printer.parenthesize(self.args[1], PRECEDENCE['Add'])})"
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        text = rf"{printer._print(self.args[0])}\left({printer._print(T - self.args[1])}\right)"
+        return text if exp is None else f"{text}^{{{exp}}}"
+
+
+def link_sum(summand: sympy.Expr, layer: Any = DEFAULT_LAYER) -> sympy.Expr:
+    if summand.has(sum_j):
+        raise ValueError("a sum over links cannot hold another")
+    return sum_j(summand, Str(str(layer)))
+
+
+def link_sum_latex(layer: str) -> str:
+    kind = "" if layer == DEFAULT_LAYER else rf"^{{\text{{{re.sub('[^A-Za-z0-9 -]', ' ', layer)}}}}}"
+    return rf"\sum_j A{kind}_{{ij}}"
+
+
+def _at_time(name: str, arguments: Sequence[sympy.Expr]) -> sympy.Expr:
+    """A call of anything but a function is a variable at an earlier time."""
+    if len(arguments) != 1 or not arguments[0].has(T):
+        raise ValueError(
+            f"unknown function {name!r}; known are {', '.join(FUNCTIONS)} and sum_j. A delay is written {name}(t - 5)"
+        )
+    delay = T - arguments[0]
+    if delay.has(T, delayed, sum_j) or (delay.is_number and not (delay.is_real and delay >= 0)):
+        raise ValueError(f"the delay in {name}({arguments[0]}) must be a constant, and not negative")
+    return delayed(sympy.Symbol(name), delay) if delay != 0 else sympy.Symbol(name)
+
+
+def with_names(expr: sympy.Expr, names: Iterable[str]) -> sympy.Expr:
+    """With these names as they are spelled. Python's parser turns the micro sign, for one, into a Greek letter."""
+    spellings = {unicodedata.normalize("NFKC", name + end): name + end for name in names for end in ("", "_j")}
+    return expr.xreplace(
+        {sympy.Symbol(parsed): sympy.Symbol(name) for parsed, name in spellings.items() if parsed != name}
+    )
 
 
 def check_name(what: str, name: Any) -> str:
@@ -42,9 +110,10 @@ def as_formula(formula: Any, place: str, longest: int = MAX_LENGTH) -> sympy.Exp
     """A formula from text, a number or SymPy, with plain symbols. `place` names it in errors."""
     if isinstance(formula, sympy.Expr):
         expr = formula.xreplace({s: sympy.Symbol(s.name) for s in formula.free_symbols if s != sympy.Symbol(s.name)})
-        for call in expr.atoms(sympy.Function):
-            if call.func not in FUNCTIONS.values():
-                raise ValueError(f"{place}: unknown function {call.func}; known are {', '.join(FUNCTIONS)}")
+        try:
+            expr = real_valued(expr).replace(lambda part: isinstance(part, sympy.Function), _known_call)
+        except ValueError as error:
+            raise ValueError(f"{place}: {error}") from None
     elif isinstance(formula, str):
         try:
             if len(formula) > longest:
@@ -61,15 +130,22 @@ def as_formula(formula: Any, place: str, longest: int = MAX_LENGTH) -> sympy.Exp
     return expr
 
 
+def _known_call(call: sympy.Function) -> sympy.Expr:
+    if call.func in (*FUNCTIONS.values(), sum_j, delayed):
+        return call
+    name = call.func.__name__
+    return link_sum(*call.args[:2]) if name == "sum_j" else _at_time(name, call.args)
+
+
 @lru_cache(maxsize=4096)
 def _parse(text: str) -> sympy.Expr:
     try:
-        tree = ast.parse(" ".join(text.replace("^", "**").split()), mode="eval")
+        tree = ast.parse(" ".join(text.replace("^", "**").replace("\N{MINUS SIGN}", "-").split()), mode="eval")
     except SyntaxError as error:
         raise ValueError(f"cannot read {text[:200]!r} as a formula: {error.msg}") from None
     except (RecursionError, MemoryError):
         raise ValueError(f"the formula is nested more than {MAX_DEPTH} deep") from None
-    return _build(tree.body, 0)
+    return real_valued(_build(tree.body, 0))
 
 
 def _build(node: ast.expr, depth: int) -> sympy.Expr:
@@ -91,9 +167,15 @@ def _build(node: ast.expr, depth: int) -> sympy.Expr:
             return sympy.Add(_build(node, depth + 1), *terms)
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
             return _apply(_OPERATORS[type(op)], [left, right], node, depth)
-        case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]):
+        case ast.Call(func=ast.Name(id="sum_j"), args=[summand], keywords=[]):
+            return link_sum(_build(summand, depth + 1))
+        case ast.Call(
+            func=ast.Name(id="sum_j"), args=[summand, ast.Name(id=layer) | ast.Constant(value=str(layer))], keywords=[]
+        ):
+            return link_sum(_build(summand, depth + 1), layer)
+        case ast.Call(func=ast.Name(id=name), args=arguments, keywords=[]) if name != "sum_j":
             if name not in FUNCTIONS:
-                raise ValueError(f"unknown function {name!r}; known are {', '.join(FUNCTIONS)}")
+                return _at_time(name, [_build(arguments[0], depth + 1)] if len(arguments) == 1 else [])
             return _apply(FUNCTIONS[name], arguments, node, depth)
     raise ValueError(f"a formula holds only numbers, names, + - * / ** % and functions, not {_shown(node)}")
 

@@ -7,9 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from netlaw import _core
+from netlaw._model.formula import DEFAULT_LAYER
 from netlaw._runtime.checks import abridged, check_distinct, places_of, real_array
-
-DEFAULT_LAYER = "links"
 
 
 class Network:

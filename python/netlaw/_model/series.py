@@ -15,6 +15,7 @@ from netlaw._runtime.checks import abridged, check_distinct, check_finite, count
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_CLAMPED = "_clamped"  # In a file, the mask is an input of this name, which no user's can have.
 _AXES = ("time", "node", "variable")
 
 
@@ -22,10 +23,13 @@ _AXES = ("time", "node", "variable")
 class Resume:
     """Where a simulation stopped, so that it can go on."""
 
-    past: np.ndarray  # (run, time, node, variable): over the law's delay, up to the last state
+    ends: np.ndarray  # (run, node, variable)
+    remembered: tuple[int, ...]  # The variables that delays read.
+    past: np.ndarray  # (run, time, node, remembered variable), up to the end
     step: int
     dt: float
     seed: int
+    scheme: str
 
 
 class Series:
@@ -43,12 +47,15 @@ class Series:
         times: Instead of `dt`, the time of each sample, or a list of those, one a run.
         inputs: Measured signals by name, each (time,) or (time, node), or a list of those. For
             a table, they may be a list of its columns instead.
+        clamped: Which nodes were held from outside, and so follow no law: a mask (node,) or (time, node), or a
+            list of those, one a run.
         time_unit: Such as "s" or "day", for reports.
         time, node, run: For a table, the column that has this role; False for none.
 
     Attributes:
         runs: One array (time, node, variable) a run.
         dt: The step, or None if steps differ; see `times`.
+        clamped: None, or one mask (time, node) a run.
         reading: How a file or table was read, and what was left out, in sentences.
 
     >>> nl.Series(np.zeros((100, 4)), dt=0.1).runs[0].shape
@@ -65,6 +72,7 @@ class Series:
         nodes: Sequence[Any] | None = None,
         times: Any = None,
         inputs: Any = None,
+        clamped: Any = None,
         time_unit: str = "",
         time: str | int | bool | None = None,
         node: str | int | bool | None = None,
@@ -117,12 +125,15 @@ class Series:
             check_distinct(f"{what} names", names or ())
         self.discrete = bool(discrete)
         self.time_unit = str(time_unit)
+        inputs = dict(inputs or {})
+        clamped = inputs.pop(_CLAMPED, None) if clamped is None else clamped
+        self.clamped = None if clamped is None else self._checked_masks(clamped)
         self.inputs = {
             check_name("input", name): [
                 checked_input(name, values, len(run), size, gaps=True)
                 for values, run in zip(self._by_run(f"input {name!r}", value, many), self.runs, strict=True)
             ]
-            for name, value in (inputs or {}).items()
+            for name, value in inputs.items()
         }
         check_distinct("the names of variables and inputs", [*self.variables, *self.inputs])
         self._times = self._checked_times(dt, times, many)
@@ -157,6 +168,7 @@ class Series:
         runs = []
         for k, (x, times) in enumerate(zip(self.runs, self.times, strict=True)):
             inputs = {name: by_run[k] for name, by_run in self.inputs.items()}
+            inputs |= {_CLAMPED: self.clamped[k]} if self.clamped else {}
             runs.append(Run(x, times, self.nodes, self.variables, inputs, self.time_unit, self.discrete))
         write_runs(runs, Path(path))
 
@@ -184,6 +196,19 @@ class Series:
         if not hasattr(value, "__len__") or len(value) != len(self.runs):
             raise ValueError(f"{what} must be a list with one entry for each of the {len(self.runs)} runs")
         return list(value)
+
+    def _checked_masks(self, clamped: Any) -> list[np.ndarray]:
+        is_by_run = len(clamped) == len(self.runs) and np.ndim(clamped[0]) > 0
+        masks = []
+        for mask, run in zip(clamped if is_by_run else [clamped] * len(self.runs), self.runs, strict=True):
+            mask = real_array("clamped", mask)
+            if mask.shape not in (run.shape[1:2], run.shape[:2]) or not np.isin(mask, (0, 1)).all():
+                raise ValueError(
+                    f"clamped must be true or false for each of the {self.size} nodes, or by (time, node); "
+                    f"its shape is {mask.shape}"
+                )
+            masks.append(np.broadcast_to(mask > 0, run.shape[:2]))
+        return masks
 
     def _checked_times(self, dt: Any, times: Any, many: bool) -> list[np.ndarray] | None:
         if times is None:
@@ -305,5 +330,6 @@ def part_of(series: Series, start: int, stop: int) -> Series:
     part.runs = [np.asarray(series.runs[k])[span] for k, span in spans.items()]
     part.inputs = {name: [runs[k][span] for k, span in spans.items()] for name, runs in series.inputs.items()}
     part._times = series._times and [series._times[k][span] for k, span in spans.items()]
+    part.clamped = series.clamped and [series.clamped[k][span] for k, span in spans.items()]
     part._resume = None
     return part

@@ -11,7 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from netlaw._io.atomic import writing
-from netlaw._model.network import DEFAULT_LAYER, as_network
+from netlaw._model.formula import DEFAULT_LAYER
+from netlaw._model.network import as_network
 from netlaw._results.predictor import Plain, Predictor
 from netlaw._results.result import Account, Result
 from netlaw._runtime.checks import abridged, check_finite, counted, one_of, places_of, real_array

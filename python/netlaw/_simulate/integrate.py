@@ -1,8 +1,8 @@
 """Takes a group of runs through the core. This is the part of a simulation that a worker can do."""
 
-import os
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from netlaw import _core
 from netlaw._model.law import Law
 from netlaw._model.network import Network
 from netlaw._runtime.threads import progress
-from netlaw._simulate.scheme import ROOT_STEP, STEP, step_program
+from netlaw._simulate.scheme import ROOT_STEP, STEP, Step, step_of
 
 Overflow = tuple[int, int, int, int]  # Steps taken, run, node and variable.
 
@@ -21,6 +21,10 @@ class Job:
 
     law: Law
     network: Network
+    values: Mapping[str, Any]  # Of the programs' scalars and fixed fields. Those of two axes are (run or 1, node or 1).
+    link_lags: Mapping[int, np.ndarray]  # By layer, in steps.
+    clamped: tuple[str, ...]
+    scheme: str
     drive: np.ndarray  # (step, node or 1, input)
     dt: float
     seed: int
@@ -28,67 +32,53 @@ class Job:
     every: int
 
 
-@dataclass(frozen=True)
-class Runs:
-    """A past is (run, time, node, variable): the states over the law's delay, ending with the present one."""
+class Group(NamedTuple):
+    first_run: int
+    starts: np.ndarray  # (run, node, variable)
+    past: np.ndarray  # (run, time, node, remembered variable), up to the start
 
+
+class Runs(NamedTuple):
     kept: np.ndarray  # (run, time, node, variable)
-    past: np.ndarray
+    ends: np.ndarray  # (run, node, variable)
+    past: np.ndarray  # Up to the end.
     overflow: Overflow | None
 
 
-def integrate(job: Job, group: tuple[int, np.ndarray], threads: int) -> Runs:
-    """For the number of the group's first run, and the runs' past."""
-    first_run, past = group
-    program, steps = step_program(job.law), len(job.drive)
-    system = program.bind(job.network, job.law.parameters | {STEP: job.dt, ROOT_STEP: job.dt**0.5})
+def integrate(job: Job, group: Group, threads: int) -> Runs:
+    step = step_of(job.law, job.scheme, tuple(job.link_lags), job.clamped)
+    stages = _stages(job, step, slice(group.first_run, group.first_run + len(group.starts)))
+    remembered = [job.law.variables.index(name) for name in step.remembered]
+    steps, past = len(job.drive), np.require(group.past, requirements=["C", "W"])
     drive = np.broadcast_to(job.drive, (steps, job.network.size, job.drive.shape[2]))
 
-    def advance(
-        start: np.ndarray, run: int, first: int, inputs: np.ndarray, stride: int, report: Callable | None = None
-    ) -> tuple[np.ndarray, Overflow | None]:
-        out = np.empty((len(start), len(inputs) // stride + 1, *start.shape[1:]))
-        schedule = _core.Schedule(job.first_step + first, len(inputs), stride, job.dt, job.seed, first_run + run)
-        found = program.core.simulate(*system, schedule, start, inputs, out, threads, report)
+    def advance(start: np.ndarray, first: int, last: int, stride: int) -> tuple[np.ndarray, Overflow | None]:
+        out = np.empty((len(start), (last - first) // stride + 1, *start.shape[1:]))
+        schedule = _core.Schedule(job.first_step + first, last - first, stride, job.dt, job.seed, group.first_run)
+        found = _core.simulate(stages, schedule, start, drive[first:last], remembered, past, out, threads, report)
         out[:, 0] = start
-        return out, found and (first + found[0], first_run + run + found[1], found[2], found[3])
+        return out, found and (first + found[0], group.first_run + found[1], found[2], found[3])
 
     with progress("Simulating") as report:
-        if past.shape[1] > 1:
-            return _by_delays(advance, past.astype(float), drive, job.every, report)
         # Steps after the last kept row are taken too, so that a continued run starts in the right place.
         last = steps - steps % job.every
-        kept, overflow = advance(past[:, 0], 0, 0, drive[:last], job.every, report)
+        kept, overflow = advance(group.starts, 0, last, job.every)
         end = kept
         if last < steps and not overflow:
-            end, overflow = advance(kept[:, -1], 0, last, drive[last:], steps - last, report)
-        return Runs(kept, end[:, -1:], overflow)
+            end, overflow = advance(kept[:, -1], last, steps, steps - last)
+    return Runs(kept, end[:, -1], past, overflow)
 
 
-def _by_delays(advance: Callable, past: np.ndarray, drive: np.ndarray, every: int, report: Callable) -> Runs:
-    """The method of steps: over one delay, the delayed states are known, and enter as inputs."""
-    lag, steps, overflows = past.shape[1] - 1, len(drive), []
-    kept = np.empty((len(past), steps // every + 1, *past.shape[2:]))
-    kept[:, 0] = past[:, -1]
-    for run, window in enumerate(past):
-        for first in range(0, steps, lag):
-            count = min(lag, steps - first)
-            inputs = np.concatenate([drive[first : first + count], window[:count]], 2)
-            (piece,), overflow = advance(window[None, -1], run, first, inputs, 1)
-            kept[run, first // every + 1 : (first + count) // every + 1] = piece[every - first % every :: every]
-            if overflow:
-                overflows.append(overflow)
-                break
-            window[:] = np.concatenate([window[count:], piece[1:]])
-            report((run + first / steps) / len(past))
-    return Runs(kept, past, min(overflows, default=None))
-
-
-def check_room(shape: tuple[int, ...]) -> None:
-    """Refuses at once what the system would grant now and kill the process for later."""
-    needed = 8 * np.prod(shape, dtype=float)
-    if hasattr(os, "sysconf") and needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
-        raise MemoryError(
-            f"the output, (run, time, node, variable) = {shape}, needs {needed / 1e9:,.1f} GB and this machine "
-            f"has {memory / 1e9:,.1f}; keep fewer steps with every="
-        )
+def _stages(job: Job, step: Step, runs: slice) -> list[_core.Stage]:
+    values = {
+        name: value[runs] if np.ndim(value) == 2 and len(value) > 1 else value for name, value in job.values.items()
+    }
+    values |= {STEP: job.dt, ROOT_STEP: job.dt**0.5}
+    lags = [job.link_lags.get(layer) for layer in range(len(job.network.layers))]
+    stages = []
+    for program, offset in step.stages:
+        field = program.given.index
+        recalls = [(field(name), k, -1) for k, name in enumerate(step.remembered)]
+        recalls += [(field(d.field), step.remembered.index(d.variable), field(d.lag)) for d in step.delays]
+        stages.append(_core.Stage(program.core, *program.bind(job.network, values), offset, recalls, lags))
+    return stages

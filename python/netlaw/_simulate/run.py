@@ -1,5 +1,6 @@
 """The `simulate` verb."""
 
+import os
 import secrets
 from collections.abc import Mapping
 from concurrent.futures import Executor
@@ -8,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from netlaw._model.law import Law
-from netlaw._model.network import DEFAULT_LAYER, Network, as_network
 from netlaw._model.series import Resume, Series, checked_input, simulated_series
-from netlaw._runtime.checks import check_finite, positive_number, real_array, whole_number
+from netlaw._runtime.checks import one_of, positive_number, real_array, whole_number
 from netlaw._runtime.threads import progress
 from netlaw._runtime.workers import Workers
-from netlaw._simulate.integrate import Job, Runs, check_room, integrate
+from netlaw._simulate.delays import first_past, formula_delay, in_steps, link_delays, place_of
+from netlaw._simulate.integrate import Group, Job, Runs, integrate
+from netlaw._simulate.scheme import SCHEMES, Step, clamp_fields, step_of
+from netlaw._simulate.starts import check_bounds, clamp_levels, implied_runs, implied_size, starts_of
 
 _MOST_GROUPS = 512
 
@@ -47,10 +50,13 @@ def simulate(
     seed: int | None = None,
     threads: int | None = None,
     *,
+    scheme: str | None = None,
+    delays: Any = None,
+    clamp: Any = None,
     inputs: Mapping[str, Any] | None = None,
     executor: Executor | None = None,
 ) -> Series:
-    """Integrate a law on a network by the Euler-Maruyama scheme, or iterate a map.
+    """Integrate a law on a network in Itô's sense, or iterate a map.
 
     Args:
         law: What every node obeys.
@@ -58,14 +64,17 @@ def simulate(
             graph, or a dict of those by layer. None for a law without coupling.
         x0: The start: (node, variable), (run, node, variable), one state for all nodes, or
             (node,) for one variable. A Series is continued from its end; one that was simulated
-            goes on with its own step and noise, so two half runs equal one whole run. Under a
+            goes on with its own step, scheme and noise, so two half runs equal one whole run. Under a
             delay, a Series also gives the past; a single state is taken to have always held.
         dt: The step. A map needs none.
         steps: How many steps to take.
         every: Row 0 of a run is x0, and then each `every`-th step is kept.
-        runs: How many independent runs; by default one, or as many as `x0` holds.
+        runs: How many independent runs; by default one, or as many as `x0`, `by_run` or `clamp` hold.
         seed: Gives the same bits on any number of threads. By default, a fresh one.
         threads: By default, all that the process may use.
+        scheme: "euler" (Euler-Maruyama), the default; "heun", of second order in the drift; or "rk4", without noise.
+        delays: D[i, j] delays the source's variables on the link j -> i: a matrix, or a dict of those by layer.
+        clamp: By node, the value at which it is held, or a dict of those by variable. A list gives one for each run.
         inputs: For each of the law's inputs, its value at each step: (steps,) or (steps, node).
         executor: Its workers share the runs. The result is the same.
 
@@ -88,33 +97,88 @@ def simulate(
     if resume is not None:
         if dt not in (None, resume.dt):
             raise ValueError(f"the series was simulated with dt={resume.dt}; to go on with {dt}, pass its last state")
-        x0, dt, seed = resume.past[:, -1], resume.dt, resume.seed if seed is None else seed
+        x0, dt, scheme = resume.ends, resume.dt, scheme or resume.scheme
+        seed = resume.seed if seed is None else seed
     elif earlier:
-        dt, x0 = earlier.dt if dt is None else dt, np.stack([run[-1] for run in earlier.runs])
+        x0 = np.stack([run[-1] for run in earlier.runs])
+        dt = earlier.dt if dt is None else dt
     if dt is None and not law.discrete:
         raise ValueError("a flow needs its step: simulate(law, network, x0, dt=0.01, steps=...)")
     dt = positive_number("dt", 1.0 if dt is None else dt)
     seed = secrets.randbits(64) if seed is None else whole_number("seed", seed, 0, 2**64 - 1)
+    scheme = _checked_scheme(law, scheme or "euler")
+
     x0 = real_array("x0", x0)
-    wiring = _layers_of(law, network, x0, earlier.nodes if earlier else None)
-    x0 = _starts(x0, wiring.size, len(law.variables), runs)
-    for name, value in law.parameters.items():
-        if np.shape(value) not in ((), (wiring.size,)):
-            raise ValueError(f"parameter {name!r} has {np.size(value)} values, but there are {wiring.size} nodes")
-    check_room((len(x0), steps // every + 1 + int(min(law.delay / dt, 1e18)), *x0.shape[1:]))
-    drive = _stacked_inputs(law, inputs or {}, steps, wiring.size)
-    job = Job(law, wiring, drive, dt, seed, resume.step if resume else 0, every)
-    past = _past(x0, earlier, law.delay, dt)
+    links = law.network_for(network, implied_size(law, x0), earlier.nodes if earlier else None)
+    x0 = starts_of(x0, links.size, len(law.variables), implied_runs(law, x0, clamp) if runs is None else runs)
+    _check_room((len(x0), steps // every + 1, *x0.shape[1:]), "the output", "keep fewer steps with every=")
+    values = law.values_for(links.size, len(x0))
+    levels = clamp_levels(clamp, law, links, len(x0))
+    clamped = () if levels is None else law.variables
+    if levels is not None:
+        x0 = np.where(np.isnan(levels), x0, levels)
+        for variable, level in zip(clamped, np.moveaxis(levels, 2, 0), strict=True):
+            values |= dict(zip(clamp_fields(variable), (np.isfinite(level), level), strict=True))
+    check_bounds(law, x0, links)
+
+    link_lags = {layer: in_steps(times, dt) for layer, times in link_delays(delays, law, links).items()}
+    step = step_of(law, scheme, tuple(link_lags), clamped)
+    values |= {delay.lag: in_steps(formula_delay(delay, values), dt) for delay in step.delays}
+    remembered = tuple(law.variables.index(name) for name in step.remembered)
+    length = _past_length(step, values, link_lags, x0.shape)
+    past = first_past(x0, earlier, remembered, length, dt)
+
+    drive = _stacked_inputs(law, inputs or {}, steps, links.size)
+    job = Job(law, links, values, link_lags, clamped, scheme, drive, dt, seed, resume.step if resume else 0, every)
     if executor is None:
-        return _as_series(job, [integrate(job, (0, past), workers.local_threads)])
-    # Small networks run eight at a time in the core's lanes.
-    size = -(-len(past) // _MOST_GROUPS // 8) * 8 if wiring.size <= 256 else -(-len(past) // _MOST_GROUPS)
-    groups = [(first, past[first : first + size]) for first in range(0, len(past), size)]
-    with progress("Simulating") as report:
-        return _as_series(job, list(workers.map(integrate, job, groups, report)))
+        finished = [integrate(job, Group(0, x0, past), workers.local_threads)]
+    else:
+        # Small networks run eight at a time in the core's lanes.
+        size = -(-len(x0) // _MOST_GROUPS // 8) * 8 if links.size <= 256 else -(-len(x0) // _MOST_GROUPS)
+        groups = [Group(k, x0[k : k + size], past[k : k + size]) for k in range(0, len(x0), size)]
+        with progress("Simulating") as report:
+            finished = list(workers.map(integrate, job, groups, report))
+    return _as_series(job, finished, remembered, levels)
 
 
-def _as_series(job: Job, groups: list[Runs]) -> Series:
+def _checked_scheme(law: Law, scheme: str) -> str:
+    if one_of("scheme", scheme, SCHEMES) != "euler" and law.discrete:
+        raise ValueError(f"scheme={scheme!r} is for flows, and this law is a map")
+    if scheme == "rk4" and law.noise_matrix[0]:
+        raise ValueError("scheme='rk4' is for laws without noise; use scheme='heun', or law.noiseless()")
+    return scheme
+
+
+def _past_length(
+    step: Step, values: Mapping[str, Any], link_lags: Mapping[int, np.ndarray], shape: tuple[int, ...]
+) -> int:
+    """How many states the delays reach back over, the present one included."""
+    in_formulas = {place_of(delay): values[delay.lag].max() for delay in step.delays}
+    on_links = max((lags.max() for lags in link_lags.values()), default=0)
+    length = np.ceil(max(in_formulas.values(), default=0) + on_links) + 1
+    if step.remembered:
+        place = max(in_formulas, key=in_formulas.__getitem__, default="")
+        place = "delays=" if on_links > in_formulas.get(place, 0) else place
+        # It is held for the start, in the core, and for the end.
+        _check_room(
+            (3 * shape[0], length, shape[1], len(step.remembered)),
+            f"the history for the delay in {place}",
+            "use a larger dt",
+        )
+    return int(length) if step.remembered else 1
+
+
+def _check_room(shape: tuple[float, ...], what: str, advice: str) -> None:
+    """Refuses at once what the system would grant now and kill the process for later."""
+    needed = 8 * np.prod(shape, dtype=float)
+    if hasattr(os, "sysconf") and needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
+        raise MemoryError(
+            f"{what}, of {shape[1]:,.0f} steps, needs {needed / 1e9:,.1f} GB and this machine has "
+            f"{memory / 1e9:,.1f}; {advice}"
+        )
+
+
+def _as_series(job: Job, groups: list[Runs], remembered: tuple[int, ...], levels: np.ndarray | None) -> Series:
     law, dt, nodes = job.law, job.dt, job.network.nodes
     overflow = min((group.overflow for group in groups if group.overflow), default=None)
     rows = ((overflow[0] - 1) if overflow else len(job.drive)) // job.every + 1
@@ -124,6 +188,9 @@ def _as_series(job: Job, groups: list[Runs]) -> Series:
         values = np.pad(job.drive[:: job.every, :, k], ((0, 1), (0, 0)), constant_values=np.nan)[:rows]
         inputs[name] = [np.broadcast_to(values, (rows, job.network.size))] * len(runs)
     series = simulated_series(runs, dt * job.every, law.variables, law.discrete, nodes, inputs, job.first_step * dt)
+    if levels is not None:
+        held = np.broadcast_to(np.isfinite(levels).any(2), (len(runs), job.network.size))
+        series.clamped = [np.broadcast_to(nodes, (rows, len(nodes))) for nodes in held]
     if overflow:
         step, run, node, v = overflow
         time = (job.first_step + step) * dt
@@ -133,65 +200,12 @@ def _as_series(job: Job, groups: list[Runs]) -> Series:
             "no formula leaves its domain. The error's .series holds the record up to there",
             *(series, time, run, node, law.variables[v]),
         )
-    past = groups[0].past if len(groups) == 1 else np.concatenate([group.past for group in groups])
-    series._resume = Resume(past, job.first_step + len(job.drive), dt, job.seed)
+    ends, past = groups[0].ends, groups[0].past
+    if len(groups) > 1:
+        ends = np.concatenate([group.ends for group in groups])
+        past = np.concatenate([group.past for group in groups])
+    series._resume = Resume(ends, remembered, past, job.first_step + len(job.drive), dt, job.seed, job.scheme)
     return series
-
-
-def _past(x0: np.ndarray, earlier: Series | None, delay: float, dt: float) -> np.ndarray:
-    """(run, time, node, variable): the states at each step of the delay, ending with x0."""
-    lag = round(delay / dt)
-    if abs(delay / dt - lag) > 1e-6 * lag:
-        raise ValueError(f"the law's delay, {delay:g}, must be a whole number of steps, but dt is {dt:g}")
-    past = x0[:, None]
-    if earlier and lag and earlier._resume and earlier._resume.past.shape[1] == lag + 1:
-        past = earlier._resume.past
-    elif earlier and lag:
-        windows = []
-        for run, times in zip(earlier.runs, earlier.times, strict=True):
-            place = np.interp(times[-1] - dt * np.arange(lag, 0, -1), times, np.arange(len(run)))
-            share = (place % 1)[:, None, None]
-            windows.append((1 - share) * run[place.astype(int)] + share * run[np.ceil(place).astype(int)])
-        past = np.concatenate([np.broadcast_to(windows, (len(x0), lag, *x0.shape[1:])), past], 1)
-        check_finite("the series, over the law's delay,", past, ("run", "step", "node", "variable"))
-    return np.broadcast_to(past, (len(x0), lag + 1, *x0.shape[1:]))
-
-
-def _layers_of(law: Law, network: Any, x0: np.ndarray, nodes: tuple[str, ...] | None) -> Network:
-    """The network with the law's layers, in the law's order."""
-    if network is None:
-        if any(g != 0 for formulas in law.coupling.values() for g in formulas.values()):
-            raise ValueError("the law has a coupling, so it needs a network")
-        sizes = [np.size(value) for value in law.parameters.values()]
-        size = x0.shape[-2] if x0.ndim > 1 else x0.size if len(law.variables) == 1 else 1
-        return Network({}, size if size > 1 else max([1, *sizes]), nodes)
-    given = as_network(network, nodes, as_is=True)
-    if not law.coupling or list(given.layers) == list(law.coupling):
-        return given
-    if len(law.coupling) == 1 == len(given.layers) and DEFAULT_LAYER in (*law.coupling, *given.layers):
-        return given
-    if given.layers.keys() != law.coupling.keys():
-        raise ValueError(
-            f"the law has the layers {list(law.coupling)}, and the network has {list(given.layers)}; "
-            "give the network as a dict with the law's layers"
-        )
-    return Network({layer: given.layers[layer] for layer in law.coupling}, given.size, given.nodes, as_is=True)
-
-
-def _starts(x0: np.ndarray, size: int, dimension: int, runs: int | None) -> np.ndarray:
-    """x0 as (run, node, variable)."""
-    shape = x0.shape
-    if dimension == 1 and shape == (size,):
-        x0 = x0[:, None]
-    held = len(x0) if x0.ndim == 3 else 1
-    runs = held if runs is None else whole_number("runs", runs, 1, 2**32 - 1)
-    if x0.shape not in ((), (dimension,), (size, dimension), (1, size, dimension), (runs, size, dimension)):
-        raise ValueError(
-            f"x0 has shape {shape}, but {size} nodes with {dimension} variables need ({size}, {dimension}): "
-            f"(node, variable), or ({runs}, {size}, {dimension}) for a start of its own in each run"
-        )
-    check_finite("x0", x0, ("run", "node", "variable")[3 - x0.ndim :])
-    return np.broadcast_to(x0, (runs, size, dimension))
 
 
 def _stacked_inputs(law: Law, inputs: Mapping[str, Any], steps: int, size: int) -> np.ndarray:

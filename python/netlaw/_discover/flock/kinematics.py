@@ -9,7 +9,8 @@ from scipy.signal import lfilter
 from scipy.spatial import KDTree
 
 from netlaw._infer.record import Record, even_record, fill_gaps
-from netlaw._model.network import DEFAULT_LAYER, Network, as_network
+from netlaw._model.formula import DEFAULT_LAYER
+from netlaw._model.network import Network, as_network
 from netlaw._model.series import Series
 
 BRIDGED = 8  # A neighbour's drop-out of up to this many samples is bridged. In a longer one it is absent.

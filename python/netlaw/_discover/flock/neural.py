@@ -12,7 +12,7 @@ from netlaw._discover.flock.moments import Design
 from netlaw._discover.networks import NOISE_FLOOR, Perceptron
 from netlaw._infer.autograd import Aggregate
 from netlaw._infer.training import check_device, incoming, minimise, torch_settings
-from netlaw._model.network import DEFAULT_LAYER
+from netlaw._model.formula import DEFAULT_LAYER
 from netlaw._model.second_order import ARGUMENTS
 
 _WIDTH = 16

@@ -13,9 +13,8 @@ from netlaw._discover.flock.estimate import fit_flock
 from netlaw._discover.flock.filter import recent_states
 from netlaw._discover.flock.kinematics import positions
 from netlaw._discover.result import Discovery
-from netlaw._model.formula import exact, read_back, rounded
+from netlaw._model.formula import DEFAULT_LAYER, exact, read_back, rounded
 from netlaw._model.law import Law
-from netlaw._model.network import DEFAULT_LAYER
 from netlaw._model.second_order import ARGUMENTS
 from netlaw._model.series import Series, as_series
 from netlaw._results.predictor import Plain
