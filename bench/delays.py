@@ -50,7 +50,7 @@ def whole_brain(size=80, steps=10_000, runs=64):
     p = peer.params
     p.update(
         duration=steps * p.dt,
-        exc_ext_baseline=1.0,
+        exc_ext=1.0,
         K_gl=0.05,
         exc_init=np.full((size, 1), 0.05),
         inh_init=np.full((size, 1), 0.05),

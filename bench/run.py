@@ -8,14 +8,29 @@ from yardstick.problems import DATA
 TABLES = {
     "core": ["simulation.main", "lasso.main", "wirings.experiment", "laws.both_methods", "wiring_speed.published"],
     "laws": ["laws.clean", "laws.neural", "laws.rough", "laws.experiment", "systems.main", "systems.coverage"],
-    "wirings": ["wirings.main", "wirings.nulls", "wiring_speed.default", "recordings.main", "curves.main"],
+    "fitting": ["fitting.fits", "fitting.laws"],
+    "wirings": [
+        "wirings.main",
+        "wirings.nulls",
+        "wiring_speed.default",
+        "recordings.main",
+        "third_party.main",
+        "curves.main",
+    ],
     "joint": ["joint.main", "joint.experiment"],
     "flocks": ["flocks.main"],
     "delays": ["delays.main"],
     "speed": ["couplings.main", "rivals.laws", "rivals.training", "rivals.wirings"],
     "scale": ["scale.simulate", "scale.discover", "scale.reconstruct", "scale.commands"],
 }
-REAL = {"wirings.experiment", "laws.experiment", "joint.experiment", "recordings.main"}
+REAL = {
+    "wirings.experiment",
+    "laws.experiment",
+    "joint.experiment",
+    "recordings.main",
+    "fitting.laws",
+    "third_party.main",
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or TABLES:

@@ -16,7 +16,6 @@ import laws
 import netlaw as nl
 import numpy as np
 import pandas
-import sympy
 import wirings
 from common import cached, header, problem, row, timed
 from joblib import cpu_count
@@ -26,27 +25,11 @@ from yardstick import baselines, odes, problems, scores, wild
 LAW_SENSORS = [*wild.LAW_SENSORS, "noiseless"]
 
 
-def drift_of(law, A, states):
-    """In plain NumPy, from the law's formulas."""
-    here = dict(zip(law.variables, np.moveaxis(states, -1, 0), strict=True)) | law.parameters
-    ends = {name: np.asarray(value)[..., None] for name, value in here.items()}
-    ends |= {f"{name}_j": np.atleast_1d(value)[..., None, :] for name, value in here.items()}
-
-    def values(formula, known):
-        return sympy.lambdify([sympy.Symbol(name) for name in known], formula)(*known.values())
-
-    drift = [values(law.own[v], here) + np.zeros(states.shape[:-1]) for v in law.variables]
-    for formulas in law.coupling.values():
-        for v, formula in formulas.items():
-            drift[law.variables.index(v)] += (A * values(formula, ends)).sum(-1)
-    return np.stack(drift, -1)
-
-
 def wild_law(system, sensor, seed):
     case = wild.law_case(wild.SYSTEMS[system], sensor, seed)
     series = nl.Series(list(case.x), case.truth.system.dt, list(case.truth.system.own))
     found, seconds = timed(lambda: nl.discover(series, case.truth.A, threads=1))
-    error = case.error(drift_of(found.law, found.network.layers["links"].toarray(), case.probes)) / case.bound
+    error = case.error(found.law.drift(case.probes, found.network)) / case.bound
     verdicts = {
         "recovered": error <= 1,
         "explained": found.explained,
@@ -75,7 +58,7 @@ def wiring_scores(p):
     wiring, seconds = timed(lambda: nl.reconstruct(nl.Series(list(p.x), p.dt), threads=1))
     off = ~np.eye(len(p.A), dtype=bool)
     cut, true = wiring.links().toarray()[off], p.A[off] != 0
-    found = {"false links": np.sum(cut & ~true)}
+    found = {"model": wiring.settings.get("model"), "false links": np.sum(cut & ~true)}
     if true.any():
         found["false share"] = np.sum(cut & ~true) / max(cut.sum(), 1)
         found["links found"] = cut[true].mean()

@@ -23,7 +23,9 @@ def netlaw(folder, line):
 def test_the_commands_in_a_row(tmp_path):
     (tmp_path / "law.toml").write_text(LAW)
     (tmp_path / "net.csv").write_text("source,target\n=1+1,b\nb,c\n")
-    made = netlaw(tmp_path, "simulate law.toml --network net.csv --dt 0.1 --steps 20000 --seed 1 --out s.csv --json")
+    made = netlaw(
+        tmp_path, "simulate law.toml --network net.csv --dt 0.01 --steps 200000 --every 10 --seed 1 --out s.csv --json"
+    )
     assert json.loads(made.stdout)["samples"] == 20001
     found = json.loads(
         netlaw(tmp_path, "discover s.csv --network net.csv --out found.toml --save l.netlaw --json").stdout
@@ -32,6 +34,8 @@ def test_the_commands_in_a_row(tmp_path):
     np.testing.assert_allclose([row["value"] for row in found["estimates"]], [-2, 0.8, 1], rtol=0.1)
     assert float(nl.read_law(tmp_path / "found.toml").own["x"].subs("x", 1)) == pytest.approx(-2, rel=0.1)
     assert "explains the record" in netlaw(tmp_path, "show l.netlaw").stdout
+    fitted = json.loads(netlaw(tmp_path, "fit law.toml s.csv --network net.csv --states states.npz --json").stdout)
+    assert fitted["law"]["parameters"]["k"] == pytest.approx(2, rel=0.1) and (tmp_path / "states.npz").exists()
 
     (tmp_path / "x0.csv").write_text("node,x\nc,3\nb,2\n=1+1,1\n")
     netlaw(tmp_path, "simulate l.netlaw --x0 x0.csv --steps 3 --out again.npy")

@@ -11,7 +11,7 @@ LAW = nl.Law({"x": "-x"}, {"x": "0.8*x_j"}, {"x": 0.5})
 
 
 def chain_record(size=4):
-    return nl.simulate(LAW, np.eye(size, k=-1), 0.1, 0.1, 6000, seed=0).runs[0][..., 0]
+    return nl.simulate(LAW, np.eye(size, k=-1), 0.1, 0.005, 120_000, 20, seed=0).runs[0][..., 0]
 
 
 @pytest.mark.parametrize("level", [0, 2, np.nan])
@@ -74,7 +74,7 @@ def test_an_edge_list_without_links(tmp_path):
 def test_a_node_that_dies_out_under_multiplicative_noise(rng):
     A = random_network(rng, 20, 2, 4)
     A[6] = 0
-    found = nl.discover(nl.simulate(nl.laws.sis(0.9, 1.2, 0.3), A, 0.5, 0.02, 20_000, seed=0), A)
+    found = nl.discover(nl.simulate(nl.laws.sis(0.9, 1.2, 0.3), A, 0.5, 0.002, 200_000, 10, seed=0), A)
     assert_terms(found.law.own["x"], {"x": -1.2}, 0.03)
     assert_terms(found.law.coupling["links"]["x"], {"x_j": 0.9, "x*x_j": -0.9}, 0.05)
     assert found.sensor_noise == {"x": 0}
@@ -83,7 +83,8 @@ def test_a_node_that_dies_out_under_multiplicative_noise(rng):
 @pytest.mark.parametrize("discrete", [False, True])
 def test_no_step_spans_a_pause(discrete):
     law = nl.Law({"x": "0.5*x" if discrete else "-x"}, {"x": "0.2*x_j"}, {"x": 0.5}, discrete=discrete)
-    x, times = nl.simulate(law, CHAIN, 0.1, 0.1, 6000, seed=0).runs[0], 0.1 * np.arange(6001)
+    every, times = 1 if discrete else 20, 0.1 * np.arange(6001)
+    x = nl.simulate(law, CHAIN, 0.1, 0.1 / every, 6000 * every, every, seed=0).runs[0]
     kept = np.arange(6001) % 40 < 20
     found = nl.discover(nl.Series(x[kept], times=times[kept], discrete=discrete), CHAIN, terms=["x", "x_j"])
     assert float(found.law.noise["x"]) == pytest.approx(0.5, rel=0.02)

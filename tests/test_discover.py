@@ -54,7 +54,11 @@ def test_errors_are_those_of_ordinary_least_squares():
 def test_intervals_cover_the_truth_at_their_rate():
     law, covered = nl.Law({"x": "0.5 - x"}, {"x": "0.2*x_j"}, {"x": 0.5}), []
     for seed in range(40):
-        table = nl.discover(*record(law, 8, 0.1, 2500, seed=seed), terms=["1", "x", "x_j"]).table().set_index("term")
+        table = (
+            nl.discover(*record(law, 8, 0.1, 2500, 4, seed, scheme="heun"), terms=["1", "x", "x_j"])
+            .table()
+            .set_index("term")
+        )
         for term, true in {"x": -1, "x_j": 0.2}.items():
             covered.append(abs(table.value[term] - true) / table.error[term])
     # Of 80, 95% intervals hold fewer than 70 once in 500 times; those of half the width hold about 54.

@@ -56,4 +56,6 @@ def test_the_optoelectronic_experiment_from_the_series_alone():
     p = problems.optoelectronic()
     found = nl.discover(nl.Series(p.x[0], discrete=True))
     np.testing.assert_array_equal(found.wiring.links().toarray(), p.A != 0)
-    assert_terms(found.law.coupling["links"]["x"], {"sin(2*x_j)": 0.0859, "sin(2*x)": -0.0859}, 0.1)
+    # Where the record lies, sin(2 x_j) falls, so the weights are negative.
+    assert (found.wiring.table()["weight"] < 0).all()
+    assert_terms(-found.law.coupling["links"]["x"], {"sin(2*x_j)": 0.0859, "sin(2*x)": -0.0859}, 0.1)

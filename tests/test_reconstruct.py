@@ -4,6 +4,7 @@ import pandas
 import pytest
 from conftest import needs_data, random_network
 from netlaw._reconstruct.drive import tones_in
+from scipy.integrate import solve_ivp
 from scipy.signal import lfilter
 from sklearn.metrics import average_precision_score, roc_auc_score
 from yardstick import baselines, problems, scores
@@ -196,3 +197,72 @@ def test_a_periodic_force_is_found_to_its_phase_in_each_run(rng):
     tones = tones_in(residuals, [slice(0, 1000), slice(1000, 2000)])
     assert len(tones) == 2 and np.linalg.lstsq(tones.T, np.sin(phase))[1] < 0.01 * 1000
     assert not len(tones_in(rng.normal(size=(12, 2000)), [slice(0, 2000)]))
+
+
+def relaxing(kicks, keep):
+    return lfilter([1], [1, -keep], kicks, 0)
+
+
+def autoregression(rng, A, steps, drive=0.0):
+    x = rng.normal(size=(steps, len(A))) + drive
+    for t in range(1, steps):
+        x[t] += 0.5 * x[t - 1] + A @ x[t - 1]
+    return x
+
+
+def test_crosstalk_is_simultaneous_and_no_link(rng):
+    x = relaxing(rng.normal(size=(4000, 10)), 0.9)
+    wiring = nl.reconstruct(x + 0.3 * np.roll(x, 1, 1) + 0.3 * np.roll(x, -1, 1) + rng.normal(0, 0.5, x.shape))
+    assert wiring.links().nnz <= 1 and wiring.simultaneous.toarray()[np.eye(10, k=1, dtype=bool)].all()
+    assert "would have shown" in str(wiring)
+
+
+def test_links_faster_than_a_sample_are_directed_by_their_lead(rng):
+    x = relaxing(rng.normal(size=(8000, 10)), 0.7)
+    for k in range(1, 10):
+        x[1:, k] += 0.6 * x[1:, k - 1] + 0.2 * x[:-1, k - 1]
+    wiring = nl.reconstruct(x)
+    assert wiring.settings["model"] == "fast"
+    np.testing.assert_array_equal(wiring.links().toarray(), np.eye(10, k=-1))
+
+
+def test_a_product_of_sources(rng):
+    x = solve_ivp(
+        lambda _, u: (np.roll(u, -1) - np.roll(u, 2)) * np.roll(u, 1) - u + 10,
+        (0, 30),
+        rng.random(7),
+        t_eval=np.arange(5, 30, 0.04),
+    ).y.T
+    wiring = nl.reconstruct(nl.Series(x + rng.normal(0, 0.05, x.shape), 0.04))
+    np.testing.assert_array_equal(wiring.links().toarray(), sum(np.roll(np.eye(7), k, 1) for k in (1, -1, -2)))
+
+
+def test_inputs_and_the_mean_over_trials_are_no_links(rng):
+    u = 3.0 * (rng.random(3000) < 0.05)
+    x = autoregression(rng, np.zeros((8, 8)), 3000, np.column_stack([np.roll(u, lag) for lag in range(8)]))
+    assert nl.reconstruct(x).links().nnz > 5 >= 5 * nl.reconstruct(nl.Series(x, inputs={"u": u})).links().nnz
+    response = 4 * np.exp(-((np.arange(60)[:, None] - np.linspace(20, 35, 8)) ** 2) / 8)
+    wiring = nl.reconstruct([autoregression(rng, np.zeros((8, 8)), 60, response) for _ in range(30)])
+    assert wiring.settings["trial_mean"] and wiring.links().nnz <= 1
+
+
+def test_a_clamped_node_is_no_target(rng):
+    x = autoregression(rng, 0.3 * np.eye(4, k=-1), 3000)
+    wiring = nl.reconstruct(nl.Series(x, clamped=[False, True, False, False]))
+    assert wiring.table()["target"].sort_values().tolist() == [2, 3]
+
+
+def test_the_order_of_runs_changes_nothing(rng):
+    runs = [autoregression(rng, 0.1 * np.eye(6, k=-1), 300) for _ in range(4)]
+    np.testing.assert_allclose(nl.reconstruct(runs).scores, nl.reconstruct(runs[::-1]).scores, rtol=1e-6)
+
+
+def test_the_table_and_the_comparison_of_two_conditions(rng):
+    A = 0.2 * np.eye(6, k=-1)
+    first = nl.reconstruct(autoregression(rng, A, 6000))
+    table = first.table()
+    assert ((table.low < 0.2) & (table.high > 0.2)).sum() >= 4 and (table.high - table.low).max() < 0.08
+    assert (table.delay == 1).all() and (table.stability == 1).all() and table.q.max() < 1e-6
+    A[3, 2] = 0.4
+    changed = first.compare(nl.reconstruct(autoregression(rng, A, 6000)))
+    assert changed[["source", "target"]].to_numpy().tolist() == [[2, 3]]

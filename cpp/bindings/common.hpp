@@ -64,6 +64,8 @@ void monitored(const py::object& progress, Kernel kernel) {
 
 void register_graph(py::module_& module);
 void register_program(py::module_& module);
+void register_filter(py::module_& module);
+void register_correlograms(py::module_& module);
 void register_delays(py::module_& module);
 void register_least_squares(py::module_& module);
 void register_lasso(py::module_& module);

@@ -23,6 +23,8 @@ PYBIND11_MODULE(NETLAW_MODULE, module) {
   module.def("release_threads", &netlaw::release_threads);
   netlaw::register_graph(module);
   netlaw::register_program(module);
+  netlaw::register_filter(module);
+  netlaw::register_correlograms(module);
   netlaw::register_delays(module);
   netlaw::register_least_squares(module);
   netlaw::register_lasso(module);

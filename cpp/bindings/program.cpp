@@ -1,30 +1,8 @@
-#include "common.hpp"
 #include "simulate.hpp"
+#include "system.hpp"
 
 namespace netlaw {
 namespace {
-
-using Strided = py::array_t<double, py::array::forcecast>;
-using Layers = std::vector<const OwnedGraph*>;
-
-Cube<const double> view(const Strided& array) {
-  Cube<const double> cube{array.data(), {}, {}};
-  for (int axis = 0; axis < 3; ++axis) {
-    require(array.strides(axis) % Index{sizeof(double)} == 0, "the array is not aligned");
-    cube.shape[axis] = array.shape(axis);
-    cube.strides[axis] = array.strides(axis) / Index{sizeof(double)};
-  }
-  return cube;
-}
-
-System make_system(const Program& program, const Layers& layers, std::vector<double> constants,
-                   const Strided& fixed) {
-  require_shape(fixed, {kAny, program.fixed, kAny}, "fixed fields must be (run, field, node)");
-  require(fixed.shape(0) > 0 && fixed.shape(2) > 0, "a network needs a run and a node");
-  std::vector<const Graph*> graphs;
-  for (const OwnedGraph* layer : layers) graphs.push_back(layer ? &layer->graph : nullptr);
-  return {program, fixed.shape(2), std::move(graphs), std::move(constants), view(fixed)};
-}
 
 Dense<double> bound_evaluate(const Program& program, const Layers& layers,
                              std::vector<double> constants, const Strided& fixed,

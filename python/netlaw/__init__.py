@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from netlaw import kernels, laws
     from netlaw._discover.flock.result import Flock
     from netlaw._discover.flock.run import discover_flock
+    from netlaw._discover.given import fit
     from netlaw._discover.result import Discovery
     from netlaw._discover.run import discover
     from netlaw._discover.spread.result import Spread
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from netlaw._model.read import read_law, read_network, read_series, read_table
     from netlaw._model.resample import resample
     from netlaw._model.series import Series
+    from netlaw._model.spikes import Spikes, read_spikes
     from netlaw._reconstruct.run import reconstruct
     from netlaw._results.wiring import Wiring
     from netlaw._saved.load import load
@@ -26,18 +28,21 @@ __all__ = [
     "Flock",
     "Law",
     "Series",
+    "Spikes",
     "Spread",
     "Wiring",
     "by_run",
     "discover",
     "discover_flock",
     "discover_spread",
+    "fit",
     "kernels",
     "laws",
     "load",
     "read_law",
     "read_network",
     "read_series",
+    "read_spikes",
     "read_table",
     "reconstruct",
     "resample",
@@ -55,8 +60,11 @@ _HOMES = {
     "Law": "_model.law",
     "by_run": "_model.law",
     "Series": "_model.series",
+    "Spikes": "_model.spikes",
+    "read_spikes": "_model.spikes",
     "Wiring": "_results.wiring",
     "discover": "_discover.run",
+    "fit": "_discover.given",
     "load": "_saved.load",
     "read_law": "_model.read",
     "read_network": "_model.read",

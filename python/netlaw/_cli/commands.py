@@ -42,6 +42,10 @@ Save = Annotated[Path | None, Option(help="A file for the whole result, which `n
 Report = Annotated[Path | None, Option(help="A web page with the result and its pictures.")]
 Truth = Annotated[Path | None, Option(help="A known network, against which the links are scored.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Sensor = Annotated[
+    list[str] | None,
+    Option(help="none, white, relative, counts, coloured, lagging, averaged or glitches. May be repeated."),
+]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 Threads = Annotated[int | None, Option(help="By default, all that the process may use.")]
 
@@ -77,7 +81,7 @@ def _series(options: dict[str, Any]) -> "netlaw.Series":
     return netlaw.read_series(options["files"], **layout)
 
 
-def _network(path: Path | None, series: "netlaw.Series", encoding: str) -> Any:
+def _network(path: Path | None, series: "netlaw.Series | netlaw.Spikes", encoding: str) -> Any:
     if path is None:
         return None
     network = netlaw.read_network(path, series.nodes or series.size, encoding=encoding)
@@ -166,6 +170,10 @@ def discover(
     extra_term: Annotated[
         list[str] | None, Option(help="A further candidate, such as 'x_j**5'. May be repeated.")
     ] = None,
+    sensor: Sensor = None,
+    by_node: Annotated[
+        list[str] | None, Option(help="A term whose coefficient differs by node, or none. May be repeated.")
+    ] = None,
     out: Annotated[Path | None, Option(help="A table for the estimates, or a .toml file for the law.")] = None,
     links: Annotated[Path | None, Option(help="A table or .graphml file for the links, if they are found.")] = None,
     save: Save = None,
@@ -200,7 +208,16 @@ def discover(
     series = _series(context.params)
     given, known = _network(network, series, encoding), _network(truth, series, encoding)
     places = positions and netlaw.read_table(positions, encoding=encoding)
-    found = netlaw.discover(series, given, method, extra_terms=extra_term, seed=seed, threads=threads)
+    found = netlaw.discover(
+        series,
+        given,
+        method,
+        extra_terms=extra_term,
+        sensor=sensor or "auto",
+        by_node=by_node or "auto",
+        seed=seed,
+        threads=threads,
+    )
     if links and found.wiring is None:
         typer.echo(f"No links were found or repaired, so {links} is not written", err=True)
     is_law = out is not None and out.suffix.lower() == ".toml"
@@ -214,17 +231,74 @@ def discover(
 
 
 @app.command()
+def fit(
+    context: typer.Context,
+    law: Annotated[
+        Path, Argument(help="A TOML file with the law and first values of its parameters; or a saved discovery.")
+    ],
+    files: Files,
+    network: Annotated[Path | None, Option(help="A matrix (row = target), an edge list or GraphML.")] = None,
+    sensor: Sensor = None,
+    fixed: Annotated[list[str] | None, Option(help="A parameter that keeps its value. May be repeated.")] = None,
+    out: Annotated[Path | None, Option(help="A table for the estimates, or a .toml file for the fitted law.")] = None,
+    states: Annotated[Path | None, Option(help="A series file for the smoothed states, hidden ones too.")] = None,
+    save: Save = None,
+    report: Report = None,
+    dt: Step = None,
+    variables: Variables = None,
+    discrete: Discrete = False,
+    key: Key = None,
+    axes: Axes = None,
+    time: Time = None,
+    node: Node = None,
+    run: Run = None,
+    inputs: Inputs = None,
+    header: Header = None,
+    encoding: Encoding = "utf-8",
+    as_json: Json = False,
+    threads: Threads = None,
+) -> None:
+    """Fit the parameters of your own law to a series.
+
+    Example: netlaw fit law.toml series.csv --network links.csv --out fitted.toml
+    """
+    from netlaw._cli.setup import law_or_discovery
+    from netlaw._io.write import check_ending, check_page, write_table
+
+    _check_outputs([out, states, save, report], [law, network, *files])
+    check_ending(out, ".toml")
+    check_page(report)
+    series = _series(context.params)
+    given = _network(network, series, encoding)
+    found = netlaw.fit(
+        law_or_discovery(law), series, given, sensor=sensor or "auto", fixed=fixed or (), threads=threads
+    )
+    is_law = out is not None and out.suffix.lower() == ".toml"
+    _deliver(
+        (found, partial(_print, as_json=as_json, truth=None)),
+        (save, found.save),
+        (out, found.law.write if is_law else partial(write_table, found.table())),
+        (states, lambda path: found.states(series).write(path)),
+        (report, found.report),
+    )
+
+
+@app.command()
 def reconstruct(
     context: typer.Context,
     files: Files,
-    out: Annotated[
-        Path | None, Option(help="A table or .graphml file for the links: source, target, weight, score.")
-    ] = None,
+    out: Annotated[Path | None, Option(help="A table or .graphml file for the links.")] = None,
     method: Annotated[str, Option(help="auto, or nips for the published estimator.")] = "auto",
     rate: Annotated[
         float | None, Option(min=0, max=1, help="The false-discovery rate of the cut; 0.05 by default.")
     ] = None,
     density: Annotated[float | None, Option(min=0, max=1, help="Keep this share of all pairs instead.")] = None,
+    spikes: Annotated[
+        bool,
+        Option(
+            "--spikes", help="The file holds spike times and units (--time, --node). Kilosort's folder needs no flag."
+        ),
+    ] = False,
     undirected: Annotated[bool, Option("--undirected", help="Every link goes both ways.")] = False,
     candidates: Annotated[Path | None, Option(help="A network of the only possible links.")] = None,
     checkpoint: Annotated[Path | None, Option(help="A folder for finished blocks, from which a rerun resumes.")] = None,
@@ -258,7 +332,12 @@ def reconstruct(
     check_ending(out, ".graphml")
     if rate is not None and (density is not None or method == "nips"):
         raise ValueError("--rate goes with neither --density nor --method nips")
-    series = _series(context.params)
+    is_spikes = spikes or files[0].is_dir()
+    if is_spikes and len(files) > 1:
+        raise ValueError(f"spikes are read from one file or folder, not from {len(files)}")
+    series = (
+        netlaw.read_spikes(files[0], time=time, unit=node, encoding=encoding) if is_spikes else _series(context.params)
+    )
     possible, known = _network(candidates, series, encoding), _network(truth, series, encoding)
     places = positions and netlaw.read_table(positions, encoding=encoding)
     wiring = netlaw.reconstruct(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from netlaw._discover.result import simulated_substeps
+from netlaw._discover.result import Discovery, simulated_substeps
 from netlaw._model.law import Law
 from netlaw._model.network import Network, as_network
 from netlaw._model.read import read_law, read_network, read_table
@@ -14,16 +14,23 @@ from netlaw._saved.load import load
 from netlaw._simulate.starts import implied_size
 
 
+def law_or_discovery(path: Path) -> Law | Discovery:
+    if not zipfile.is_zipfile(path):
+        return read_law(path)
+    found = load(path)
+    if not isinstance(found, Discovery):
+        raise ValueError(f"{path} holds a {type(found).__name__}, not a law")
+    return found
+
+
 def read_setup(
     law_file: Path, network_file: Path | None, start_file: Path | None, seed: int | None
 ) -> tuple[Law, Network | None, np.ndarray, float | None]:
     """The law, the network, the start (node, variable), and the step if the law was saved with one."""
-    found = load(law_file) if zipfile.is_zipfile(law_file) else None
-    if found is not None and not hasattr(found, "law"):
-        raise ValueError(f"{law_file} holds a {type(found).__name__}, not a law")
-    law = read_law(law_file) if found is None else found.law
+    given = law_or_discovery(law_file)
+    law, found = (given, None) if isinstance(given, Law) else (given.law, given)
     network = read_network(network_file) if network_file else None if found is None else as_network(found.network)
-    step = None if found is None else found.dt / simulated_substeps(found)
+    step = None if found is None else found.dt / simulated_substeps(found.substeps)
     if start_file is None:
         size = network.size if network else implied_size(law, np.zeros(()))
         rng = np.random.default_rng(None if seed is None else whole_number("seed", seed, 0, 2**64 - 1))

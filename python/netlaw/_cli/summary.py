@@ -31,6 +31,10 @@ def summary(result: Any, truth: Any) -> dict[str, Any]:
     elif hasattr(result, "law"):
         names = "explained", "unexplained", "ambiguities", "sensor_noise", "dt", "time_unit", "reading"
         facts = {"law": plain_parts(result.law), "estimates": rows} | {name: getattr(result, name) for name in names}
+        facts["sensor"] = {
+            "kinds": result.sensor.kinds,
+            "estimates": [row._asdict() for row in result.sensor.estimates],
+        }
         facts["wiring"] = None if result.wiring is None else summary(result.wiring, truth)
     else:
         facts = {"estimates": rows}

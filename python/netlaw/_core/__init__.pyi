@@ -106,3 +106,26 @@ class GroupProblem:
 def solve_ridge(gram: np.ndarray, right: np.ndarray, /) -> np.ndarray: ...
 def k_means(points: np.ndarray, count: int, rounds: int, /) -> np.ndarray: ...
 def sample_weights(residuals: np.ndarray, gates: np.ndarray, fitted: np.ndarray, /) -> np.ndarray: ...
+def filter(
+    program: Program,
+    layers: Sequence[Graph],
+    constants: Sequence[float],
+    fixed: np.ndarray,
+    channels: Sequence[tuple[int, int, int, int]],
+    variables: int,
+    euler: int,
+    only_euler: bool,
+    limits: np.ndarray,
+    record: np.ndarray,
+    free: np.ndarray,
+    clock: np.ndarray,
+    stretches: np.ndarray,
+    starts: np.ndarray,
+    shifts: np.ndarray,
+    groups: int,
+    by_node: bool,
+    traced: int,
+    threads: int,
+    /,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]: ...
+def correlograms(ticks: np.ndarray, units: np.ndarray, size: int, lags: int, threads: int, /) -> np.ndarray: ...

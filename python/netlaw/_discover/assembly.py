@@ -1,20 +1,37 @@
 """Writes fitted equations and noises as a Law and a list of estimates."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import sympy
 
+from netlaw._discover.equation import Equation
 from netlaw._discover.findings import Estimate
 from netlaw._discover.noise import Noise
-from netlaw._discover.refit import Final
 from netlaw._discover.shapes import free_constants
-from netlaw._discover.terms import written_out
+from netlaw._discover.terms import CONSTANT, Term, written_out
 from netlaw._infer.record import Record
 from netlaw._model.formula import rounded
 from netlaw._model.law import Law
 from netlaw._model.network import Network
+
+
+@dataclass(frozen=True)
+class Final:
+    """One variable's drift as last fitted."""
+
+    equation: Equation  # Only its terms and coefficients hold.
+    covariance: np.ndarray  # Of the coefficients, then the shapes' free constants.
+    by_node: Mapping[Term, tuple[np.ndarray, np.ndarray]]  # The coefficients that differ, and their errors.
+
+
+def node_estimates(
+    variable: str, part: str, name: str, values: np.ndarray, errors: np.ndarray, network: Network
+) -> list[Estimate]:
+    numbers = zip(network.nodes or range(network.size), values.tolist(), errors.tolist(), strict=True)
+    return [Estimate(variable, part, f"{name}[{node}]", value, error) for node, value, error in numbers]
 
 
 def assemble(
@@ -27,17 +44,19 @@ def assemble(
     layers = list(record.network.layers)
     own: dict[str, sympy.Expr] = dict.fromkeys(record.variables, sympy.S.Zero)
     coupling: dict[str, dict[str, sympy.Expr]] = {layer: {} for layer in layers}
-    parameters, estimates, by_node = {}, [], []
+    parameters: dict[str, np.ndarray] = {}
+    estimates, by_node = [], []
     for name, final, noise in zip(record.variables, finals, noises, strict=True):
-        equation = final.equation
-        if equation.constants is not None:
-            symbol = f"c_{name}"
+        for term, (values, errors) in final.by_node.items():
+            symbol = f"c_{name}" if term == CONSTANT else f"k{len(parameters) + 1}"
             while symbol in record.fields or symbol.endswith("_j"):
                 symbol += "0"
-            own[name], parameters[symbol] = sympy.Symbol(symbol), equation.constants
-            nodes = network.nodes or range(network.size)
-            for node, value, error in zip(nodes, equation.constants, final.constant_errors, strict=True):
-                by_node.append(Estimate(name, "own", f"{symbol}[{node}]", float(value), float(error)))
+            part = own if term.layer is None else coupling[layers[term.layer]]
+            part[name] = part.get(name, 0) + sympy.Symbol(symbol) * written_out(term.formula)
+            parameters[symbol] = values
+            by_node += node_estimates(
+                name, "own" if term.layer is None else layers[term.layer], symbol, values, errors, network
+            )
         for layer, formula, label, value, error in _parts(final):
             if formula is not None:
                 part = own if layer is None else coupling[layers[layer]]
@@ -60,8 +79,9 @@ def _parts(final: Final) -> Iterator[tuple[int | None, sympy.Expr | None, str, f
     signs, plain = (
         zip(*(term.formula.as_coeff_Mul() for term in equation.terms), strict=True) if equation.terms else ((), ())
     )
-    position = {(term.layer, formula): k for k, (term, formula) in enumerate(zip(equation.terms, plain, strict=True))}
-    for k, term in enumerate(equation.terms):
+    shared = {k: term for k, term in enumerate(equation.terms) if term not in final.by_node}
+    position = {(term.layer, plain[k]): k for k, term in shared.items()}
+    for k, term in shared.items():
         waves: list[Any] = [None]
         if plain[k].func in (sympy.sin, sympy.cos):
             waves = [position.get((term.layer, wave(*plain[k].args))) for wave in (sympy.sin, sympy.cos)]

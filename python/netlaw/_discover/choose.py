@@ -1,6 +1,6 @@
 """Chooses each equation's terms from candidates, and fits their coefficients."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,11 +11,9 @@ from netlaw._discover.equation import Equation, with_residuals
 from netlaw._discover.moments import Moments, Request, gather
 from netlaw._discover.terms import CONSTANT, Term, shapes_of
 from netlaw._infer.lasso import rank_columns
-from netlaw._infer.selection import Selection, solve_scaled, term_costs, whitened
+from netlaw._infer.selection import Selection, persistence_factor, solve_scaled, term_costs, whitened
 
 CONSTANT_COST = 7.0  # For each fitted constant inside a shape.
-# A term must explain more than this share of the defect's square, as the next order is unknown.
-_UNRESOLVED = 0.1
 
 
 @dataclass(frozen=True)
@@ -28,39 +26,30 @@ class Choice:
     support: list[int]
 
 
-def selection_of(
-    design: Design, equation: Equation, candidates: Sequence[Term], moments: Moments, gram: np.ndarray | None = None
-) -> Selection:
-    """The search over the candidates, whose columns come first in the moments.
-
-    On a rough record the misfit is that of the moment conditions, and the last array is the defect.
-    """
-    p = len(candidates)
+def selection_of(design: Design, equation: Equation, candidates: Sequence[Term], moments: Moments) -> Selection:
+    """The search over the candidates, whose columns the moments hold."""
     step, summed = equation.long_run_variance(design.batch)
     costs = term_costs(np.array([term.complexity for term in candidates]), moments.samples)
     if any(term.layer is not None for term in equation.terms):
         # An own term that is too many does little harm, and one too few distorts the rest.
         shares = np.array([0.02 if term.layer is None else 1.0 for term in candidates])
         costs += shares * design.tolerance * min(1.0, moments.samples / equation.samples)
+    samples = moments.samples / persistence_factor(summed / step)
+    return Selection(
+        moments.products,
+        costs,
+        samples,
+        *shape_costs(candidates),
+        min(design.most_terms, moments.samples // 5),
+        design.solver_error**2,
+    )
+
+
+def shape_costs(candidates: Sequence[Term]) -> tuple[np.ndarray, np.ndarray]:
+    """The number of each candidate's shape, or 0, and by that number the cost of its constants."""
     shapes = {shape: k for k, shape in enumerate(shapes_of(candidates), 1)}
     groups = np.array([shapes[term.shape] if term.shape else 0 for term in candidates], int)
-    group_costs = np.array([0, *(CONSTANT_COST * len(shape.free) for shape in shapes)])
-    samples = None
-    if gram is None and design.plain:
-        # Residuals that persist from step to step are fewer samples than they seem.
-        gram, samples = moments.products, moments.samples / max(1.0, summed / step / 1.2)
-    elif gram is None:
-        conditions = moments.conditions(summed)
-        gram = conditions.T @ conditions
-    if samples is None and design.defect is not None:
-        costs = costs + _UNRESOLVED * gram[-2, -2]
-    kept = [*range(p), -1]
-    return Selection(gram[np.ix_(kept, kept)], costs, samples, groups, group_costs, min(24, moments.samples // 5))
-
-
-def request_for(design: Design, equation: Equation, candidates: Iterable[Term], *arrays: np.ndarray) -> Request:
-    defect = [] if design.defect is None else [design.defect[equation.index]]
-    return Request(equation, [term.column for term in candidates], [*arrays, *defect])
+    return groups, np.array([0, *(CONSTANT_COST * len(shape.free) for shape in shapes)])
 
 
 def starts_for(equation: Equation, candidates: Sequence[Term]) -> list[list[int]]:
@@ -78,21 +67,19 @@ def choose(
     With `ranked`, the search also starts from the two-phase selection on the increments.
     """
     pools = [list(dict.fromkeys([*e.terms, *terms])) for e, terms in zip(equations, libraries, strict=True)]
-    requests = [request_for(design, e, pool) for e, pool in zip(equations, pools, strict=True)]
+    requests = [Request(e, [term.column for term in pool]) for e, pool in zip(equations, pools, strict=True)]
     choices = []
-    for equation, pool, moments in zip(
-        equations, pools, gather(design, requests, scores=not design.plain), strict=True
-    ):
+    for equation, pool, moments in zip(equations, pools, gather(design, requests), strict=True):
         starts = starts_for(equation, pool)
         by_node = None
-        if CONSTANT in pool and 1 < design.record.targeted <= moments.samples / 20:
+        if design.by_node and CONSTANT in pool and 1 < design.record.targeted <= moments.samples / 20:
             by_node = selection_of(design, equation, pool, moments.within_nodes())
             support = by_node.search(starts, thorough=False)
             if not _nodes_differ(design, equation, pool, moments, support):
                 by_node = None
             starts[1] = support
         selection = by_node or selection_of(design, equation, pool, moments)
-        if ranked and design.plain:
+        if ranked:
             live = np.flatnonzero(np.diagonal(selection.gram)[:-1] > 0)
             folds = moments.folds[:, *np.ix_([*live, -1], [*live, -1])]
             starts.append(selection.in_order(live[rank_columns(folds)]) if len(live) else [])
@@ -106,7 +93,7 @@ def choose(
 def solved(
     equation: Equation, terms: Sequence[Term], moments: Moments, support: Sequence[int], by_node: bool
 ) -> Equation:
-    """The equation with these terms, each with its own instrument. Its residuals are not yet new."""
+    """The equation with these terms. Its residuals are not yet new."""
     products = (moments.within_nodes() if by_node else moments).products
     s = list(support)
     coefficients = solve_scaled(products[np.ix_(s, s)], products[s, -1])
@@ -137,18 +124,15 @@ def _nodes_differ(
     shared = means[common].T
     within = moments.within_nodes()
     # The errors of the coefficients move the constants together, along the columns' means.
-    loadings = whitened(means[support], within.squares[np.ix_(support, support)]).T
+    loadings = whitened(means[support], within.products[np.ix_(support, support)]).T
     count = loadings.shape[1]
     free = np.block([[shared, loadings], [np.zeros((count, shared.shape[1])), np.eye(count)]])
     values = np.append(own.constants[seen] * root, np.zeros(count))
     free /= np.linalg.norm(free, axis=0) + 1e-300
     spread = np.sum((values - free @ np.linalg.lstsq(free, values)[0]) ** 2)
-    if design.plain:
-        step, summed = equation.long_run_variance(design.batch)
-        left = within.products[-1, -1] - own.coefficients @ within.products[support, -1]
-        variance = (max(left, 0) + 1e-12 * moments.products[-1, -1]) / moments.samples * max(1.0, summed / step)
-    else:
-        variance = _variance_within_nodes(design, equation)
+    step, summed = equation.long_run_variance(design.batch)
+    left = within.products[-1, -1] - own.coefficients @ within.products[support, -1]
+    variance = (max(left, 0) + 1e-12 * moments.products[-1, -1]) / moments.samples * max(1.0, summed / step)
     return bool(spread > 1.3 * variance * chi2.isf(1e-5, seen.sum() - 1)) and _offsets_last(
         moments, list(dict.fromkeys([*support, *common])), pool.index(CONSTANT), variance
     )
@@ -161,13 +145,8 @@ def _offsets_last(moments: Moments, columns: list[int], constant: int, variance:
     many nodes that adds up, but it foretells nothing.
     """
     coefficients = solve_scaled(moments.products[np.ix_(columns, columns)], moments.products[columns, -1])
-    sums = moments.fold_instruments[:, -1] - coefficients @ moments.fold_instruments[:, columns]
-    weights = moments.fold_instruments[:, constant]
+    sums = moments.fold_columns[:, -1] - coefficients @ moments.fold_columns[:, columns]
+    weights = moments.fold_columns[:, constant]
     so_far = weights.cumsum(0)
     foretold = (sums.cumsum(0) / (so_far + so_far.mean(1, keepdims=True) + 1e-300))[:-1]
     return bool(np.sum(foretold * sums[1:]) >= 3 * np.sqrt(variance * np.sum(foretold**2 * weights[1:])))
-
-
-def _variance_within_nodes(design: Design, equation: Equation) -> float:
-    means = (equation.weights * equation.residuals).sum(1) / np.maximum(equation.weights.sum(1), 1e-300)
-    return replace(equation, residuals=equation.residuals - means[:, None]).long_run_variance(design.batch)[1]

@@ -1,14 +1,9 @@
-"""The regression that a record poses, with its corrections for coarse steps and sensor noise.
-
-A step's target is regressed on columns that are unbiased for the terms' true values along the
-step. Where those columns share noise with the target, instruments that do not stand in for them: the
-generalised method of moments (GMM), with a HAC covariance from sums over batches of steps.
-"""
+"""The regression of a record's steps on terms at their starts. It proposes laws, and fits those of Euler steps."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import sympy
@@ -28,78 +23,34 @@ class Block:
 
     span: slice
     fold: int
-    instruments: np.ndarray
-    before: np.ndarray
-    after: np.ndarray | None  # At the steps' ends, if they are needed.
-    theta: float
-
-    def at(self, nodes: slice) -> "Block":
-        after = None if self.after is None else self.after[:, nodes]
-        return replace(self, instruments=self.instruments[:, nodes], before=self.before[:, nodes], after=after)
-
-    def regressors(self, which: Any = slice(None)) -> np.ndarray:
-        before = self.before[which]
-        return before if self.after is None else before + self.theta * (self.after[which] - before)
+    columns: np.ndarray
 
 
 @dataclass(frozen=True)
 class Design:
-    """A record, and what is known of how it was made.
+    """A record, and how to regress it.
 
     Args:
-        theta: The weight of a step's end in the theta scheme: 0 if each step is one Euler step, 1/2 if the
-            dynamics are continuous within it, and (1 - 1/m) / 2 for m Euler steps.
-        defect: (variable, node, step): what the trapezoid rule misses of a continuous step.
-        sensor: The standard deviation of each variable's sensor noise.
-        gains: How far the observer moves each variable towards a new sample.
-        predicted: The states as foreseen from the past alone, where there is sensor noise.
         most: Moments are gathered on about this many node-steps, if not on all.
         tolerance: What a term must gain beyond its cost in a coupled equation, while the network is in doubt.
+        by_node: Whether nodes may have constants of their own.
+        most_terms: In one equation.
+        solver_error: Residuals below this share of the targets are not worth a term.
     """
 
     record: Record
     threads: int
-    theta: float = 0.0
-    defect: np.ndarray | None = None
-    sensor: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    gains: np.ndarray = field(default_factory=lambda: np.zeros(0))
-    predicted: np.ndarray | None = None
     most: int | None = None
     tolerance: float = 0.0
-
-    @property
-    def plain(self) -> bool:
-        return not self.theta and self.predicted is None
-
-    @property
-    def instrument_states(self) -> np.ndarray:
-        """States that are independent of the noise in the step that follows them."""
-        return self.record.states if self.predicted is None else self.predicted
-
-    def filled_instrument_states(self) -> np.ndarray:
-        """The instrument_states, with the record's bridged states where they have gaps."""
-        gaps = np.isnan(self.instrument_states)
-        return np.where(gaps, self.record.filled, self.instrument_states) if gaps.any() else self.instrument_states
-
-    @cached_property
-    def targets(self) -> np.ndarray:
-        if self.defect is None or not self.theta:
-            return self.record.targets
-        return self.record.targets - defect_share(self.theta) * self.defect
-
-    @cached_property
-    def jitter(self) -> np.ndarray:
-        """Plus or minus one deviation of the sensor noise, at random, for each sample."""
-        states = self.record.states
-        sizes = np.pad(self.sensor, (0, len(states) - len(self.sensor)))
-        return sizes[:, None, None] * np.random.default_rng(0).choice([-1.0, 1.0], states.shape)
+    by_node: bool = True
+    most_terms: int = 24
+    solver_error: float = 1e-6
 
     @cached_property
     def batch(self) -> int:
         """Steps over which residuals are summed, so that the sums are nearly independent."""
         length = len(self.record.steps)
-        wanted = 128 if self.predicted is not None else 16
-        return int(np.clip(length * self.record.targeted // 1500, min(4, max(1, length // FOLDS)), wanted))
+        return int(np.clip(length * self.record.targeted // 1500, min(4, max(1, length // FOLDS)), 16))
 
     def on(self, record: Record) -> "Design":
         return replace(self, record=record)
@@ -111,39 +62,17 @@ class Design:
         return self.program(columns).evaluate(self.record.network, states, threads=self.threads)
 
     def map(
-        self,
-        columns: Sequence[sympy.Expr],
-        function: Callable[[Block], Result],
-        *,
-        both_ends: bool = False,
-        most: int | None = None,
+        self, columns: Sequence[sympy.Expr], function: Callable[[Block], Result], *, most: int | None = None
     ) -> Iterator[Result]:
         """The function of each block of columns in turn; with `most`, of about that many node-steps."""
         program, record = self.program(columns), self.record
-        ends = both_ends or bool(self.theta)
-
-        def at(states: np.ndarray) -> np.ndarray:
-            return program.evaluate(record.network, states)
 
         def visit(place: tuple[int, slice]) -> Result:
             fold, span = place
-            reach = slice(span.start, span.stop + ends)
-            states = record.states[..., reach]
-            values = at(states)
-            if self.predicted is not None:
-                # Noise adds half its variance times a term's curvature, and jitter adds that again.
-                jitter = self.jitter[..., reach]
-                values *= 4
-                values -= at(states + jitter)
-                values -= at(states - jitter)
-                values /= 2
-            before = values[..., :-1] if ends else values
-            instruments = before if self.predicted is None else at(self.predicted[..., span])
+            values = program.evaluate(record.network, record.states[..., span])
             with np.errstate(all="ignore"):
-                return function(Block(span, fold, instruments, before, values[..., 1:] if ends else None, self.theta))
+                return function(Block(span, fold, values))
 
-        if self.predicted is not None:
-            _ = self.jitter
         return parallel_map(visit, self._spans(len(columns), most), self.threads)
 
     def _spans(self, columns: int, most: int | None) -> list[tuple[int, slice]]:
@@ -161,16 +90,6 @@ class Design:
         return spans if most is None else spans[:: max(1, length * self.record.targeted // most)]
 
 
-def defect_share(theta: float) -> float:
-    """The part of a continuous step's defect that m Euler steps have, from their third-order terms."""
-    return 4 * theta * (1 - theta)
-
-
 def batch_sums(values: np.ndarray, batch: int) -> np.ndarray:
     """Sums over consecutive stretches of the last axis."""
     return np.add.reduceat(values, np.arange(0, values.shape[-1], batch), axis=-1)
-
-
-def substeps_of(theta: float) -> float:
-    """The Euler steps between samples that a theta stands for."""
-    return round(1 / (1 - 2 * theta)) if theta < 0.495 else np.inf

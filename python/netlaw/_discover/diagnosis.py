@@ -1,36 +1,29 @@
 """Whether a law explains its record, and what the record cannot tell apart."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import sympy
 from scipy.stats import chi2, norm
 
 from netlaw._discover.choose import Choice
-from netlaw._discover.design import Design, batch_sums, defect_share
-from netlaw._discover.equation import ROUNDING, Equation
+from netlaw._discover.design import Design, batch_sums
+from netlaw._discover.equation import Equation
 from netlaw._discover.shapes import crowded_slots
 from netlaw._engine.program import LinkSum
+from netlaw._infer.estimation import Estimation
 from netlaw._model.formula import rounded
 
 _FALSE_ALARM = 2e-3  # Over all the tests of one fit.
 _SLIGHT = 0.03  # A correlation below this is not worth reporting, however sure.
+_FORETOLD = 0.02  # The share of a residual's variance, likewise.
+_PAIRED_NODES = 50
 _TESTED = 1_000_000
 
 
-def is_exact(design: Design, equation: Equation) -> bool:
-    """Whether the residuals are no more than the error of rounding or of the difference scheme."""
-    fitted = equation.weights > 0
-    size = np.linalg.norm(equation.residuals[fitted])
-    if design.theta and design.defect is not None:
-        persistent = np.sum(equation.residuals[:, 1:] * equation.residuals[:, :-1]) > 0.5 * size**2
-        if persistent and size < 3 * defect_share(design.theta) * np.linalg.norm(design.defect[equation.index][fitted]):
-            return True
-    return equation.leaves(design) < 10 * ROUNDING
-
-
 def findings(design: Design, equations: Sequence[Equation]) -> list[str]:
-    """What is left in the held-out residuals that a right law would not leave."""
+    """What is left in the residuals that a right law would not leave."""
     record = design.record
     span = slice(0, min(len(record.steps), max(8, _TESTED // record.size)))
     probes = dict(_probes(design, span))
@@ -40,26 +33,52 @@ def findings(design: Design, equations: Sequence[Equation]) -> list[str]:
         name = record.variables[equation.index]
         weights = equation.weights[:, span]
         z = equation.residuals[:, span] * np.sqrt(weights)
-        if design.predicted is not None:  # Sensor noise gives all steps about the same variance.
-            z = np.where(weights > 0, equation.residuals[:, span], 0)
         tests = {what: _binned(z, weights > 0, bins) for what, bins in probes.items()}
         worst = min(tests, key=tests.__getitem__)
         if tests[worst] < level:
             found.append(f"the residuals of {name} still depend on {worst}")
-        elif _persistence(z, design, level):
+        elif _persistence(z, level):
             found.append(f"the residuals of {name} persist in time, as under a hidden variable, input or link")
-        elif _shared(z, level):
+        elif _shared(z, level) or _foretold(z, level):
             found.append(f"the residuals of {name} are shared among nodes, as under a common drive or noise")
+    return found
+
+
+def imitations(variables: Sequence[str], equations: Sequence[Equation]) -> Iterator[str]:
+    """Where several curves of one argument stand in for another."""
+    for equation in equations:
         for (argument, _), terms in crowded_slots(equation):
             curves = {term.formula / dict(term.curves)[argument] for term in terms}
             exotic = sum(not curve.is_polynomial() for curve in curves)
-            if exotic > 2 + any(curve.has(sympy.sin, sympy.cos) for curve in curves) * 2 or any(
-                t.shape and not t.shape.fitted for t in terms
-            ):
-                found.append(
-                    f"the terms in {rounded(argument)} that drive {name} imitate a shape that the library lacks"
-                )
-    return found
+            has_waves = any(curve.has(sympy.sin, sympy.cos) for curve in curves)
+            if exotic > 2 + 2 * has_waves or any(t.shape and not t.shape.fitted for t in terms):
+                name = variables[equation.index]
+                yield f"the terms in {rounded(argument)} that drive {name} imitate a shape that the library lacks"
+
+
+def innovation_equations(fitted: Estimation) -> tuple[Design, list[Equation]]:
+    """The filter's means as a record, with the innovations as the residuals of its steps."""
+    record, trace = fitted.masked.record, fitted.trace
+    hidden = [name for name in fitted.model.variables if name not in record.variables]
+    variables = (*record.variables, *hidden)
+    means = trace.after[[fitted.model.variables.index(name) for name in variables]]
+    states = np.concatenate([means, record.filled[len(record.variables) :]])
+    residuals = trace.innovations[..., 1:] / record.steps
+    known = np.isfinite(residuals)
+    weights = np.where(known, record.steps**2 / trace.variances[..., 1:], 0)
+    equations = [Equation(k, weights[k], residuals=np.where(known[k], residuals[k], 0)) for k in range(len(weights))]
+    return Design(replace(record, variables=variables, states=states), fitted.whole.threads), equations
+
+
+def filter_findings(fitted: Estimation) -> list[str]:
+    design, equations = innovation_equations(fitted)
+    return findings(
+        design, [equation for equation, is_exact in zip(equations, fitted.exact, strict=True) if not is_exact]
+    )
+
+
+def unsettled(fitted: Estimation) -> list[str]:
+    return [] if fitted.maximum.converged or fitted.exact.all() else ["the fit of the likelihood did not converge"]
 
 
 def _probes(design: Design, span: slice) -> Iterator[tuple[str, np.ndarray]]:
@@ -69,7 +88,7 @@ def _probes(design: Design, span: slice) -> Iterator[tuple[str, np.ndarray]]:
     for k, layer in enumerate(record.network.layers):
         for name in record.variables:
             quantities[f"the sources' {name} ({layer})"] = LinkSum(k, sympy.Symbol(f"{name}_j"))
-    values = np.nan_to_num(design.evaluate(list(quantities.values()), design.instrument_states[..., span]), copy=False)
+    values = np.nan_to_num(design.evaluate(list(quantities.values()), design.record.states[..., span]), copy=False)
     few = values.reshape(len(values), -1)[:, :: max(1, values[0].size // 5000)]
     bins = [
         np.searchsorted(np.quantile(sample, np.arange(1, 48) / 48), row)
@@ -97,10 +116,9 @@ def _significant(products: np.ndarray, scale: float, level: float) -> bool:
     return bool(abs(total) > norm.isf(level / 2) * np.linalg.norm(products) and abs(total) > _SLIGHT * scale)
 
 
-def _persistence(z: np.ndarray, design: Design, level: float) -> bool:
-    first = 2 if design.predicted is not None else 1
+def _persistence(z: np.ndarray, level: float) -> bool:
     square = float(np.sum(z**2))
-    near = batch_sums(z[:, first:] * z[:, :-first], 8) if z.shape[1] > first else np.zeros(1)
+    near = batch_sums(z[:, 1:] * z[:, :-1], 8) if z.shape[1] > 1 else np.zeros(1)
     # Sums over stretches show slow leftovers that single steps hide. A step is skipped between them.
     sums = batch_sums(z * (np.arange(z.shape[1]) % 32 > 0), 32)
     return _significant(near, square, level / 2) or _significant(sums[:, 1:] * sums[:, :-1], np.sum(sums**2), level / 2)
@@ -109,6 +127,20 @@ def _persistence(z: np.ndarray, design: Design, level: float) -> bool:
 def _shared(z: np.ndarray, level: float) -> bool:
     excess = z.sum(0) ** 2 - (z**2).sum(0)
     return len(z) > 1 and _significant(excess, np.sum(z**2) * (len(z) - 1), level)
+
+
+def _foretold(z: np.ndarray, level: float) -> bool:
+    """Whether other nodes' recent residuals foretell a node's, by Hosking's portmanteau (JASA 75, 602, 1980)."""
+    z = z[z.any(1)][:_PAIRED_NODES]
+    if len(z) < 2 or z.shape[1] < 100:
+        return False
+    z = z / np.linalg.norm(z, axis=1, keepdims=True)
+    others = ~np.eye(len(z), dtype=bool)
+    lags = range(1, 5)
+    found = sum(np.sum((z[:, lag:] @ z[:, :-lag].T)[others] ** 2) for lag in lags)
+    expected = sum(np.sum((z[:, lag:] ** 2 @ z[:, :-lag].T ** 2)[others]) for lag in lags)
+    count = len(lags) * others.sum()
+    return bool(count * found > expected * chi2.isf(level, count) and found - expected > _FORETOLD * len(z))
 
 
 def rivals(choice: Choice, layers: Sequence[str]) -> Iterator[tuple[str, list[str]]]:

@@ -40,7 +40,8 @@ class Equation:
         """The residuals' size, relative to the targets'."""
         fitted = self.weights > 0
         return float(
-            np.linalg.norm(self.residuals[fitted]) / (np.linalg.norm(design.targets[self.index][fitted]) + 1e-300)
+            np.linalg.norm(self.residuals[fitted])
+            / (np.linalg.norm(design.record.targets[self.index][fitted]) + 1e-300)
         )
 
     def long_run_variance(self, batch: int) -> tuple[float, float]:
@@ -64,19 +65,10 @@ class Equation:
         return max(within, 1e-300), max(summed, 1e-300)
 
 
-def drifts(design: Design, equations: Sequence[Equation], states: np.ndarray) -> np.ndarray:
-    """(variable, node, time): the fitted drift at the given states."""
-    values = design.evaluate([equation.drift for equation in equations], states)
-    for row, equation in zip(values, equations, strict=True):
-        if equation.constants is not None:
-            row += equation.constants[:, None]
-    return values
-
-
 def with_residuals(design: Design, equations: Sequence[Equation]) -> list[Equation]:
     """The equations with their residuals, and no weight on steps whose drift is unknown."""
-    residuals = design.targets[[equation.index for equation in equations]]
-    for span, fitted in design.map([e.drift for e in equations], lambda block: (block.span, block.regressors())):
+    residuals = design.record.targets[[equation.index for equation in equations]]
+    for span, fitted in design.map([e.drift for e in equations], lambda block: (block.span, block.columns)):
         residuals[..., span] -= fitted
     return [with_these(equation, left) for equation, left in zip(equations, residuals, strict=True)]
 

@@ -1,16 +1,17 @@
 """Takes records out of a series, which may be a file far larger than memory."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from netlaw._infer.record import Record, joined_states, joined_steps
+from netlaw._infer.record import Record, joined_clamps, joined_states, joined_steps
 from netlaw._model.network import Network
 from netlaw._model.series import Series, part_of
 
-FEWEST_STEPS = 30
+FEWEST_STEPS = 18
 _TURN = 2 * np.pi
 _SURVIVING = 0.25  # If gaps in sources would leave less of the record than this, they are bridged.
 _STRETCHES = 5
@@ -53,10 +54,23 @@ def excerpt(
     spans = [(0, len(steps))]
     if width * _STRETCHES < len(steps):
         spans = [(start, start + width) for start in np.linspace(0, len(steps) - width, _STRETCHES).astype(int)]
-    states = joined_states([part_of(series, start, stop + 1) for start, stop in spans], nodes)
+    parts = [part_of(series, start, stop + 1) for start, stop in spans]
     steps = joined_steps([steps[start:stop] for start, stop in spans])
-    record = Record(series.variables, tuple(series.inputs), states, steps, series.discrete, network, fitted=fitted)
-    return _prepared(record)
+    return _prepared(replace(record_of(parts, steps, network, nodes), fitted=fitted))
+
+
+def record_of(parts: Sequence[Series], steps: np.ndarray, network: Network, nodes: Any = slice(None)) -> Record:
+    first = parts[0]
+    return Record(
+        first.variables,
+        tuple(first.inputs),
+        joined_states(parts, nodes),
+        steps,
+        first.discrete,
+        network,
+        clamped=joined_clamps(parts, nodes),
+        times=np.concatenate([times for part in parts for times in part.times]),
+    )
 
 
 def subnetwork_excerpt(series: Series, network: Network, most: int) -> Record:
@@ -83,7 +97,7 @@ def subnetwork_excerpt(series: Series, network: Network, most: int) -> Record:
 
 
 def _prepared(record: Record) -> Record:
-    """Checked, with its phases unwrapped and its gaps bridged if need be."""
+    """Checked, with its phases unwrapped."""
     usable, wrapped = record.complete_steps(), []
     for name, values in zip(record.variables, record.states, strict=False):
         changes = np.diff(values)[usable]
@@ -99,14 +113,19 @@ def _prepared(record: Record) -> Record:
             wrapped.append(name)
     record = replace(record, wrapped=tuple(wrapped))
     record.unwrap()
+    return record
 
+
+def for_regression(record: Record) -> Record:
+    """With its gaps bridged, if leaving out the steps that they spoil would leave too little."""
+    usable = record.complete_steps()
     gaps, layers = ~np.isfinite(record.states).all(0), record.network.layers.values()
     if not gaps.any():
         return record
     spoiled = sum(abs(matrix) @ gaps[:, :-1].astype(float) for matrix in layers)
     if layers and (usable & (spoiled == 0))[: record.targeted].sum() >= _SURVIVING * usable[: record.targeted].sum():
         return record
-    record = with_gaps_bridged(record)
+    record = _with_gaps_bridged(record)
     if np.sum(record.usable) < FEWEST_STEPS:  # type: ignore[arg-type]
         raise ValueError(
             "the record has too many gaps: hardly any step is complete at a node whose sources were recorded"
@@ -114,7 +133,7 @@ def _prepared(record: Record) -> Record:
     return record
 
 
-def with_gaps_bridged(record: Record) -> Record:
+def _with_gaps_bridged(record: Record) -> Record:
     """A node's own gaps are still not fitted."""
     complete = np.isfinite(record.states).all(0)
     usable = record.complete_steps() & complete[:, 1:]

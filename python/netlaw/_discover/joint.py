@@ -4,17 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import sympy
 from scipy import sparse
 from scipy.stats import chi2
 
-from netlaw._discover.excerpts import excerpt
 from netlaw._discover.fit import Fit
 from netlaw._discover.kinds import split_kinds
 from netlaw._discover.links import Links, LinkSearch, link_cost
-from netlaw._discover.pairs import couplings_of
+from netlaw._discover.pairs import Coupling, couplings_of
 from netlaw._discover.probes import named, probes_for, unlike_probes, with_new_layer
+from netlaw._engine.derivative import derivative
 from netlaw._infer.record import Record
-from netlaw._model.series import Series
+from netlaw._infer.selection import persistence_factor
 
 # While links are wrong, a law would grow terms to make up for them. So, round by round, a term
 # must gain this share of what all links gain.
@@ -23,7 +24,6 @@ _FINE = (1e-3, 1e-4, 1e-5, 0.0)
 _MOST_ROUNDS = 8
 _ROUGH_SAMPLES = 300_000
 _AUDITED = 4e10  # The most pair-steps that checking a given network may take.
-_REPAIRED = 20_000_000  # The most node-steps on which its links are repaired.
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,7 @@ class Rewired:
     fit: Fit
     links: Links | None
     hidden_links: bool = False  # Whether nodes drive each other though the law has no coupling.
+    audited: bool = True  # Whether a given network could be checked.
 
 
 def find_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
@@ -50,7 +51,7 @@ def find_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[
         one_kind = found.links is not None and len(found.fit.design.record.network.layers) == 1
         if one_kind and (kinds := split_kinds(found.fit)):
             fit = found.fit.on_layers(named(kinds[0]), kinds[1])
-            _law_round(fit, _FINE[1] * found.links.gain)  # type: ignore[union-attr]
+            _law_round(fit, _FINE[1], found.links.gain)  # type: ignore[union-attr]
             found = _alternate(fit, whole, None, barred, report, _FINE[2:])
         elif attempt == 0 and found.links is not None:
             found = _alternate(found.fit, whole, None, barred, report, _FINE)
@@ -59,6 +60,11 @@ def find_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[
         else:
             break
     return found
+
+
+def refine_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
+    """From a fit on links that were found before."""
+    return _alternate(fit, whole, None, barred, report, _FINE[-1:])
 
 
 def _with_equal_weights(fit: Fit) -> Fit | None:
@@ -79,7 +85,9 @@ def _with_equal_weights(fit: Fit) -> Fit | None:
     return trial if after < before else None
 
 
-def audit_network(fit: Fit, series: Series, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
+def audit_network(
+    fit: Fit, whole: Callable[[], Record], barred: np.ndarray, report: Callable[[float], None]
+) -> Rewired:
     """Repairs a given network if the residuals point at particular pairs, and at few enough of them."""
     record = fit.design.record
     couplings = [g for g in couplings_of(fit.equations, len(record.network.layers)) if g]
@@ -88,7 +96,7 @@ def audit_network(fit: Fit, series: Series, barred: np.ndarray, report: Callable
     # With hardly more steps than candidates, any node's residuals can be explained by some of them.
     short = len(record.steps) < 4 * min(record.size, 50)
     if len(nodes) < 2 or effort > _AUDITED or short or record.fitted:
-        return Rewired(fit, None)
+        return Rewired(fit, None, audited=False)
     probes = couplings or [{index: term.formula} for index, term in probes_for(fit) if term.complexity <= 2]
     strongest = max(
         (
@@ -102,7 +110,7 @@ def audit_network(fit: Fit, series: Series, barred: np.ndarray, report: Callable
     if not couplings:
         return Rewired(fit, None, hidden_links=True)
     given = list(record.network.layers.values())
-    found = _alternate(replace(fit), excerpt(series, record.network, _REPAIRED), given, barred, report, [0.0])
+    found = _alternate(replace(fit), whole(), given, barred, report, [0.0])
     changed = 0 if found.links is None else sum(matrix.nnz for matrix in found.links.changes)
     return found if changed else Rewired(fit, None)
 
@@ -126,9 +134,7 @@ def _alternate(
         present = [matrix - start for matrix, start in zip(network.layers.values(), base, strict=True)]
         doubt = 2 * fit.design.tolerance / max(1, sum(matrix.nnz for matrix in present))
         search = LinkSearch(fit.on(whole.on(network)).pairs(), couplings, present, barred, fit.design.threads, doubt)
-        links = search.links(
-            [equation.constants is not None for equation in fit.equations], _movable(fit, given is None)
-        )
+        links = search.links(_private(fit), _movable(fit, given is None))
         del search
         if given:
             layers = [_repaired(*parts) for parts in zip(given, links.changes, links.errors, strict=True)]
@@ -143,7 +149,7 @@ def _alternate(
         steady = moved <= 0.05 * max(count - 200, 0) and (count > 200 or not doubt or not moved)
         before = fit.outline
         while True:
-            _law_round(fit, (pending.pop(0) if pending else 0.0) * links.gain)
+            _law_round(fit, pending.pop(0) if pending else 0.0, links.gain)
             if fit.outline != before or not pending:
                 break
             del pending[:-1]
@@ -153,11 +159,23 @@ def _alternate(
     return Rewired(fit, links)
 
 
-def _law_round(fit: Fit, tolerance: float) -> None:
+def _law_round(fit: Fit, share: float, gain: float) -> None:
+    """A term must gain this share of the links' chi-square, as that counts in a likelihood of unknown variance."""
+    equation = fit.equations[0]
+    step, summed = equation.long_run_variance(fit.design.batch)
+    samples = equation.samples / persistence_factor(summed / step)
+    tolerance = share * samples * np.log1p(gain / samples)
     if tolerance <= 10:
         tolerance = 0.0
     fit.design = replace(fit.design, tolerance=tolerance, most=_ROUGH_SAMPLES if tolerance else None)
     fit.round(False)
+
+
+def _private(fit: Fit) -> list[int]:
+    """The columns that each node fits for itself: terms, numbered through all equations, and then constants."""
+    terms = [(e.index, term) for e in fit.equations for term in e.terms]
+    constants = [len(terms) + e.index for e in fit.equations if e.constants is not None]
+    return [k for k, key in enumerate(terms) if key in fit.differing and key[1].layer is None] + constants
 
 
 def _movable(fit: Fit, free_scale: bool) -> list[int]:
@@ -174,10 +192,11 @@ def _movable(fit: Fit, free_scale: bool) -> list[int]:
 
 
 def _normalised(fit: Fit, links: Links) -> Fit:
-    """Weights and coupling share a scale: each layer's mean absolute weight is made 1, and its mean positive."""
+    """Weights and coupling share a scale: the mean absolute weight is made 1, and the coupling rise with its source."""
     layers, scales = [], []
-    for weights, errors in zip(links.changes, links.errors, strict=True):
-        scale = np.abs(weights.data).mean() * np.copysign(1, weights.sum()) if weights.nnz else 1.0
+    couplings = couplings_of(fit.equations, len(links.changes))
+    for weights, errors, coupling in zip(links.changes, links.errors, couplings, strict=True):
+        scale = np.abs(weights.data).mean() * _effect(fit, coupling) if weights.nnz else 1.0
         layers.append(weights / scale)
         if weights.nnz > 3:
             sizes, precisions = np.abs(weights.data), errors.data**-2
@@ -196,6 +215,20 @@ def _normalised(fit: Fit, links: Links) -> Fit:
                 terms[replace(t, layer=kept.index(t.layer))] = c * scales[t.layer]
         equations.append(replace(e, terms=tuple(terms), coefficients=np.array(list(terms.values()))))
     return fit.on_layers(named([layers[k] for k in kept]), equations)
+
+
+def _effect(fit: Fit, coupling: Coupling) -> float:
+    """1 or -1: the sign of the coupling's mean slope in its source. Its strongest part decides."""
+    pulls = [0.0]
+    for formula in coupling.values():
+        for name, values in zip(fit.library.record.fields, fit.library.ends()[1].T, strict=True):
+            source = sympy.Symbol(f"{name}_j")
+            slope = derivative(formula, source)
+            if formula.has(sympy.sin, sympy.cos):
+                # A wave's slope is zero on average over a turn, so it is taken where the ends agree.
+                slope = slope.xreplace({source: sympy.Symbol(name)})
+            pulls.append(np.nanmean(fit.library.values(slope)) * values.std())
+    return float(np.copysign(1, max(pulls, key=abs)))
 
 
 def _repaired(given: sparse.csr_array, changes: sparse.csr_array, errors: sparse.csr_array) -> sparse.csr_array:

@@ -18,7 +18,7 @@ from netlaw._model.formula import as_formula, at_source, delayed, sum_j, with_na
 
 MOST_TERMS = 3000
 _MOST_MONOMIALS = 130
-_FAR = 50  # Monomials of a variable this many deviations from zero are taken about its mean.
+_FAR = 15  # Monomials of a variable this many deviations from zero are taken about its mean.
 _ONE = sympy.S.One
 
 
@@ -124,7 +124,9 @@ class Library:
                 powers = {self.bases[name]: power for name, power in Counter(chosen).items()}
                 formula = sympy.Mul(*(u**power for u, power in powers.items()))
                 curves = tuple((u, formula / u**power) for u, power in powers.items() if power > 1)
-                yield Term(formula, complexity=min(size, 1 + size / 2), curves=curves)
+                # About an arbitrary centre, a polynomial needs all of its powers, so they cost hardly more than one.
+                is_centred = all(u.is_Add for u in powers)
+                yield Term(formula, complexity=1 + size / 20 if is_centred else min(size, 1 + size / 2), curves=curves)
 
     def _waves(self, u: sympy.Expr, like: sympy.Expr | None = None) -> list[tuple[sympy.Expr, float]]:
         """Sines of u taken as radians, unless they would be straight lines over its range, or that of `like`."""
@@ -165,6 +167,8 @@ class Library:
         dimension = len(set(plain) - set(self.record.inputs))
         degree = max([2, *(k for k in (3, 4) if comb(dimension + k, k) <= _MOST_MONOMIALS)])
         yield from self._monomials(plain, degree)
+        for name in plain if degree < 3 else ():
+            yield from self._monomials([name], 3)
         for name, u in self.bases.items():
             if name not in plain:
                 yield from self._terms(self._waves(u), u)
@@ -172,13 +176,13 @@ class Library:
                     yield Term(u)
                 continue
             values, curves = self.values(u), self._curves(u)
-            if values.min() < 0 < values.max():
+            if np.quantile(values, 0.02) < 0 < np.quantile(values, 0.98):
                 curves.append((sympy.Abs(u), 3.5))
             elif values.min() > 0:
                 curves += [(sympy.log(u), 4), (sympy.sqrt(u), 4)]
             if 0.3 < np.abs(values).max() < 1.4:
                 curves.append((sympy.tan(u), 4))
-            yield from self._terms(curves, u)
+            yield from self._terms([(curve, complexity + 2 * u.is_Add) for curve, complexity in curves], u)
             if name in self.record.inputs:
                 for v in self.record.variables:
                     yield from self._terms(self._waves(self.bases[v])[:2], self.bases[v], u)

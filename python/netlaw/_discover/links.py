@@ -81,12 +81,11 @@ class LinkSearch:
         """What these targets gain from links on pairs that are not taken."""
         return sum(node.gain for node in self._nodes(targets, taken))
 
-    def links(self, by_node: Sequence[bool], law: list[int]) -> Links:
-        """`by_node` says which variables have a constant of each node's own, and `law` which terms may move."""
+    def links(self, private: list[int], law: list[int]) -> Links:
+        """`private` are the columns that each node fits for itself, and `law` those that all may move together."""
         everyone = np.flatnonzero(~self._barred)
         parts = np.array_split(everyone, -(-len(everyone) // _TARGETS))
         nodes = [node for targets in parts for node in self._nodes(targets)]
-        private = [nodes[0].system.shared + v for v, differs in enumerate(by_node) if differs]
         supports = self._with_self_links(nodes, private, law)
 
         # The law's columns are common to all nodes: solve for them first, then for each node's weights.

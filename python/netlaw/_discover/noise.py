@@ -10,9 +10,10 @@ from scipy.optimize import least_squares
 from scipy.signal import lfilter
 
 from netlaw._discover.design import Block, Design
-from netlaw._discover.equation import ROUNDING, Equation, drifts
+from netlaw._discover.equation import ROUNDING, Equation
 from netlaw._discover.findings import Estimate
 from netlaw._discover.terms import Term
+from netlaw._infer.record import Record
 from netlaw._infer.selection import Selection, solve_scaled, term_costs, whitened
 from netlaw._model.formula import rounded
 from netlaw._runtime.threads import parallel_map
@@ -22,7 +23,7 @@ _NODES = 100
 _MOST_RECENT = 2_000_000
 _LARGEST_SQUARE = 25  # In variances: a normal draw all but never exceeds it.
 _CACHED = 2048  # Samples whose columns stay in cache.
-_RELEVANT = 1e-4  # A term must change the variance by about 1.4% (root mean square), or more.
+RELEVANT = 1e-4  # A term must change the variance by about 1.4% (root mean square), or more.
 
 
 @dataclass(frozen=True)
@@ -63,19 +64,16 @@ class NoiseFit:
         nodes = self._nodes = slice(0, design.record.targeted, stride)
         self._silent = [equation.leaves(design) < ROUNDING for equation in equations]
 
-        def visit(block: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            block = block.at(nodes)
-            return block.instruments.copy(), block.regressors().copy(), np.arange(block.span.start, block.span.stop)
+        def visit(block: Block) -> tuple[np.ndarray, np.ndarray]:
+            return block.columns[:, nodes].copy(), np.arange(block.span.start, block.span.stop)
 
-        z, x, steps = zip(*design.map([term.column for term in terms], visit, most=samples * stride), strict=True)
+        z, steps = zip(*design.map([term.column for term in terms], visit, most=samples * stride), strict=True)
         self._steps = np.concatenate(steps)
         roots = np.sqrt(np.nan_to_num(design.record.steps[self._steps]))
         self._known = np.array([e.weights[nodes, self._steps] > 0 for e in equations])
         self._kicks = np.array([e.residuals[nodes, self._steps] for e in equations]) * roots
-        self._echoes = [echo[:, nodes] for echo in _sensor_echoes(design, equations, self._steps)]
         self._z = np.concatenate(z, 2).reshape(len(terms), -1)
-        self._x = self._z if design.plain else np.concatenate(x, 2).reshape(len(terms), -1)
-        self._finite = np.isfinite(self._z.sum(0) + self._x.sum(0))
+        self._finite = np.isfinite(self._z.sum(0))
 
     def variances(self) -> list[Noise]:
         return list(parallel_map(self._variance, range(len(self._kicks)), self._design.threads))
@@ -84,43 +82,33 @@ class NoiseFit:
         """The pairs of variables whose noises are correlated."""
         found = {}
         levels = self._design.evaluate(
-            [noise.variance for noise in variances], self._design.instrument_states[..., self._steps]
+            [noise.variance for noise in variances], self._design.record.states[..., self._steps]
         )
         for a, b in combinations(range(len(variances)), 2):
             if variances[a].terms and variances[b].terms:
-                z, x, y, rows = self._rows(a, b)
+                z, y, rows = self._rows(a, b)
                 first, second = (np.maximum(levels[k, self._nodes].ravel()[rows], 0) for k in (a, b))
                 spread = (first + 0.1 * first.mean()) * (second + 0.1 * second.mean())
-                selection = self._selection(z, x, y, 1 / spread, relevant=20 * _RELEVANT)
+                selection = self._selection(z, y, 1 / spread, relevant=20 * RELEVANT)
                 if support := selection.search([[]]):
                     found[a, b] = self._noise(selection, support)
         return found
 
-    def _rows(self, a: int, b: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Instruments, columns and the product of two variables' noises, on the steps that have all."""
-        y = (self._kicks[a] * self._kicks[b] - sum(echo[a] * echo[b] for echo in self._echoes)).ravel()
+    def _rows(self, a: int, b: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The columns and the product of two variables' noises, on the steps that have all."""
+        y = (self._kicks[a] * self._kicks[b]).ravel()
         rows = self._known[[a, b]].all(0).ravel() & np.isfinite(y) & self._finite
-        if rows.all():
-            return self._z, self._x, y, rows
-        z = self._z[:, rows]
-        return z, z if self._x is self._z else self._x[:, rows], y[rows], rows
+        return (self._z, y, rows) if rows.all() else (self._z[:, rows], y[rows], rows)
 
-    def _selection(
-        self, z: np.ndarray, x: np.ndarray, y: np.ndarray, weights: np.ndarray, relevant: float = _RELEVANT
-    ) -> Selection:
+    def _selection(self, z: np.ndarray, y: np.ndarray, weights: np.ndarray, relevant: float = RELEVANT) -> Selection:
         """The search whose misfit is a chi-square."""
-        roots, p = np.sqrt(weights), len(z)
-        squares, products = np.zeros((p, p)), np.zeros((p, p + 1))
+        roots, products = np.sqrt(weights), np.zeros((len(z), len(z) + 1))
         for start in range(0, len(y), _CACHED):
             rows = slice(start, start + _CACHED)
             weighted = z[:, rows] * roots[rows]
-            squares += weighted @ weighted.T
+            products[:, :-1] += weighted @ weighted.T
             products[:, -1] += weighted @ (y[rows] * roots[rows])
-            if x is not z:
-                products[:, :-1] += weighted @ (x[:, rows] * roots[rows]).T
-        if x is z:
-            products[:, :-1] = squares
-        conditions = whitened(products, squares)
+        conditions = whitened(products, products[:, :-1])
         gram = conditions.T @ conditions
         variance = max((weights @ y**2 - gram[-1, -1]) / len(y), 1e-6 * gram[-1, -1] / len(y), 1e-300)
         complexities = np.array([term.complexity for term in self._terms[: len(z)]])
@@ -136,23 +124,19 @@ class NoiseFit:
     def _variance(self, index: int) -> Noise:
         if self._silent[index]:
             return Noise()
-        z, x, y, rows = self._rows(index, index)
-        # What sensors add to a residual's square is no part of the noise, but scatters it as much.
-        blur = np.mean((self._kicks[index] ** 2).ravel()[rows] - y) if len(y) else 0
-        if not len(y) or not y.mean() + blur > 0:
+        z, y, rows = self._rows(index, index)
+        if not len(y) or not y.mean() > 0:
             return Noise()
         # The weights come from the fit. A variance may span many decades, so they start from the
         # recent residuals, which also keep a fit that falls short from giving a step all the weight.
         recent = _recent(self._kicks[index] ** 2, self._known[index]).ravel()[rows]
         least = np.maximum(0.2 * recent, y / _LARGEST_SQUARE)
-        fitted, support = recent - blur, [0]
-        for floor in (0.3, 0.1, 0.05) if self._design.plain else (0.3, 0.2, 0.2):
-            spread = np.maximum(fitted + blur, least)
+        fitted, support = recent, [0]
+        for floor in (0.3, 0.1, 0.05):
+            spread = np.maximum(fitted, least)
             spread += floor * max(np.median(spread), 1e-6 * spread.mean())
-            selection = self._selection(z, x, y, (spread.mean() / spread) ** 2)
+            selection = self._selection(z, y, (spread.mean() / spread) ** 2)
             support = selection.search([support, []], thorough=floor < 0.25)
-            if not support and blur:
-                return Noise()
             support = support or [0]
             fitted = np.maximum(selection.coefficients(support) @ z[support], 0)
             if not fitted.any():
@@ -186,7 +170,7 @@ class NoiseFit:
         misfit, amplitudes, errors = min((fit(gram, sizes * sign) for sign in signs), key=lambda found: found[0])
         if misfit + selection.costs[[position[u**2] for u in roots]].sum() > selection.criterion(support) + 1e-3:
             return None
-        if len(roots) > 1 and self._design.plain:
+        if len(roots) > 1:
             # The steps nearest to where the noise vanishes weigh most, so that place must be sharp.
             fitted = (amplitudes @ z[[position[u] for u in roots]]) ** 2
             weights = (fitted.mean() / (fitted + 2e-3 * max(np.median(fitted), 1e-4 * fitted.mean()))) ** 2
@@ -204,34 +188,18 @@ def _recent(squares: np.ndarray, known: np.ndarray) -> np.ndarray:
     return np.maximum(recent, squares / _LARGEST_SQUARE)
 
 
-def _sensor_echoes(design: Design, equations: Sequence[Equation], times: np.ndarray) -> list[np.ndarray]:
-    """What made-up sensor errors at a step's end, and at its start, add to its residual, per root of time."""
-    if design.predicted is None:
-        return []
-    record, count = design.record, len(equations)
-    states, jitter, steps = record.filled[..., times], design.jitter[..., times], record.steps[times]
-    response = (drifts(design, equations, states + jitter) - drifts(design, equations, states - jitter)) / 2
-    if record.discrete:
-        return [jitter[:count], response]
-    shares = -design.theta, 1 - design.theta
-    return [(jitter[:count] + share * steps * response) / np.sqrt(steps) for share in shares]
-
-
 def reweighted(design: Design, equations: Sequence[Equation], noises: Sequence[Noise]) -> list[Equation]:
     """Each step weighted by the inverse of its variance: the noise's, plus a floor for all else."""
     steps = design.record.steps
-    variances = design.evaluate([noise.variance for noise in noises], design.instrument_states[..., :-1])
+    variances = design.evaluate([noise.variance for noise in noises], design.record.states[..., :-1])
     updated = []
     for equation, variance in zip(equations, np.maximum(variances, 0, out=variances), strict=True):
-        unknown = ~(np.isfinite(design.targets[equation.index]) & np.isfinite(variance))
+        unknown = ~(np.isfinite(design.record.targets[equation.index]) & np.isfinite(variance))
         stride = max(1, equation.samples // 50_000) | 1
         fitted = stride * np.flatnonzero(~unknown.flat[::stride] & (equation.weights.flat[::stride] > 0))
         squares, levels = (equation.residuals.flat[fitted] ** 2 * steps[fitted % len(steps)], variance.flat[fitted])
         if not (levels.any() and squares.any()):
             variance[:], floor = 0, 1.0
-        elif design.predicted is not None:
-            # Sensor noise cancels between neighbouring steps only if their weights are alike.
-            floor = 0.3 * levels.mean() + 0.01 * squares.mean()
         else:
             floors = np.geomspace(1e-5 * max(np.median(levels), 1e-4 * levels.mean()), squares.mean(), 16)
 
@@ -250,3 +218,17 @@ def reweighted(design: Design, equations: Sequence[Equation], noises: Sequence[N
         weights[unknown] = 0
         updated.append(replace(equation, weights=weights))
     return updated
+
+
+def rough_noise(record: Record, k: int, residuals: np.ndarray) -> dict[sympy.Expr, float]:
+    """For a start: the likeliest of a few variances that are constant, or grow as a positive variable or its square."""
+    known = np.isfinite(residuals)
+    squares, x = (residuals**2 * record.steps)[known], record.states[k, :, :-1][known]
+    found = [(np.log(squares.mean()), {sympy.S.One: float(squares.mean())})]
+    for power, share in product((1, 2), (0.3, 0.03)) if np.quantile(x, 0.05) >= 0 else ():
+        sizes = np.abs(x) ** power
+        base = share * sizes.mean()
+        scale = float(np.mean(squares / (sizes + base)))
+        terms = {sympy.S.One: scale * float(base), sympy.Symbol(record.variables[k]) ** power: scale}
+        found.append((np.log(scale * (sizes + base)).mean() + 20 * RELEVANT, terms))
+    return min(found, key=lambda option: option[0])[1]

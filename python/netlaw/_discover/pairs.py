@@ -9,6 +9,7 @@ import sympy
 from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation
 from netlaw._engine.program import compiled, separated
+from netlaw._infer.selection import persistence_factor
 
 # A coupling: by the number of the variable that it drives, a formula of both ends.
 Coupling = Mapping[int, sympy.Expr]
@@ -26,15 +27,13 @@ def couplings_of(equations: Sequence[Equation], layers: int) -> list[Coupling]:
 
 
 def _variance(design: Design, equation: Equation) -> float:
-    """Of the weighted residual. The error of the scheme, which no length of record averages out, adds to it."""
+    """Of the weighted residual. Rounding error, which no length of record averages out, adds to it."""
     step, summed = equation.long_run_variance(design.batch)
     span = slice(0, max(100, 200_000 // design.record.size))
     weights = equation.weights[:, span]
     systematic = 1e-12 * np.nansum(weights * design.record.targets[equation.index, :, span] ** 2)
-    if design.theta and design.defect is not None:
-        systematic += 0.01 * np.sum(weights * design.defect[equation.index, :, span] ** 2)
     per_node = systematic / weights.size * equation.weights.shape[1]
-    return float((max(step, summed / 1.2) if design.plain else summed) + per_node)
+    return float(step * persistence_factor(summed / step) + per_node)
 
 
 @dataclass(frozen=True)
@@ -53,10 +52,9 @@ class Pairs:
 
     def __init__(self, design: Design, equations: Sequence[Equation]) -> None:
         self._design, self._equations = design, equations
-        self._states = design.filled_instrument_states()[..., :-1]
+        self._states = design.record.filled[..., :-1]
         self._variances = [_variance(design, equation) for equation in equations]
         self._fields = design.record.fields
-        self._by_coupling: dict[tuple[int, tuple[sympy.Expr, ...]], float] = {}
         self._law: np.ndarray | None = None
 
     def values(self, formulas: Sequence[sympy.Expr], target: int, sources: np.ndarray) -> np.ndarray:
@@ -88,7 +86,7 @@ class Pairs:
         size = self._design.record.size
         slope, curvature = np.zeros((2, len(targets), size))
         for index, formula in coupling.items():
-            weights = self._equations[index].weights[targets] / self._variance_for(index, [formula])
+            weights = self._equations[index].weights[targets] / self._variances[index]
             residuals = self._equations[index].residuals[targets]
             totals = np.maximum(weights.sum(1, keepdims=True), 1e-300)
             residuals -= (weights * residuals).sum(1, keepdims=True) / totals
@@ -119,24 +117,11 @@ class Pairs:
             rows = np.vstack(
                 [self._law_columns()[law, target], np.ones_like(values[0, 0]), *values, equation.residuals[target]]
             )
-            rows *= np.sqrt(equation.weights[target] / self._variance_for(v, [couplings[k][v] for k in driving]))
+            rows *= np.sqrt(equation.weights[target] / self._variances[v])
             place = [*law, shared + v, *pairs[driving].ravel(), -1]
             gram[np.ix_(place, place)] += rows @ rows.T
         own = [k for k, (_, term) in enumerate(terms) if term.layer is None] + [*range(shared, shared + count)]
         return NodeSystem(gram, sources, pairs, own, shared)
-
-    def _variance_for(self, index: int, formulas: Sequence[sympy.Expr]) -> float:
-        """Sensor noise cancels between steps only as far as the coupling changes slowly."""
-        if self._design.predicted is None:
-            return self._variances[index]
-        key = index, tuple(formulas)
-        if key not in self._by_coupling:
-            size = self._design.record.size
-            values = self.values(formulas, 0, np.arange(1, min(size, 6)) % size)
-            jumpy = np.max(np.diff(values).var((1, 2)) / (2 * values.var((1, 2)) + 1e-300))
-            step = self._equations[index].long_run_variance(self._design.batch)[0]
-            self._by_coupling[key] = self._variances[index] + min(jumpy, 1) * max(step - self._variances[index], 0)
-        return self._by_coupling[key]
 
     def _law_columns(self) -> np.ndarray:
         if self._law is None:

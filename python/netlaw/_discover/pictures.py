@@ -16,6 +16,7 @@ from scipy.stats import binned_statistic_2d, norm
 
 from netlaw._discover.findings import Sample
 from netlaw._engine.program import on_pairs
+from netlaw._model.formula import sum_j
 from netlaw._model.law import Law
 from netlaw._plot.panels import FORMULA, NETWORK, RECORD, Panel, literal, time_label
 from netlaw._simulate.run import Diverged
@@ -77,8 +78,15 @@ def _fields(found: Pictured) -> list[str]:
 
 
 def _values(found: Pictured, formulas: Sequence[sympy.Expr], sources: np.ndarray | None = None) -> np.ndarray:
-    """(row, formula) on the sample. Nodes' own constants are at their mean."""
-    numbers = {sympy.Symbol(name): float(np.mean(value)) for name, value in found.law.parameters.items()}
+    """(row, formula) on the sample. Nodes' own constants are at their mean, and sums over links and the time at 0."""
+    formulas = [
+        found.law.for_engine(sympy.sympify(f).replace(sum_j, lambda *_: sympy.S.Zero), sympy.S.Zero) for f in formulas
+    ]
+    numbers = {
+        sympy.Symbol(name + end): float(np.mean(value))
+        for name, value in found.law.parameters.items()
+        for end in ("", "_j")
+    }
     x = found.sample.states
     return on_pairs(
         [sympy.sympify(f.xreplace(numbers)) for f in formulas], _fields(found), x, x if sources is None else sources
@@ -161,7 +169,9 @@ def _coupling(found: Pictured, k: int, v: int, axes: Axes) -> None:
 
 def _sensor_variances(found: Pictured) -> np.ndarray:
     """(row, variable): about what sensors add to a step's variance per unit time."""
-    return 2 * np.square(list(found.sensor_noise.values())) / found.sample.steps[:, None]
+    return (
+        2 * np.square([found.sensor_noise.get(name, 0.0) for name in found.law.variables]) / found.sample.steps[:, None]
+    )
 
 
 def _noise(found: Pictured, v: int, axes: Axes) -> None:

@@ -1,30 +1,22 @@
 """The last fit of the chosen terms: on the whole record, with standard errors; and their residuals on held-out time."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from netlaw._discover.assembly import Final
 from netlaw._discover.choose import solved
 from netlaw._discover.design import Block, Design
 from netlaw._discover.equation import Equation, with_these
 from netlaw._discover.fit import Fit
 from netlaw._discover.moments import Request, gather
 from netlaw._discover.shapes import free_constants, moved
-from netlaw._discover.stream import Totals, totals
+from netlaw._discover.stream import Stream, Totals
+from netlaw._discover.terms import CONSTANT, Term
 from netlaw._infer.selection import solve_scaled
-from netlaw._model.network import Network
-from netlaw._model.series import Series
-from netlaw._runtime.workers import Workers
 
 _LINEAR = 0.1  # Over this share of its unit, a shape is linear in its constant.
-
-
-@dataclass(frozen=True)
-class Final:
-    equation: Equation  # Only its terms, coefficients and constants hold.
-    covariance: np.ndarray  # Of the coefficients, then the shapes' free constants.
-    constant_errors: np.ndarray
 
 
 def cross_validated(design: Design, equation: Equation) -> tuple[Equation, Equation]:
@@ -36,12 +28,12 @@ def cross_validated(design: Design, equation: Equation) -> tuple[Equation, Equat
     # The nodes' constants, each fitted to a whole trace, are taken as known.
     folds = moments.folds.copy()
     if fitted.constants is not None:
-        folds[..., -1] -= moments.fold_instruments @ fitted.constants
+        folds[..., -1] -= moments.fold_columns @ fitted.constants
     held_out = [solve_scaled(products[:p, :p], products[:p, -1]) for products in folds.sum(0) - folds]
-    residuals, unseen = (design.targets[equation.index].copy() for _ in range(2))
+    residuals, unseen = (design.record.targets[equation.index].copy() for _ in range(2))
 
     def subtract(block: Block) -> None:
-        values = block.regressors()
+        values = block.columns
         residuals[:, block.span] -= np.tensordot(fitted.coefficients, values, 1)
         unseen[:, block.span] -= np.tensordot(held_out[block.fold], values, 1)
 
@@ -49,11 +41,11 @@ def cross_validated(design: Design, equation: Equation) -> tuple[Equation, Equat
     return with_these(fitted, residuals), with_these(fitted, unseen)
 
 
-def final_fits(
-    fit: Fit, equations: Sequence[Equation], series: Series, network: Network, workers: Workers, report: Callable
-) -> list[Final]:
+def final_fits(fit: Fit, equations: Sequence[Equation], stream: Stream) -> list[Final]:
+    network = stream.network
+
     def refitted(starts: Sequence[Equation]) -> list[Final]:
-        found = totals(fit, starts, series, network, workers, report)
+        found = stream.totals(fit, starts)
         return [_final(fit.design, equation, sums) for equation, sums in zip(starts, found, strict=True)]
 
     if network.size != fit.design.record.size and any(e.constants is not None for e in equations):
@@ -76,8 +68,12 @@ def _final(design: Design, equation: Equation, sums: Totals | None) -> Final:
     centred = moments.within_nodes() if by_node else moments
     errors = np.sqrt(step / np.maximum(moments.node_weights, 1e-300))
     fitted = solved(equation, equation.terms, moments, range(p), by_node)
+
+    def own(fitted: Equation) -> dict[Term, tuple[np.ndarray, np.ndarray]]:
+        return {} if fitted.constants is None else {CONSTANT: (fitted.constants, errors)}
+
     if not p:
-        return Final(fitted, centred.squares, errors)
+        return Final(fitted, np.zeros((0, 0)), own(fitted))
     if constants:
         # One Gauss-Newton step takes the shapes' constants from the sample's values to the whole record's.
         joint = solved(equation, equation.terms, moments, range(p + len(constants)), by_node)
@@ -85,11 +81,9 @@ def _final(design: Design, equation: Equation, sums: Totals | None) -> Final:
         if all(abs(change) < _LINEAR * shape.unit(k) for (shape, k), change in zip(constants, changes, strict=True)):
             fitted = moved(replace(joint, coefficients=joint.coefficients[:p]), constants, changes)
 
-    # The sandwich over batches falls short where a few steps weigh much, so on a clean record no
-    # variance is let fall below the likelihood's.
-    inverse = solve_scaled(centred.products[:-1, :-1], np.eye(len(centred.squares)))
+    # The sandwich over batches falls short where a few steps weigh much, so no variance
+    # is let fall below the likelihood's.
+    inverse = solve_scaled(centred.products[:-1, :-1], np.eye(len(centred.products) - 1))
     covariance = inverse @ centred.covariance(summed) @ inverse.T
-    if design.plain:
-        raised = np.sqrt(np.maximum(1, step * np.diagonal(inverse) / (np.diagonal(covariance) + 1e-300)))
-        covariance *= np.outer(raised, raised)
-    return Final(fitted, covariance, errors)
+    raised = np.sqrt(np.maximum(1, step * np.diagonal(inverse) / (np.diagonal(covariance) + 1e-300)))
+    return Final(fitted, covariance * np.outer(raised, raised), own(fitted))

@@ -1,4 +1,4 @@
-"""What `discover` returns."""
+"""What `discover` and `fit` return."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,13 +7,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from netlaw._discover.findings import Estimate, Link, Sample
+from netlaw._discover.posing import as_found, filter_for
+from netlaw._discover.sensor import Sensor
+from netlaw._infer.filter import Filter
+from netlaw._infer.scoring import Parameters
+from netlaw._infer.smoother import smoothed
+from netlaw._infer.state_model import StateModel
 from netlaw._model.law import Law, law_from_plain, plain_parts
 from netlaw._model.network import Network
-from netlaw._model.series import Series
+from netlaw._model.series import Series, as_series
 from netlaw._results.predictor import Plain
 from netlaw._results.result import Account, Result, per_time
 from netlaw._results.wiring import Wiring
 from netlaw._runtime.checks import whole_number
+from netlaw._runtime.workers import Workers
 from netlaw._simulate.run import simulate
 
 if TYPE_CHECKING:
@@ -33,6 +40,7 @@ class Discovery(Result):
         network: What the law was fitted on: the given network, repaired or found where need be.
         dt: The record's typical step.
         substeps: How many Euler steps of the law make one step of the record; inf if continuous.
+        sensor: The instrument: its `kinds`, and its `estimates` with their errors.
         sensor_noise: By variable, the standard deviation of the errors of measurement.
         unexplained: What the law and the given network leave in the record.
         ambiguities: What the record cannot tell apart.
@@ -68,6 +76,7 @@ class Discovery(Result):
     reading: tuple[str, ...] = ()
     time_unit: str = ""
     checks: tuple[str, ...] = ()
+    sensor: Sensor = field(default_factory=Sensor)
 
     _KIND = "discovery"
     _TITLE = "The law of a record"
@@ -93,16 +102,44 @@ class Discovery(Result):
         seed: int | None = None,
         inputs: Mapping[str, Any] | None = None,
     ) -> Series:
-        """Possible futures at the record's step, from a state (node, variable) or a Series' last one.
+        """Possible futures at the record's step, from a state (node, variable) or from the end of a Series.
 
         The mean over the runs is the forecast, and their spread its uncertainty.
         """
-        every = simulated_substeps(self)
+        every = simulated_substeps(self.substeps)
         if isinstance(start, Series):
+            if self.sensor.kinds or set(start.variables) < set(self.law.variables):
+                start = self.states(start)
             start = Series(start.runs[-1], None, start.variables, nodes=start.nodes, times=start.times[-1])
         inputs = {name: np.repeat(values, every, axis=0) for name, values in (inputs or {}).items()}
         total = whole_number("steps", steps, 0) * every
         return simulate(self.law, self.network, start, self.dt / every, total, every, runs, seed, inputs=inputs)
+
+    def states(self, series: Any) -> Series:
+        """The law's variables at the series' times, hidden ones too, as smoothed through the law and the sensor."""
+        series = as_series(series)
+        means = smoothed(*self._posed(series))
+        runs = np.split(means, np.cumsum([len(run) for run in series.runs])[:-1])
+        return Series(
+            runs,
+            None,
+            self.law.variables,
+            nodes=series.nodes,
+            times=series.times,
+            time_unit=series.time_unit,
+            discrete=self.law.discrete,
+        )
+
+    def score(self, series: Any) -> float:
+        """The mean log-likelihood of a sample of one variable at one node, given the samples before it."""
+        masked, model, parameters = self._posed(as_series(series))
+        scores = masked.scores(model, parameters)
+        return -scores.deviance / (2 * scores.samples)
+
+    def _posed(self, series: Series) -> tuple[Filter, StateModel, Parameters]:
+        network = self.law.network_for(self.network if self.law.layers else None, series.size, series.nodes)
+        whole = filter_for(self.law, series, network, Workers(None, None).local_threads)
+        return as_found(self.law, self.sensor, self.estimates, self.substeps, whole)
 
     def headline(self) -> str:
         return str(self.law)
@@ -119,8 +156,7 @@ class Discovery(Result):
         if self.substeps > 1:
             finer = "continuously" if np.isinf(self.substeps) else f"in about {self.substeps:g} Euler steps"
             found.append(f"The state moves {finer} between samples, which was allowed for.")
-        if noisy := [f"{size:.3g} for {name}" for name, size in self.sensor_noise.items() if size]:
-            found.append(f"The sensor's noise has a standard deviation of {', '.join(noisy)}, which was allowed for.")
+        found += self.sensor.sentences()
         checked = list(self.checks)
         if hasattr(self.networks, "misfit"):
             misfits = ", ".join(f"{part} {share:.1%}" for part, share in self.networks.misfit.items())
@@ -149,6 +185,7 @@ class Discovery(Result):
         return vars(self) | {
             "law": plain_parts(self.law),
             "network": None if self.network is self.wiring else network,
+            "sensor": vars(self.sensor) | {"estimates": [row._asdict() for row in self.sensor.estimates]},
             "wiring": self.wiring and self.wiring._plain(),
             "networks": self.networks and self.networks.plain(),
             "sample": self.sample._asdict() if isinstance(self.sample, Sample) else self.sample,
@@ -158,10 +195,14 @@ class Discovery(Result):
     @classmethod
     def _from_plain(cls, content: Plain) -> "Discovery":
         wiring = content["wiring"] and Wiring._from_plain(content["wiring"])
+        sensor = content["sensor"]
         restored = {
             "law": law_from_plain(content["law"]),
             "network": wiring if content["network"] is None else Network(**content["network"], as_is=True),
             "wiring": wiring,
+            "sensor": Sensor(
+                tuple(sensor["kinds"]), tuple(Estimate(**row) for row in sensor["estimates"]), sensor["glitches"]
+            ),
             **{name: tuple(content[name]) for name in ("unexplained", "ambiguities", "reading", "checks")},
             **{name: tuple(kind(**row) for row in content[name]) for name, kind in _ROWS.items()},
         }
@@ -178,6 +219,6 @@ class Discovery(Result):
         return parts
 
 
-def simulated_substeps(found: Discovery) -> int:
+def simulated_substeps(substeps: float) -> int:
     """How many Euler steps to simulate for each step of the record."""
-    return int(min(found.substeps, _CONTINUOUS_SUBSTEPS))
+    return int(min(substeps, _CONTINUOUS_SUBSTEPS))

@@ -4,23 +4,20 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from netlaw._discover.conclusion import conclude
-from netlaw._discover.design import Design
-from netlaw._discover.excerpts import check_shapes, excerpt, subnetwork_excerpt
-from netlaw._discover.fit import first_fit
-from netlaw._discover.joint import audit_network, find_network
-from netlaw._discover.library import Library
+from netlaw._discover.excerpts import check_shapes, for_regression
+from netlaw._discover.job import Job
+from netlaw._discover.outcome import by_filter, by_regression
+from netlaw._discover.pool import stated_by_node
 from netlaw._discover.result import Discovery
-from netlaw._infer.judging import unjudged_nodes
+from netlaw._discover.search import Stated
+from netlaw._discover.stream import Stream
+from netlaw._infer.sensors import stated_kinds
 from netlaw._model.network import Network, as_network
 from netlaw._model.series import as_series
 from netlaw._runtime.checks import one_of, whole_number
 from netlaw._runtime.threads import progress, serial_blas
 from netlaw._runtime.workers import Workers
-
-_SEARCHED = 1_200_000  # Node-steps on which terms are chosen. The refit uses all.
 
 
 def discover(
@@ -30,6 +27,8 @@ def discover(
     *,
     terms: Any = None,
     extra_terms: Any = None,
+    sensor: Any = "auto",
+    by_node: Any = "auto",
     seed: int = 0,
     threads: int | None = None,
     device: str = "cpu",
@@ -37,9 +36,9 @@ def discover(
 ) -> Discovery:
     """Find own, coupling and noise in dx_i = [own + sum_j A_ij coupling] dt + noise dW_i.
 
-    The terms minimise an extended BIC (Chen and Chen, Biometrika 95, 759, 2008): the weighted misfit of the
-    increments, plus a cost for each term. Sensor noise, coarse steps, gaps, phases and constants that differ by
-    node are noticed and allowed for. There is no threshold to set.
+    The terms minimise an extended BIC (Chen and Chen, Biometrika 95, 759, 2008): the deviance of a Gaussian
+    filter's innovations, plus a cost for each term. The sensor, coarse steps, gaps, phases and coefficients that
+    differ by node are noticed and allowed for. There is no threshold to set.
 
     Args:
         series: A Series with every variable of every node.
@@ -50,6 +49,9 @@ def discover(
         terms: The only candidates, as formulas: a list, in which those with a `_j` are couplings,
             or a dict with the lists "own" and "coupling".
         extra_terms: Candidates to add, in the same form.
+        sensor: "auto", "none", or one or more of "white", "relative", "counts", "coloured", "lagging", "averaged"
+            and "glitches".
+        by_node: "auto", "none", or the terms whose coefficients differ by node, as formulas.
         seed: For the neural training. The direct method always gives the same result.
         threads: By default, all that the process may use.
         device: Where torch trains.
@@ -62,43 +64,32 @@ def discover(
         Gao, Barzel and Yan, Nat. Commun. 15, 6029 (2024).
 
     >>> law = nl.Law({"x": "-x"}, {"x": "0.8*x_j"}, {"x": 0.5})
-    >>> series = nl.simulate(law, np.eye(3, k=-1), 0, dt=0.1, steps=20_000, seed=0)
+    >>> series = nl.simulate(law, np.eye(3, k=-1), 0, dt=0.01, steps=400_000, every=10, seed=0)
     >>> nl.discover(series, np.eye(3, k=-1)).table()["value"].round(1).tolist()
     [-1.0, 0.8, 0.5]
     """
     neural = one_of("method", method, ("direct", "neural")) == "neural"
     seed, workers, series = whole_number("seed", seed, 0), Workers(threads, executor), as_series(series)
-    threads = workers.local_threads
+    stated = Stated(stated_kinds(sensor), stated_by_node(by_node, series.variables + tuple(series.inputs)))
     given = None if network is None else as_network(network, series.nodes)
-    links = given or Network({}, series.size, series.nodes)
-    check_shapes(series, links)
+    check_shapes(series, given or Network({}, series.size))
     with serial_blas, progress("Finding the law") as shown:
-
-        def report(fraction: float) -> None:
-            shown(0.7 * fraction)
-
-        record = excerpt(series, links, _SEARCHED) if given is None else subnetwork_excerpt(series, given, _SEARCHED)
-        design, library = Design(record, threads), Library(record, terms, extra_terms)
-        unjudged = unjudged_nodes(np.concatenate(list(record.states[: len(record.variables)]), 1))
-        unjudged |= dict.fromkeys(record.unrecorded, "hardly recorded")
-        barred = np.isin(np.arange(record.size), list(unjudged))
-
-        if given is None:
-            fit = first_fit(design, library, None)
-            fit.correct()
-            is_whole = record.states.shape[2] == sum(map(len, series.runs))
-            rewired = find_network(fit, record if is_whole else excerpt(series, links), barred, report)
-            design, library = Design(rewired.fit.design.record, threads), rewired.fit.library
+        job = Job(series, given, stated, terms, extra_terms, workers.local_threads, lambda share: shown(0.7 * share))
+        rewired, search = job.without_network() if given is None else (None, None)
         networks = proposals = None
         if neural:
             from netlaw._discover.neural import propose, train
 
-            networks = train(design.record, seed, threads, device, report)
+            record = for_regression(job.record) if rewired is None else rewired.fit.design.record
+            library = job.library if rewired is None else rewired.fit.library
+            networks = train(record, seed, job.threads, device, job.report)
             proposals = propose(networks, library)
-        if given is not None or neural or rewired.links is None:
-            fit = first_fit(design, library, proposals)
-            fit.settle(not neural, report)
-            rewired = replace(rewired, fit=fit) if given is None else audit_network(fit, series, barred, report)
+        if rewired is None or neural:
+            rewired, search = job.on_network(rewired, proposals)
 
-        found = conclude(rewired, series, given, unjudged, workers, lambda fraction: shown(0.7 + 0.3 * fraction))
+        record = rewired.fit.design.record
+        links = given if given and record.fitted else record.network
+        stream = Stream(series, links, record.wrapped, workers, lambda share: shown(0.7 + 0.3 * share))
+        outcome = by_regression(rewired.fit, stream) if search is None else by_filter(search, stream)
+        found = conclude(rewired, outcome, series, given, links, job.unjudged)
     return replace(found, networks=networks.beside(found.law, rewired.fit.library)) if networks else found

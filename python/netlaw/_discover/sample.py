@@ -15,11 +15,13 @@ _ROWS = 20_000
 _TRACED = 200_000  # Node-steps of the opening stretch.
 
 
-def sample_of(design: Design, equations: Sequence[Equation], series: Series) -> Sample:
+def sample_of(design: Design, equations: Sequence[Equation], series: Series, variables: Sequence[str]) -> Sample:
+    """With the variables in this order. Those that the series lacks have no equation, and are the record's last."""
     record, rng = design.record, np.random.default_rng(0)
     fitted = np.flatnonzero(np.all([equation.weights > 0 for equation in equations if equation.samples], 0))
     node, time = np.divmod(rng.choice(fitted, min(len(fitted), _ROWS), replace=False), len(record.steps))
-    states = design.filled_instrument_states()
+    order = [record.fields.index(name) for name in (*variables, *record.inputs)]
+    states = record.filled[order]
     sources, weights = (
         np.zeros((len(record.network.layers), len(node), len(states))),
         np.zeros((len(record.network.layers), len(node))),
@@ -31,9 +33,12 @@ def sample_of(design: Design, equations: Sequence[Equation], series: Series) -> 
             states[:, matrix.indices[link], time[counts > 0]].T,
             matrix.data[link],
         )
-    residuals = np.array([equation.residuals[node, time] for equation in equations]).T
+    residuals = np.zeros((len(node), len(variables)))
+    for equation in equations:
+        residuals[:, order.index(equation.index)] = equation.residuals[node, time]
     length = min(max(10, _TRACED // series.size), 500)
     steps = steps_of(series)
     even = np.append(np.abs(steps[:length] / np.nanmedian(steps) - 1) < 0.5, False).argmin()
-    opening = joined_states([part_of(series, 0, int(even) + 1)]).T
+    is_measured = series.variables == tuple(variables)
+    opening = (joined_states([part_of(series, 0, int(even) + 1)]) if is_measured else states[..., : even + 1]).T
     return Sample(states[:, node, time].T, residuals, record.steps[time], sources, weights, opening)

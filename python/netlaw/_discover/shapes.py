@@ -11,7 +11,7 @@ from netlaw._discover.choose import choose, selection_of, solved
 from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation, with_residuals
 from netlaw._discover.library import Library
-from netlaw._discover.moments import Moments, Request, gather
+from netlaw._discover.moments import Request, gather
 from netlaw._discover.terms import FAMILIES, Shape, Term, shaped, shapes_of
 from netlaw._infer.selection import solve_scaled
 
@@ -115,14 +115,9 @@ def _best_shapes(
     grid += [shape for shape in shapes_of(members) if shape.argument == argument and shape.free]
     groups = [[shaped(shape, factor, layer) for factor in factors for layer in layers] for shape in grid]
     pool = rest + [term for group in groups for term in group]
-    # Only the grid's best point is wanted, so each is compared as if the record were clean.
-    foreseen = equation.residuals + design.evaluate([equation.drift], design.instrument_states[..., :-1])[0]
-    at_instruments = Design(
-        replace(design.record, states=design.instrument_states), design.threads, most=_TRIAL_SAMPLES // 2
-    )
-    moments = gather(at_instruments, [Request(equation, [term.column for term in pool], [foreseen])])[0]
-    gram = (moments.within_nodes() if equation.constants is not None else moments).products[:-1, :-1]
-    selection = selection_of(at_instruments, equation, pool, moments, gram)
+    few = replace(design, most=_TRIAL_SAMPLES // 2)
+    moments = gather(few, [Request(equation, [term.column for term in pool])])[0]
+    selection = selection_of(few, equation, pool, moments if equation.constants is None else moments.within_nodes())
     best: dict[str, tuple[float, Shape, list[int]]] = {}
     for k, shape in enumerate(grid):
         first = len(rest) + k * len(groups[0])
@@ -171,7 +166,8 @@ def fit_constants(
         moments = gather(design, [Request(equation, columns_with_constants(equation))])[0]
         products = (moments.within_nodes() if by_node else moments).products
         fit = solved(equation, equation.terms, moments, range(p), by_node)
-        misfit = _misfit(design, moments, fit, used) if moments.samples else np.inf
+        left = products[:, -1] - products[:, :p] @ fit.coefficients
+        misfit = left[-1] - fit.coefficients @ left[:p] if moments.samples else np.inf
         if best is not None and not misfit < best[0]:
             damping /= 4
         else:
@@ -198,18 +194,8 @@ def fit_constants(
         if min(distances) < 3:
             shape, which = chosen[int(np.argmin(distances))]
             shape = replace(shape, fitted=True, constants=shape.moved(which, 0).constants)
-            return _snapped(design, equation, shape, which, leave)
+            return fit_constants(design, _with(equation, {shape: shape.snapped(which)}), leave=leave, snap=True)
     return equation
-
-
-def _misfit(design: Design, moments: Moments, fit: Equation, used: list[int]) -> float:
-    """The residual square on a clean record; on a rough one, that of the moment conditions."""
-    if fit.constants is not None:
-        moments = moments.within_nodes()
-    left = moments.products[:, -1] - moments.products[:, : len(fit.terms)] @ fit.coefficients
-    if design.plain:
-        return float(left[-1] - fit.coefficients @ left[: len(fit.terms)])
-    return float(left[used] @ solve_scaled(moments.squares[np.ix_(used, used)], left[used]))
 
 
 def moved(equation: Equation, constants: Sequence[tuple[Shape, int]], steps: np.ndarray) -> Equation:
@@ -222,12 +208,3 @@ def moved(equation: Equation, constants: Sequence[tuple[Shape, int]], steps: np.
 def _with(equation: Equation, shapes: dict[Shape, Shape]) -> Equation:
     terms = tuple(shaped(shapes[t.shape], t.factor, t.layer) if t.shape in shapes else t for t in equation.terms)
     return replace(equation, terms=terms)
-
-
-def _snapped(
-    design: Design, equation: Equation, shape: Shape, which: int, leave: set[Shape] | frozenset[Shape]
-) -> Equation:
-    constants = list(shape.constants)
-    constants[which] = shape.family.plain(*constants)[which]
-    plain = replace(shape, constants=tuple(constants), free=tuple(k for k in shape.free if k != which))
-    return fit_constants(design, _with(equation, {shape: plain}), leave=leave, snap=True)

@@ -1,21 +1,26 @@
-"""Sums the chosen terms' moments over the whole record, a block of time at a time, on any machine."""
+"""Sums over a whole record, a block of time at a time, on any machine: moments, or a filter's scores."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import Any, Protocol
 
 import numpy as np
 import sympy
 
 from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation
-from netlaw._discover.excerpts import steps_of, with_gaps_bridged
+from netlaw._discover.excerpts import record_of, steps_of
 from netlaw._discover.fit import Fit, carried
 from netlaw._discover.moments import Moments, Request, gather
 from netlaw._discover.noise import Noise
 from netlaw._discover.shapes import columns_with_constants
 from netlaw._discover.terms import Term
-from netlaw._infer.record import Record, joined_states
+from netlaw._infer.filter import Filter
+from netlaw._infer.glitches import found_glitches, suspects
+from netlaw._infer.record import Record
+from netlaw._infer.scoring import Parameters, Scores
+from netlaw._infer.state_model import StateModel
 from netlaw._model.network import Network
 from netlaw._model.series import Series, part_of
 from netlaw._runtime.threads import parallel_map
@@ -25,6 +30,11 @@ _PIECE = 1 << 18  # Node-steps that are held at once, if that is enough steps.
 _MOST_BLOCKS = 64
 _Stretch = tuple[Series, np.ndarray]  # Views of a series, and its steps.
 _HELD = 1 << 21  # Node-steps that a process holds over all of its threads.
+
+
+class _Summand(Protocol):
+    def __call__(self, record: Record, threads: int) -> list[Any]:
+        """Things that can be added, or None."""
 
 
 @dataclass(frozen=True)
@@ -40,51 +50,75 @@ class Totals:
 
 
 @dataclass(frozen=True)
-class _Plan:
-    """The law and the corrections that the search settled on. Its record holds no samples."""
-
-    design: Design
-    noisy: bool
-    bridged: bool
-    equations: list[Equation]
+class _Regression:
+    equations: list[Equation]  # They hold no samples.
     columns: list[list[sympy.Expr]]
     noises: list[Noise]
+
+    def __call__(self, record: Record, threads: int) -> list[Totals | None]:
+        design = Design(record, threads)
+        found: list[Totals | None] = []
+        for equation, columns in zip(carried(design, self.equations, self.noises), self.columns, strict=True):
+            moments = gather(design, [Request(equation, columns)], scores=True)[0] if equation.samples else None
+            if moments and moments.samples:
+                variances = np.array(equation.long_run_variance(design.batch))
+                found.append(Totals(moments.pooled(equation.constants is None), variances))
+            else:
+                found.append(None)
+        return found
+
+
+@dataclass(frozen=True)
+class _Likelihood:
+    model: StateModel
+    parameters: Parameters
+    has_glitches: bool
+
+    def __call__(self, record: Record, threads: int) -> list[Scores]:
+        piece = Filter(record, threads)
+        if self.has_glitches:
+            piece = piece.without(found_glitches(piece, suspects(record), self.model, self.parameters))
+        return [piece.scores(self.model, self.parameters)]
+
+
+@dataclass(frozen=True)
+class _Plan:
+    summand: _Summand
+    network: Network
+    wrapped: tuple[str, ...]
     width: int
 
 
-def totals(
-    fit: Fit, equations: Sequence[Equation], series: Series, network: Network, workers: Workers, report: Callable
-) -> list[Totals | None]:
-    """For each equation's terms, then its free constants. None if the equation has no step to fit."""
-    design, empty = fit.design, np.zeros(0)
-    record = Record(
-        design.record.variables,
-        design.record.inputs,
-        empty,
-        empty,
-        design.record.discrete,
-        network,
-        design.record.wrapped,
-    )
-    noisy, steps = design.predicted is not None, steps_of(series)
-    length = len(steps)
-    # With its last sample, a piece fills the core's packs of eight. An observer needs time to settle.
-    width = max(31 if noisy else 7, _PIECE // network.size // 8 * 8 - 1)
-    plan = _Plan(
-        Design(record, 1, design.theta, None, design.sensor, design.gains),
-        noisy,
-        design.record.usable is not None,
-        [
-            Equation(e.index, empty, tuple(Term(t.column) for t in e.terms), e.coefficients, e.constants)
+@dataclass(frozen=True)
+class Stream:
+    """A whole series. `wrapped` names its phases."""
+
+    series: Series
+    network: Network
+    wrapped: tuple[str, ...]
+    workers: Workers
+    report: Callable[[float], None]
+
+    def totals(self, fit: Fit, equations: Sequence[Equation]) -> list[Totals | None]:
+        """For each equation's terms, then its free constants. None if the equation has no step to fit."""
+        bare = [
+            Equation(e.index, np.zeros(0), tuple(Term(t.column) for t in e.terms), e.coefficients, e.constants)
             for e in equations
-        ],
-        [columns_with_constants(equation) for equation in equations],
-        fit.noises,
-        width,
-    )
-    size = -(-length // width // _MOST_BLOCKS) * width
-    blocks = _stretches((series, steps), size)
-    return _summed(workers.map(_block, plan, blocks, report, at_once=max(2, _HELD // (width * network.size))))
+        ]
+        regression = _Regression(bare, [columns_with_constants(equation) for equation in equations], fit.noises)
+        return self._sums(regression, 7) or [None] * len(equations)
+
+    def scores(self, model: StateModel, parameters: Parameters, has_glitches: bool) -> Scores:
+        # A filter needs some steps to settle.
+        return self._sums(_Likelihood(model, parameters, has_glitches), 63)[0]
+
+    def _sums(self, summand: _Summand, fewest_steps: int) -> list[Any]:
+        steps, size = steps_of(self.series), self.network.size
+        # With its last sample, a piece fills the core's packs of eight.
+        width = max(fewest_steps, _PIECE // size // 8 * 8 - 1)
+        blocks = _stretches((self.series, steps), -(-len(steps) // width // _MOST_BLOCKS) * width)
+        plan = _Plan(summand, self.network, self.wrapped, width)
+        return _summed(self.workers.map(_block, plan, blocks, self.report, at_once=max(2, _HELD // (width * size))))
 
 
 def _stretches(whole: _Stretch, width: int) -> list[_Stretch]:
@@ -94,32 +128,22 @@ def _stretches(whole: _Stretch, width: int) -> list[_Stretch]:
     return [(part_of(series, start, start + width + 1), steps[start : start + width]) for start in starts]
 
 
-def _summed(parts: Iterable[list[Totals | None]]) -> list[Totals | None]:
-    return reduce(lambda sums, part: [a + b if a and b else a or b for a, b in zip(sums, part, strict=True)], parts)
+def _summed(parts: Iterable[list[Any]]) -> list[Any]:
+    def added(sums: list[Any], part: list[Any]) -> list[Any]:
+        return [a + b if a and b else a or b for a, b in zip(sums, part, strict=True)] if sums else part
+
+    return reduce(added, filter(None, parts), [])
 
 
-def _block(plan: _Plan, block: _Stretch, threads: int) -> list[Totals | None]:
+def _block(plan: _Plan, block: _Stretch, threads: int) -> list[Any]:
     pieces = _stretches(block, plan.width)
     return _summed(parallel_map(lambda piece: _piece(plan, piece, threads), pieces, 1))
 
 
-def _piece(plan: _Plan, piece: _Stretch, threads: int) -> list[Totals | None]:
+def _piece(plan: _Plan, piece: _Stretch, threads: int) -> list[Any]:
     series, steps = piece
-    record = replace(plan.design.record, states=joined_states([series]), steps=steps)
+    record = replace(record_of([series], steps, plan.network), wrapped=plan.wrapped)
     if record.complete_steps().sum() < 2:
-        return [None] * len(plan.equations)
+        return []
     record.unwrap()
-    record = with_gaps_bridged(record) if plan.bridged else record
-    design, equations = carried(
-        replace(plan.design, record=record, threads=threads), plan.equations, plan.noises, plan.noisy
-    )
-    found: list[Totals | None] = []
-    for equation, columns in zip(equations, plan.columns, strict=True):
-        moments = gather(design, [Request(equation, columns)], scores=True)[0] if equation.samples else None
-        if moments and moments.samples:
-            found.append(
-                Totals(moments.pooled(equation.constants is None), np.array(equation.long_run_variance(design.batch)))
-            )
-        else:
-            found.append(None)
-    return found
+    return plan.summand(record, threads)

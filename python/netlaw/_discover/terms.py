@@ -36,6 +36,8 @@ def written_out(formula: sympy.Expr) -> sympy.Expr:
 
 
 def _hill(u: sympy.Expr, constant: float, exponent: float) -> sympy.Expr:
+    if isinstance(exponent, sympy.Symbol):
+        return sigmoid(exponent * (sympy.log(sympy.Abs(u) + 1e-100) - sympy.log(abs(constant))))
     power = (u if exponent % 2 == 0 else sympy.Abs(u)) ** abs(exponent)
     half = sympy.sympify(abs(constant)) ** abs(exponent)
     return (power if exponent > 0 else half) / (half + power)
@@ -110,6 +112,12 @@ class Shape:
         constants[which] = float(constants[which] + change)
         return replace(self, constants=tuple(constants), fitted=True)
 
+    def snapped(self, which: int) -> "Shape":
+        """With that constant at its plain value, and fitted no more."""
+        constants = list(self.constants)
+        constants[which] = self.family.plain(*constants)[which]
+        return replace(self, constants=tuple(constants), free=tuple(k for k in self.free if k != which))
+
     def mirrored(self) -> "Shape":
         """One minus the shape, if its family has that."""
         signs = {"sigmoid": (-1, 1), "hill": (1, -1)}.get(self.family.name, (1,))
@@ -137,6 +145,11 @@ class Term:
     @cached_property
     def formula(self) -> sympy.Expr:
         return self.factor if self.shape is None else self.factor * self.shape.formula
+
+    @property
+    def form(self) -> object:
+        """What stays the same when a shape's constants move."""
+        return self.factor, self.layer, self.shape and (self.shape.family.name, self.shape.argument)
 
     @cached_property
     def column(self) -> sympy.Expr:

@@ -10,6 +10,8 @@ import numpy as np
 from netlaw._model.network import Network
 from netlaw._model.series import Series
 
+_SHORTEST_STRETCH = 40
+
 
 @dataclass(frozen=True)
 class Record:
@@ -25,6 +27,9 @@ class Record:
     usable: np.ndarray | None = None  # (node, time - 1): the steps to fit, if not all
     unrecorded: tuple[int, ...] = ()  # nodes that are nearly all gaps
     fitted: int | None = None  # how many nodes are fitted, if the rest are only their sources
+    clamped: np.ndarray | None = None  # (node, time): samples that were held from outside
+    times: np.ndarray | None = None  # (time,), if formulas may use them
+    filtered_targets: np.ndarray | None = None  # the targets, if the states are a filter's
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -58,17 +63,28 @@ class Record:
         lengths = np.diff([0, *self.ends])
         return float(lengths @ lengths / lengths.sum())
 
+    @property
+    def clock(self) -> np.ndarray:
+        return np.zeros(self.states.shape[2]) if self.times is None else self.times
+
+    @cached_property
+    def free(self) -> np.ndarray:
+        """(node, time): the samples that follow the law. A stuck sensor's do not, and would outweigh the rest."""
+        x = self.states[: len(self.variables)]
+        follows = ~(np.fmin.reduce(x, 2) == np.fmax.reduce(x, 2)).any(0)
+        follows[self.targeted :] = False
+        free = np.broadcast_to(follows[:, None], x.shape[1:])
+        return free if self.clamped is None else free & ~self.clamped
+
     @cached_property
     def targets(self) -> np.ndarray:
         """(variable, node, time - 1): what the drift predicts: the rate of change, or the next state."""
+        if self.filtered_targets is not None:
+            return self.filtered_targets
         x = self.states[: len(self.variables)]
-        targets = np.diff(x)
-        # A stuck sensor or a clamped node does not follow the law, and would outweigh those that do.
-        still = ~((targets > 0) | (targets < 0)).any(2)
-        targets = x[..., 1:].copy() if self.discrete else targets
+        targets = x[..., 1:].copy() if self.discrete else np.diff(x)
         targets /= self.steps
-        targets[still] = np.nan
-        targets[:, self.targeted :] = np.nan
+        targets[:, ~self.free[:, 1:]] = np.nan
         if self.usable is not None:
             targets[:, ~self.usable] = np.nan
         return targets
@@ -102,6 +118,23 @@ class Record:
                 continue
             for trace, kept in zip(values, seen, strict=True):
                 trace[kept] = np.unwrap(trace[kept])
+
+    def thinned(self, most: int, stretches: int = 5) -> "Record":
+        """About so many node-steps at most, in a few stretches spread over the record."""
+        length = self.states.shape[2]
+        stretches = int(np.clip(most // self.size // _SHORTEST_STRETCH, 1, stretches))
+        width = max(_SHORTEST_STRETCH, most // self.size // stretches)
+        if width * stretches >= length:
+            return self
+        starts = np.linspace(0, length - width, stretches).astype(int)
+        kept = (starts[:, None] + np.arange(width)).ravel()
+        return replace(
+            self,
+            states=self.states[..., kept],
+            steps=joined_steps([self.steps[start : start + width - 1] for start in starts]),
+            clamped=None if self.clamped is None else self.clamped[:, kept],
+            times=self.clock[kept],
+        )
 
     def on(self, network: Network) -> "Record":
         """The same states on another network."""
@@ -167,18 +200,28 @@ def joined_states(parts: Sequence[Series], nodes: Any = slice(None)) -> np.ndarr
     return states
 
 
+def joined_clamps(parts: Sequence[Series], nodes: Any = slice(None)) -> np.ndarray | None:
+    """(node, time), likewise."""
+    masks = [mask[:, nodes] for part in parts for mask in part.clamped or ()]
+    return np.concatenate(masks).T if masks else None
+
+
 def even_record(series: Series, longest: int, network: Network | None = None) -> Record:
-    """The variables at one step. Samples that skip whole steps leave a gap, cut to the `longest` rows."""
+    """The fields at one step. Samples that skip whole steps leave a gap, cut to the `longest` rows."""
     runs, dt = _even_runs(series, longest)
     states = np.ascontiguousarray(np.concatenate(runs).T, float)
+    states, clamped = (states[:-1], states[-1] == 1) if series.clamped else (states, None)
     steps = joined_steps([np.full(len(run) - 1, dt) for run in runs])
     network = network or Network({}, series.size, series.nodes)
-    return Record(series.variables, (), states, steps, series.discrete, network)
+    return Record(series.variables, tuple(series.inputs), states, steps, series.discrete, network, clamped=clamped)
 
 
 def _even_runs(series: Series, longest: int) -> tuple[list[np.ndarray], float]:
+    """Each as (time, node, field), with the clamps as a last field if there are any."""
+    extras = [*series.inputs.values(), *([series.clamped] if series.clamped else [])]
+    whole = [np.dstack(parts) for parts in zip(series.runs, *extras, strict=True)] if extras else series.runs
     if series.dt:
-        return series.runs, series.dt
+        return whole, series.dt
     steps = np.concatenate([np.diff(times) for times in series.times])
     dt = float(np.median(steps[steps < 1.5 * steps.min()]))
     if np.abs(steps / dt - np.round(steps / dt)).max() > 0.05 or np.median(steps) > 1.5 * dt:
@@ -187,8 +230,22 @@ def _even_runs(series: Series, longest: int) -> tuple[list[np.ndarray], float]:
             "channels onto one grid with netlaw.resample"
         )
     runs = []
-    for run, times in zip(series.runs, series.times, strict=True):
+    for run, times in zip(whole, series.times, strict=True):
         places = np.append(0, np.minimum(np.round(np.diff(times) / dt), longest + 1).cumsum()).astype(int)
         runs.append(np.full((places[-1] + 1, *run.shape[1:]), np.nan))
         runs[-1][places] = run
     return runs, dt
+
+
+def in_fixed_order(record: Record) -> Record:
+    """With its runs in an order that their content sets, so that no result depends on the order given."""
+    runs = sorted(record.runs, key=lambda run: (run.stop - run.start, np.nansum(record.states[..., run] ** 2)))
+    if runs == record.runs:
+        return record
+    order = np.r_[*runs]
+    return replace(
+        record,
+        states=record.states[..., order],
+        steps=np.append(record.steps, np.nan)[order[:-1]],
+        clamped=None if record.clamped is None else record.clamped[:, order],
+    )

@@ -21,6 +21,11 @@ def term_costs(complexities: np.ndarray, samples: float) -> np.ndarray:
     return np.log(max(samples, 8000)) + 2 * np.log(rivals) + 2.5 * (complexities - 1)
 
 
+def persistence_factor(ratio: float) -> float:
+    """How many samples count as one, from the ratio of residuals' long-run variance to their variance."""
+    return max(1.0, ratio / 1.2)
+
+
 @dataclass
 class Selection:
     """Minimises misfit + the costs of the chosen columns.
@@ -32,6 +37,7 @@ class Selection:
         groups: Columns with the same number here, if not 0, share one further cost.
         group_costs: That cost, by group number.
         most: The most columns to choose.
+        floor: The share of the target's square below which a residual is not worth lowering.
     """
 
     gram: np.ndarray
@@ -40,10 +46,14 @@ class Selection:
     groups: np.ndarray | None = None
     group_costs: np.ndarray = field(default_factory=lambda: np.zeros(1))
     most: int = 24
+    floor: float = _ROUNDING
 
     def __post_init__(self) -> None:
-        self._scales = np.sqrt(np.maximum(np.diagonal(self.gram)[:-1], 1e-300))
-        self._products = self.gram[:-1, :-1] / np.outer(self._scales, self._scales)
+        is_finite = np.isfinite(np.diagonal(self.gram))
+        self.gram = np.where(np.outer(is_finite, is_finite), self.gram, 0)
+        squares = np.diagonal(self.gram)[:-1]
+        self._scales = np.sqrt(np.where(squares > 1e-290, squares, np.inf))
+        self._products = self.gram[:-1, :-1] / self._scales / self._scales[:, None]
         self._cross = self.gram[:-1, -1] / self._scales
         self._square = float(self.gram[-1, -1])
         self._norms = np.diagonal(self._products)
@@ -57,7 +67,7 @@ class Selection:
         return self._square - float(self.coefficients(support) @ self.gram[list(support), -1])
 
     def misfit(self, residual: np.ndarray | float) -> np.ndarray:
-        floored = np.maximum(residual, 0) + _ROUNDING * self._square + 1e-300
+        floored = np.maximum(residual, 0) + self.floor * self._square + 1e-300
         return floored if self.samples is None else self.samples * np.log(floored)
 
     def criterion(self, support: Sequence[int]) -> float:

@@ -52,11 +52,14 @@ _WIRING = {
     "cut": ByName(NUMBER),
     "reading": [TEXT],
     "remarks": [TEXT],
+    **dict.fromkeys(["errors", "delays", "stability", "simultaneous"], MATRIX),
 }
 _LINKS = [{"source": ANY, "target": ANY, "layer": TEXT, "weight": NUMBER}]
+_ESTIMATES = [{"variable": TEXT, "part": TEXT, "term": TEXT, "value": NUMBER, "error": NUMBER}]
 _FINDINGS = {
     "law": _LAW,
-    "estimates": [{"variable": TEXT, "part": TEXT, "term": TEXT, "value": NUMBER, "error": NUMBER}],
+    "estimates": _ESTIMATES,
+    "sensor": {"kinds": [TEXT], "estimates": _ESTIMATES, "glitches": NUMBER},
     "network": _NETWORK,
     "dt": NUMBER,
     "substeps": NUMBER,

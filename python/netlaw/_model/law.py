@@ -410,3 +410,8 @@ def law_from_plain(parts: Mapping[str, Any]) -> Law:
         return [parsed(value) for value in part] if isinstance(part, list | tuple) else read_back(part)
 
     return Law(**{**parts, **{name: parsed(parts[name]) for name in ("own", "coupling", "noise")}})
+
+
+def changed(law: Law, **parts: Any) -> Law:
+    """The law with these of its arguments replaced."""
+    return Law(**{name: getattr(law, name) for name in PARTS} | parts)

@@ -9,14 +9,16 @@ import numpy as np
 from netlaw._infer.record import Record
 from netlaw._reconstruct.alike import shared_law
 from netlaw._reconstruct.allowed import Allowed
+from netlaw._reconstruct.nuisance import Nuisances
 from netlaw._reconstruct.ranking import log_factors, log_odds
 from netlaw._reconstruct.search import Search
 from netlaw._reconstruct.sources import Sources
 from netlaw._reconstruct.survey import Job, Survey
 from netlaw._reconstruct.target import Evidence
-from netlaw._reconstruct.validation import improves
+from netlaw._reconstruct.validation import Trial, improves
 from netlaw._reconstruct.windows import by_node
-from netlaw._results.local_linear import first_responses, local_linear_predictor
+from netlaw._reconstruct.witness import Links
+from netlaw._results.local_linear import link_effects, local_linear_predictor
 from netlaw._results.predictor import Predictor, Units
 from netlaw._results.wiring import LARGEST_DENSE
 from netlaw._runtime.workers import Workers
@@ -28,26 +30,30 @@ _ALIKE_WORK = 2e8  # Pair-samples up to which a shared law is tried.
 
 @dataclass(frozen=True)
 class Ranked:
-    """By pair. A pair occurs once for each variable of its target."""
+    """The local linear models' evidence, and the trial on held-out samples that chose their settings."""
 
-    targets: np.ndarray
-    sources: np.ndarray
-    odds: np.ndarray
-    neg_log_p: np.ndarray
-    weights: np.ndarray
+    links: Links
     settings: dict[str, Any]
     predictor: Predictor
+    trial: Trial
+    training: np.ndarray
 
 
 def default(
-    record: Record, units: Units, allowed: Allowed, seed: int, workers: Workers, report: Callable[[float], None]
+    record: Record,
+    nuisances: Nuisances,
+    units: Units,
+    allowed: Allowed,
+    seed: int,
+    workers: Workers,
+    report: Callable[[float], None],
 ) -> Ranked:
     search, judged, threads = (
-        Search(record, allowed, seed, workers.local_threads),
+        Search(record, nuisances, allowed, seed, workers.local_threads),
         allowed.judged,
         workers.local_threads,
     )
-    chosen, for_weights = search.run(lambda fraction: report(0.3 * fraction))
+    chosen, for_weights, trial = search.run(lambda fraction: report(0.3 * fraction))
     most = None if record.size <= LARGEST_DENSE else _KEPT
     stages = tuple(chosen) if for_weights is chosen[-1] else (*chosen, for_weights)
     survey = Survey(record, allowed, stages, len(chosen) - 1, most)
@@ -61,7 +67,9 @@ def default(
     factors, share = log_factors(np.concatenate([e.vectors for e in found.values()]))
     if len(chosen) > 1 and most is None:
         factors = (factors + log_factors(np.concatenate([evidence[0][job].vectors for job in found]))[0]) / 2
-    weights = _weights(last, [_with_estimates(e, evidence[-1][job]) for job, e in found.items()])
+    weights, errors, delays, causes = _weights(
+        last, [_with_estimates(e, evidence[-1][job]) for job, e in found.items()]
+    )
     odds = log_odds(factors, sources_of, share)
     alike = (
         _alike_scores(record, units, judged, allowed, search, threads)
@@ -71,7 +79,8 @@ def default(
     neg_log_p = np.concatenate([e.neg_log_p for e in found.values()])
     if alike is not None:
         odds = np.log(share) + 2 * alike[nodes, sources_of] + np.maximum(neg_log_p - 2 * np.log(record.size), 0)
-    weights *= units.scales[nodes, variables] / units.scales[sources_of, 0] / (1 if record.discrete else record.dt)
+    factors = units.scales[nodes, variables] / units.scales[sources_of, causes.astype(int)]
+    stability = np.concatenate([e.stability for e in found.values()])
     settings = chosen[-1]
     shown = {
         "windows": [stage.window for stage in chosen],
@@ -88,7 +97,8 @@ def default(
     predictor = local_linear_predictor(
         units, step, for_weights.reach, for_weights.trend_degree, vars(last.model), list(models.values())
     )
-    return Ranked(nodes, sources_of, odds, neg_log_p, weights, shown, predictor)
+    links = Links(nodes, sources_of, odds, neg_log_p, weights * factors, errors * factors, delays, stability)
+    return Ranked(links, shown, predictor, trial, search.training)
 
 
 def _with_estimates(judged: Evidence, estimated: Evidence) -> Evidence:
@@ -104,7 +114,10 @@ def _pairs(found: dict[Job, Evidence]) -> tuple[np.ndarray, np.ndarray, np.ndarr
 
 
 def _weights(sources: Sources, found: Sequence[Evidence]) -> np.ndarray:
-    """A faint link, or one seen through a long window, is measured along the links' common time course."""
+    """(4, pair): the weight, its error, the delay, and the source's variable that acts.
+
+    A faint link, or one seen through a long window, is measured along the links' common time course.
+    """
     clear = np.concatenate([e.estimates[e.neg_log_p > 8] for e in found]).astype(float)
     course = None
     if len(clear) >= 3:
@@ -122,8 +135,8 @@ def _weights(sources: Sources, found: Sequence[Evidence]) -> np.ndarray:
                 along,
                 estimates,
             )
-        weights.append(first_responses(vars(sources.model), estimates, evidence.precision))
-    return np.concatenate(weights)
+        weights.append(link_effects(vars(sources.model), estimates, evidence.precision))
+    return np.concatenate(weights, 1)
 
 
 def _alike_scores(

@@ -1,5 +1,6 @@
 """The `reconstruct` verb."""
 
+from collections.abc import Iterator
 from concurrent.futures import Executor
 from os import PathLike
 from typing import Any
@@ -8,16 +9,24 @@ import numpy as np
 from scipy import sparse
 
 from netlaw._infer.judging import unjudged_nodes
-from netlaw._infer.record import even_record
+from netlaw._infer.record import Record, even_record, in_fixed_order
 from netlaw._io.checkpoints import Checkpoints
 from netlaw._model.network import as_network
 from netlaw._model.series import Series, as_series
+from netlaw._model.spikes import Spikes
 from netlaw._reconstruct.allowed import Allowed
+from netlaw._reconstruct.candidates import verdict
 from netlaw._reconstruct.default import default
 from netlaw._reconstruct.nips import nips
+from netlaw._reconstruct.nuisance import Nuisances, without_trial_mean
+from netlaw._reconstruct.search import Search
+from netlaw._reconstruct.synapses import MOST_UNITS, synapses
+from netlaw._reconstruct.validation import improves
 from netlaw._reconstruct.windows import by_node, standardised
+from netlaw._reconstruct.witness import Links, by_pair, matrix_of
+from netlaw._results.predictor import Units
 from netlaw._results.result import per_time
-from netlaw._results.wiring import LARGEST_DENSE, Wiring
+from netlaw._results.wiring import Wiring
 from netlaw._runtime.checks import one_of, whole_number
 from netlaw._runtime.threads import progress, serial_blas
 from netlaw._runtime.workers import Workers
@@ -41,10 +50,11 @@ def reconstruct(
     """Find which nodes drive which, from one measured variable a node, or several.
 
     Each node's next sample is regressed on its own past and on the past of a few sources, by weighted least
-    squares. A link's score is the evidence that its source improves that fit.
+    squares. A link's score is the evidence that its source improves that fit. A model of all nodes at once
+    takes its place where that suits the record better. Spikes are judged by their correlograms.
 
     Args:
-        series: A Series, or an array (time, node), of a flow or a map.
+        series: A Series, or an array (time, node), of a flow or a map; or Spikes.
         method: "auto" chooses its own settings by validation on the record, and gives p-values
             and signed weights. "nips" is the published least-squares estimator.
         undirected: Whether every link goes both ways.
@@ -72,10 +82,12 @@ def reconstruct(
     published = one_of("method", method, ("auto", "nips")) == "nips"
     if settings and not published:
         raise TypeError(f"the default method chooses its own settings; {', '.join(settings)} may go with method='nips'")
-    series, workers = (
-        as_series(series),
-        Workers(threads, executor, None if checkpoint is None else Checkpoints(checkpoint)),
-    )
+    workers = Workers(threads, executor, None if checkpoint is None else Checkpoints(checkpoint))
+    if isinstance(series, Spikes):
+        if published:
+            raise ValueError("method='nips' takes a Series, not spike times")
+        return _of_spikes(series, _possible(candidates, series, undirected), undirected, workers.local_threads)
+    series = as_series(series)
     size, steps = series.size, sum(len(run) - 1 for run in series.runs)
     if size < 2 or steps < _FEWEST_STEPS:
         raise ValueError(
@@ -84,73 +96,109 @@ def reconstruct(
             + (". Is it transposed?" if size > steps else "")
         )
     possible = _possible(candidates, series, undirected)
-    record, units = standardised(even_record(series, 1))  # One missing row marks a pause of any length.
+    # One missing row marks a pause of any length.
+    whole, units = standardised(in_fixed_order(even_record(series, 1)))
+    record, nuisances = Nuisances.split_off(whole)
+    units = Units(*(values[:, : len(series.variables)] for values in units))
     unjudged = unjudged_nodes(by_node(record.states).reshape(size, -1))
     allowed = Allowed(~np.isin(np.arange(size), list(unjudged)), possible)
 
-    def matrix(targets: np.ndarray, sources: np.ndarray, values: np.ndarray) -> Any:
-        entries = sparse.csr_array((values, (targets, sources)), shape=(size, size))
-        return entries.toarray() if size <= LARGEST_DENSE else entries
+    def described(chosen: dict[str, Any]) -> dict[str, Any]:
+        return {
+            "nodes": series.nodes,
+            "unjudged": {series.nodes[node] if series.nodes else node: reason for node, reason in unjudged.items()},
+            "settings": {"method": method} | chosen,
+            "reading": series.description(),
+            "remarks": tuple(_remarks(series, chosen, published)),
+        }
 
-    def result(scores: Any, weights: Any, neg_log_p: Any, chosen: dict[str, Any], **more: Any) -> Wiring:
-        names = {series.nodes[node] if series.nodes else node: reason for node, reason in unjudged.items()}
-        more |= {"reading": series.description(), "remarks": _remarks(series, chosen, published)}
-        return Wiring(scores, weights, neg_log_p, series.nodes, names, {"method": method} | chosen, **more)
-
-    tested = allowed.pairs
-    if not tested:
-        return result(*(matrix(*np.zeros((2, 0), int), np.zeros(0)) for _ in range(3)), {})  # type: ignore[call-arg]
+    if not allowed.pairs:
+        nowhere = np.zeros(0, int)
+        scores, weights, neg_log_p = (matrix_of(size, nowhere, nowhere, np.zeros(0)) for _ in range(3))
+        return Wiring(scores, weights, neg_log_p, **described({}))
     if published:
         scores, weights, chosen, model = nips(record, units, allowed.judged, workers, **settings)
         mask = 1 if possible is None else possible.toarray()
         scores, weights = (
             (values + values.T) / 2 * mask if undirected else values * mask for values in (scores, weights)
         )
-        return result(scores, weights, None, chosen, predictor=model)
+        return Wiring(scores, weights, predictor=model, **described(chosen))
 
     with progress("Finding the links") as report:
-        ranked = default(record, units, allowed, whole_number("seed", seed, 0), workers, report)
-    # A pair has one test for each variable of its target, and for each direction if undirected.
-    ends = ranked.targets, ranked.sources
-    if undirected:
-        ends = np.minimum(*ends), np.maximum(*ends)
-    pairs, which, tests = np.unique(ends[0] * size + ends[1], return_inverse=True, return_counts=True)
-    best = np.lexsort((ranked.odds, which))[tests.cumsum() - 1]
-    neg_log_p = np.zeros(len(pairs))
-    np.maximum.at(neg_log_p, which, ranked.neg_log_p - np.log(tests[which]))
-    odds, weights = ranked.odds[best], ranked.weights[best]
-    if undirected and len(series.variables) == 1:
-        odds, weights = np.bincount(which, ranked.odds), np.bincount(which, ranked.weights) / tests
-    targets, sources = np.divmod(pairs, size)
-    values = np.array([np.logaddexp(0, odds), weights, neg_log_p])
-    if undirected:
-        targets, sources, values = (np.append(targets, sources), np.append(sources, targets), np.tile(values, 2))
-    matrices = [matrix(targets, sources, row) for row in values]
-    return result(matrices[0], matrices[1], matrices[2], ranked.settings, tested=tested, predictor=ranked.predictor)
+        seed = whole_number("seed", seed, 0)
+        deviations = _better_deviations(whole, allowed, seed, workers.local_threads)
+        record, nuisances = Nuisances.split_off(deviations) if deviations else (record, nuisances)
+        ranked = default(record, nuisances, units, allowed, seed, workers, report)
+    found = verdict(record, units, nuisances, ranked, allowed.judged)
+    step = 1.0 if record.discrete else record.dt
+    links = by_pair(found.links, size, allowed, undirected)
+    links = links._replace(weights=links.weights / step, errors=links.errors / step, delays=links.delays * step)
+    chosen = {"model": found.model, **ranked.settings, "trial_mean": deviations is not None}
+    return _wiring(links, size, allowed, found.simultaneous, predictor=ranked.predictor, **described(chosen))
 
 
-def _possible(candidates: Any, series: Series, undirected: bool) -> sparse.csr_array | None:
+def _better_deviations(whole: Record, allowed: Allowed, seed: int, threads: int) -> Record | None:
+    """The record less its mean over trials, if nodes foresee that better. Oscillators that start alike do not."""
+    deviations = without_trial_mean(whole)
+    if deviations is None:
+        return None
+    before, after = (
+        Search(*Nuisances.split_off(form), allowed, seed, threads).own_losses() for form in (whole, deviations)
+    )
+    # The mean holds each trial's own noise too, which flatters the deviations by so much.
+    return deviations if improves(before, after, margin=-np.log1p(-1 / len(whole.ends))) else None
+
+
+def _of_spikes(spikes: Spikes, possible: sparse.csr_array | None, undirected: bool, threads: int) -> Wiring:
+    if not 2 <= spikes.size <= MOST_UNITS:
+        raise ValueError(f"a wiring needs the spikes of 2 to {MOST_UNITS:,} units, and these are of {spikes.size:,}")
+    witness, together = synapses(spikes, threads)
+    allowed = Allowed(np.ones(spikes.size, bool), possible)
+    remarks = (
+        "A weight is the number of spikes that one spike of the source adds to the target's. Delays are in seconds.",
+        "What units share over more than about 10 ms was taken out.",
+    )
+    links = by_pair(witness.listed(), spikes.size, allowed, undirected)
+    described = {"nodes": spikes.nodes, "settings": {"method": "auto", "model": "spikes"}, "remarks": remarks}
+    return _wiring(links, spikes.size, allowed, together, reading=spikes.description(), **described)
+
+
+def _wiring(links: Links, size: int, allowed: Allowed, together: np.ndarray | None, **described: Any) -> Wiring:
+    matrices = {
+        name: matrix_of(size, links.targets, links.sources, getattr(links, name))
+        for name in ("weights", "neg_log_p", "errors", "delays", "stability")
+    }
+    scores = matrix_of(size, links.targets, links.sources, np.logaddexp(0, links.odds))
+    simultaneous = None if together is None else sparse.csr_array(together)
+    return Wiring(scores, tested=allowed.pairs, simultaneous=simultaneous, **matrices, **described)
+
+
+def _possible(candidates: Any, series: Series | Spikes, undirected: bool) -> sparse.csr_array | None:
     if candidates is None:
         return None
     network = as_network(candidates, series.nodes)
     if network.size != series.size:
         raise ValueError(
-            f"the series has shape {series.runs[0].shape}, read as (time, node, variable), but the candidates "
-            f"have shape {(network.size, network.size)}"
+            f"the record has {series.size} nodes, but the candidates have shape {(network.size, network.size)}"
         )
     total = sum(abs(matrix) + undirected * abs(matrix).T for matrix in network.layers.values())
     return sparse.csr_array(sparse.tril(total, -1) + sparse.triu(total, 1) > 0)
 
 
-def _remarks(series: Series, settings: dict[str, Any], published: bool) -> tuple[str, ...]:
+def _remarks(series: Series, settings: dict[str, Any], published: bool) -> Iterator[str]:
     is_map = series.discrete or settings.get("map")
     effect = "next value" if is_map else f"rate of change, {per_time(series.time_unit)}"
-    size = "size of the effect" if published else "effect"
-    remarks = [f"A weight is the {size} of one unit of the source on the target's {effect}."]
-    if settings.get("common_drive"):
-        remarks.append("What all nodes share was taken out.")
+    size = "size of the effect" if published or settings.get("model") == "products" else "effect"
+    yield f"A weight is the {size} of one unit of the source on the target's {effect}."
+    if settings.get("model") == "fast":
+        yield "Links act mostly within one sample, so they were found there, and directed by which end leads."
+    if settings.get("trial_mean"):
+        yield "The response that all trials share was taken out."
+    if settings.get("common_drive") and settings.get("model") == "local":
+        yield "What all nodes share was taken out."
     if settings.get("trend_degree") is not None:
-        remarks.append("A slow trend was taken out of each run.")
+        yield "A slow trend was taken out of each run."
     if series.inputs:
-        remarks.append("The measured inputs were not used, so they may pass for links.")
-    return tuple(remarks)
+        yield "The measured inputs were " + ("not used, so they may pass for links." if published else "allowed for.")
+    if series.clamped:
+        yield "Clamped nodes were " + ("fitted like any other." if published else "taken as sources only.")

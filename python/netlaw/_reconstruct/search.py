@@ -14,6 +14,7 @@ from scipy.stats import norm
 from netlaw._infer.record import Record
 from netlaw._reconstruct.allowed import Allowed
 from netlaw._reconstruct.drive import Drive, share_a_pattern, tones_in
+from netlaw._reconstruct.nuisance import Nuisances
 from netlaw._reconstruct.sources import SHARP_WINDOW, Settings, Sources
 from netlaw._reconstruct.target import Target, fit_targets
 from netlaw._reconstruct.validation import Trial, difference, held_out_losses, improves
@@ -49,18 +50,19 @@ def _supersedes(shorter: Trial, longer: Trial) -> bool:
 
 
 class Search:
-    def __init__(self, record: Record, allowed: Allowed, seed: int, threads: int) -> None:
+    def __init__(self, record: Record, nuisances: Nuisances, allowed: Allowed, seed: int, threads: int) -> None:
         self._record, self._judged, self._allowed, self._threads = record, allowed.judged, allowed, threads
         (_, variables, length), nodes = by_node(record.states).shape, allowed.targets
         everyone = (nodes[:, None] * variables + np.arange(variables)).ravel()
         everyone = everyone[by_node(record.held).any(2).ravel()[everyone]]
         count = int(np.clip(_PROBED_SAMPLES // length, 6, 32))
         self.probes = [divmod(int(k), variables) for k in np.random.default_rng(seed).permutation(everyone)[:count]]
+        self._first = Settings(nuisances=nuisances if len(nuisances.inputs) else None)
         self.trials: list[Trial] = []
         self.training = np.arange(length) * _STRETCHES // length % 4 != 2
 
-    def run(self, report: Callable[[float], None]) -> tuple[list[Settings], Settings]:
-        """The settings whose scores are averaged, of which the last gives the p-values; and those for the weights."""
+    def run(self, report: Callable[[float], None]) -> tuple[list[Settings], Settings, Trial]:
+        """The settings whose scores are averaged, those for the weights, and the trial that gives the p-values."""
         best = self._climb(report)
         used = [best]
         if not best.gain:
@@ -89,11 +91,15 @@ class Search:
                 knots=shortest.knots,
                 course=None,
             )
-        return [*(replace(trial.settings, drive=drive) for trial in used[:-1]), judge], for_weights
+        return [*(replace(trial.settings, drive=drive) for trial in used[:-1]), judge], for_weights, last
+
+    def own_losses(self) -> np.ndarray:
+        """Of a middling model without sources, by which forms of the record can be compared."""
+        return self._alone(replace(self._first, window=int(np.clip(self._record.typical_run // 4, 1, 3)), pieces=8))
 
     def _climb(self, report: Callable[[float], None]) -> Trial:
         windows = [w for w in _WINDOWS if w == 1 or w <= self._record.typical_run / 4]
-        settings, best, trials = self._trend(Settings()), None, self.trials
+        settings, best, trials = self._trend(self._first), None, self.trials
         for k, window in enumerate(windows):
             report(k / len(windows))
             settings, alone = self._with_pieces(replace(settings, window=window, knots=0))

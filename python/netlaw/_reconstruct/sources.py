@@ -8,6 +8,7 @@ from numpy.polynomial import chebyshev
 
 from netlaw._infer.record import Record
 from netlaw._reconstruct.drive import Drive
+from netlaw._reconstruct.nuisance import Nuisances
 from netlaw._reconstruct.own import filters, whitening
 from netlaw._reconstruct.windows import by_node, delayed, detrended, spread
 from netlaw._runtime.threads import parallel_map
@@ -27,6 +28,7 @@ class Settings:
     late_lags: tuple[int, ...] = ()  # Further lags of the sources, for links that act with a delay.
     course: tuple[float, ...] | None = None  # One mix of a source's columns that serves every link.
     drive: Drive | None = None  # What all nodes share, if that is taken out.
+    nuisances: Nuisances | None = None  # Measured inputs, if there are any.
     trend_degree: int | None = None  # Of the polynomial in time that is taken out of each run.
 
     @property
@@ -64,6 +66,7 @@ class Sources:
     def __init__(self, record: Record, settings: Settings, judged: np.ndarray, threads: int) -> None:
         self._threads = threads
         self.record, self.settings, self._judged = detrended(record, settings.trend_degree), settings, judged
+        self.clamped = np.broadcast_to(False if record.clamped is None else record.clamped, record.states.shape[1:])
         self._lags = [-1, *range(settings.reach)]
         held = by_node(self.record.held)
         self.rows = delayed(self.record, held[0, 0], [-1, settings.reach - 1])[1]
@@ -123,11 +126,14 @@ class Sources:
         return self._windows(by_node(self.record.states)[node])[:, : self.settings.window + 1]
 
     def common(self, node: int) -> np.ndarray:
-        """(column, row): what the other nodes share."""
-        if self.settings.drive is None:
-            return np.empty((0, len(self.rows)))
-        starts = np.append(0, self.record.ends)[np.searchsorted(self.record.ends, self.rows, "right")]
-        columns = self.settings.drive.columns(node, self.rows, starts, self.settings.window)
+        """(column, row): the measured inputs, and what the other nodes share."""
+        drive, nuisances = self.settings.drive, self.settings.nuisances
+        columns = nuisances.columns(node, self.rows) if nuisances else np.empty((0, len(self.rows)))
+        if drive is not None:
+            starts = np.append(0, self.record.ends)[np.searchsorted(self.record.ends, self.rows, "right")]
+            columns = np.vstack([columns, drive.columns(node, self.rows, starts, self.settings.window)])
+        if not np.ptp(columns, axis=1).any():
+            return columns[:0]
         columns -= columns.mean(1, keepdims=True)
         return whitening(columns) @ columns
 

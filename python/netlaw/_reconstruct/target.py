@@ -16,7 +16,7 @@ _ALL_TRIED = 160  # Sources with at most this many columns between them are all 
 _CANDIDATES = 16
 _REFERENCES = 12
 _MOST_PASSES = 5
-_BLOCKS = 60
+_BLOCKS, _PARTS = 60, 4
 _TRUSTED = 1e-3  # Up to this share of the target's variance, a residual may be misfit and not noise.
 _MISFIT_SHARE, _LINK_SHARE = 0.015, 0.03  # Of that, and of the strongest link, what a false one may gain.
 _DRIVE_SHARE = 0.01
@@ -30,6 +30,7 @@ class Evidence(NamedTuple):
     neg_log_p: np.ndarray  # -log p
     estimates: np.ndarray  # (source, column)
     precision: np.ndarray  # (column, column): that of a typical source's estimate
+    stability: np.ndarray  # The share of the record's parts in which the effect has the same direction.
 
 
 class Target:
@@ -41,7 +42,7 @@ class Target:
         self.sources, self.node, self.variable = sources, node, variable
         self.allowed = np.flatnonzero(allowed)
         own = sources.own(node)
-        self.known = np.isfinite(own).all((0, 1))
+        self.known = np.isfinite(own).all((0, 1)) & ~sources.clamped[node, sources.rows + 1]
         self.fitted = self.known if training is None else self.known & training[sources.rows]
         window = np.where(self.known, own[:, 1:].reshape(-1, own.shape[2]), 0)
         self.y = np.where(self.known, own[variable, 0] - own[variable, 1], 0)
@@ -88,7 +89,7 @@ class Target:
         self._through_own = solve_ridge(gram[:own, :own], gram[:own, own:])
         left = gram[own:, own:] - gram[own:, :own] @ self._through_own
         self._driven = 0.0
-        if own > (split := self.model.width):
+        if self.sources.settings.drive and own > (split := self.model.width):
             undriven = gram[-1, -1] - gram[-1, :split] @ solve_ridge(gram[:split, :split], gram[:split, -1])
             self._driven = max(undriven - left[-1, -1], 0)
         self._samples = max(self._count - own, 0.3 * self._count)
@@ -177,10 +178,10 @@ class Target:
         tried = self.candidates.take(np.searchsorted(self.candidates, self.allowed[kept]), mode="clip")
         suspect = tested & (neg_log_p > 3.5) & (tried == self.allowed[kept])
         neg_log_p, suspects = np.where(suspect, neg_log_p, np.minimum(neg_log_p, 3.5)), np.flatnonzero(suspect)
+        stability = np.full(len(kept), np.nan, np.float32)
         if len(suspects):
-            neg_log_p[suspects] = np.minimum(
-                neg_log_p[suspects], self._hac_neg_log_p(self.allowed[kept][suspects], beyond[suspects])
-            )
+            robust, stability[suspects] = self._by_stretches(self.allowed[kept][suspects], beyond[suspects])
+            neg_log_p[suspects] = np.minimum(neg_log_p[suspects], robust)
         values, axes = np.linalg.eigh(self.groups.precision)
         vectors = estimates[kept] @ (axes * np.sqrt(np.abs(values))) @ axes.T
         vectors *= (np.sqrt(statistics[kept]) / (np.linalg.norm(vectors, axis=1) + 1e-300))[:, None]
@@ -190,6 +191,7 @@ class Target:
             neg_log_p,
             estimates[kept].astype(np.float32),
             self.groups.precision.copy(),
+            stability,
         )
 
     def _beyond_misfit(self, gains: np.ndarray, sources: int) -> np.ndarray:
@@ -207,8 +209,8 @@ class Target:
         tolerance += self._driven * max(_DRIVE_SHARE, 0.25 / sources)
         return np.maximum(1 - np.sqrt(tolerance / (gains + 1e-300)), 0) ** 2
 
-    def _hac_neg_log_p(self, suspects: np.ndarray, beyond: np.ndarray) -> np.ndarray:
-        """A Wald test with a HAC (block) covariance, so that one coincidence does not make a link."""
+    def _by_stretches(self, suspects: np.ndarray, beyond: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """-log p of a Wald test with a HAC covariance, so that one coincidence makes no link; and the stability."""
         involved = sorted({*suspects.tolist(), *self.chosen})
         width, own, tried = self.sources.width, self._own, np.searchsorted(self.candidates, involved)
         rows = self._rows(np.array(involved))
@@ -232,7 +234,9 @@ class Target:
         shares = np.add.reduceat(effects[:, 0] ** 2, starts, axis=1)
         free = np.maximum(shares.sum(1) ** 2 / ((shares**2).sum(1) + 1e-300), 2 * width + 2)
         statistics = beyond * squares * self._samples / len(seen)
-        return _f_test(statistics * (free - width + 1) / free, width, free - width + 1)
+        agreement = effects[:, 0] * (residuals + effects[:, 0] * chosen[places, None])
+        stability = np.mean(np.add.reduceat(agreement, seen[np.arange(_PARTS) * len(seen) // _PARTS], axis=1) > 0, 1)
+        return _f_test(statistics * (free - width + 1) / free, width, free - width + 1), stability
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:

@@ -90,29 +90,39 @@ def _distances_to_knots(knots: np.ndarray) -> np.ndarray:
 def _curves(
     units: Units, step: float, sources: Plain, targets: Sequence[Plain]
 ) -> tuple[list[sympy.Expr], np.ndarray, np.ndarray]:
-    """The basis, links and coefficients of the coupling functions between first variables."""
-    first = [target for target in targets if target["variable"] == 0]
-    links = np.array([(t["node"], source, 0) for t in first for source in t["sources"]], np.int32).reshape(-1, 3)
-    estimates = np.vstack([np.empty((0, len(sources["mixing"]))), *(target["coupling"] for target in first)])
-    basis = [STANDARDISED]
-    if sources["order"] == 1:
-        coefficients = first_responses(sources, estimates)[:, None] if len(links) else np.empty((0, 1))
-    else:
+    """The basis, links and coefficients of the coupling functions, each between the variables that it joins most."""
+    ends = np.array([(t["node"], source, t["variable"]) for t in targets for source in t["sources"]], np.int32).reshape(
+        -1, 3
+    )
+    estimates = np.vstack([np.empty((0, len(sources["mixing"]))), *(target["coupling"] for target in targets)])
+    effects, _, _, causes = link_effects(sources, estimates) if len(ends) else np.zeros((4, 0))
+    links, basis, coefficients = (
+        np.column_stack([ends[:, :2], causes]).astype(np.int32),
+        [STANDARDISED],
+        effects[:, None],
+    )
+    if sources["order"] > 1:
         clipped = sympy.Min(sympy.Max(RANGED, -1), 1)
         basis += [sympy.chebyshevt(k, clipped) for k in range(2, sources["order"] + 1)]
-        raw, (filters, lags) = estimates @ sources["mixing"], sources["smoothing"].shape
-        variables = units.centres.shape[1]
-        slopes = raw[:, :filters] @ sources["smoothing"][:, 0]
-        coefficients = np.column_stack([slopes, raw[:, variables * filters :: variables * min(2, lags)]])
-    return basis, links, coefficients * units.scales[links[:, 0], :1] / step
+        raw, (filters, lags), variables = (
+            estimates @ sources["mixing"],
+            sources["smoothing"].shape,
+            units.centres.shape[1],
+        )
+        linear = raw[:, : variables * filters].reshape(len(raw), variables, filters) @ sources["smoothing"][:, 0]
+        curved = raw[:, variables * filters :].reshape(len(raw), len(basis) - 1, variables, min(2, lags))[..., 0]
+        coefficients = np.concatenate([linear[:, None], curved], 1)[np.arange(len(raw)), :, links[:, 2]]
+    order = np.argsort(-np.linalg.norm(estimates, axis=1), kind="stable")  # A pair's strongest comes first.
+    return basis, links[order], (coefficients * units.scales[ends[:, 0], ends[:, 2], None] / step)[order]
 
 
-def first_responses(sources: Plain, estimates: np.ndarray, precision: np.ndarray | None = None) -> np.ndarray:
-    """For estimates (..., column): the effect of a unit of the source, before the target answers it.
+def link_effects(sources: Plain, estimates: np.ndarray, precision: np.ndarray | None = None) -> np.ndarray:
+    """For estimates (link, column): the effect of a unit of the source, its error, its lag, and the acting variable.
 
     A target's own past carries its earlier input, which later lags then cancel. So of the
     response over lags, only the peak of the first clear lobe is the link's own strength. With the
-    estimates' precision, a lobe within three standard errors of zero is not clear.
+    estimates' precision, a lobe within three standard errors of zero is not clear. The sign is that of
+    the sum over all lags, where that is clear.
     """
     variables, smoothing = sources["low"].shape[1], sources["smoothing"]
     count = variables * len(smoothing)
@@ -126,13 +136,22 @@ def first_responses(sources: Plain, estimates: np.ndarray, precision: np.ndarray
     # On a smooth signal the later lobes are high differences, and far larger than the first.
     sizes, clear = np.abs(responses), 0.02 if smooth else 0.25
     least = clear * sizes.max(-1, keepdims=True)
+    errors, whole_errors = np.zeros(responses.shape[1:]), np.full(variables, np.inf)
     if precision is not None:
         loadings = straightening.reshape(len(straightening), variables, -1) @ smoothing
-        errors = np.sqrt(np.abs(np.einsum("avl,ab,bvl->vl", loadings, np.linalg.pinv(precision), loadings)))
+        covariance = np.einsum("avk,ab,bvl->vkl", loadings, np.linalg.pinv(precision), loadings)
+        errors, whole_errors = (
+            np.sqrt(np.abs(np.einsum("vll->vl", covariance))),
+            np.sqrt(np.abs(covariance.sum((1, 2)))),
+        )
         least = np.where((sizes > 3 * errors).any(-1, keepdims=True), np.maximum(least, 3 * errors), least)
     start = (sizes >= least).argmax(-1)[..., None]
     after = np.arange(responses.shape[-1]) >= start
     turned = np.cumsum(after & (responses * np.take_along_axis(responses, start, -1) <= 0), -1) > 0
     lobes = (responses * (after & ~turned)).reshape(*responses.shape[:-2], -1)
-    linear = np.take_along_axis(lobes, np.abs(lobes).argmax(-1)[..., None], -1)[..., 0]
-    return np.copysign(np.sqrt(linear**2 + (rotated[..., count:] ** 2).sum(-1)), linear)
+    variable, lag = np.unravel_index(np.abs(lobes).argmax(-1), responses.shape[1:])
+    links = np.arange(len(lobes))
+    linear, whole = responses[links, variable, lag], responses[links, variable].sum(-1)
+    sign = np.where(np.abs(whole) > 3 * whole_errors[variable], whole, linear)
+    size = np.sqrt(linear**2 + (rotated[..., count:] ** 2).sum(-1))
+    return np.array([np.copysign(size, sign), errors[variable, lag], lag + 1, variable])

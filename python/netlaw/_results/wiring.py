@@ -44,6 +44,11 @@ class Wiring(Result):
         cut: The arguments that `links` takes where it is given none.
         reading: What the record held, and how it was read.
         remarks: What the weights mean, and what the method allowed for.
+        errors: The weights' standard errors, where the method has them.
+        delays: After how long each link acts most, in the record's unit of time.
+        stability: For likely links, the share of the record's quarters in which the effect has the same sign.
+        simultaneous: The pairs that move together within a sample with no direction to be had, as a symmetric
+            sparse boolean array; None where that was not tested.
 
     >>> chain = np.eye(3, k=-1)
     >>> nl.Wiring(9 * chain, 0.5 * chain, 30 * chain, ("a", "b", "c")).table()["target"].tolist()
@@ -62,6 +67,10 @@ class Wiring(Result):
     cut: Mapping[str, float] = field(default_factory=dict)
     reading: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()
+    errors: Matrix | None = None
+    delays: Matrix | None = None
+    stability: Matrix | None = None
+    simultaneous: sparse.csr_array | None = None
 
     _KIND = "wiring"
     _TITLE = "The wiring of a record"
@@ -108,18 +117,70 @@ class Wiring(Result):
         return self.kinds or {DEFAULT_LAYER: sparse.csr_array(self.links().multiply(self.weights))}
 
     def table(self, **cut: Any) -> "pandas.DataFrame":
-        """Source, target, weight and score of `links(**cut)`, the best first."""
+        """The links of `links(**cut)`, the best first.
+
+        The columns are source, target, weight and score. Where the method has them, there follow the weight's 95%
+        interval from low to high, the delay, q (the least false-discovery rate that keeps the link) and stability.
+        """
         import pandas
 
         target, source = self.links(**cut).nonzero()
         names = np.array(self.nodes, object) if self.nodes else np.arange(self.scores.shape[0])
         columns = {"source": names[source], "target": names[target]}
-        for name, matrix in (("weight", self.weights), ("score", self.scores)):
-            columns[name] = matrix[target, source] if len(target) else np.zeros(0)
+
+        def entries(matrix: Any) -> np.ndarray:
+            return matrix[target, source] if len(target) else np.zeros(0)
+
+        columns |= {"weight": entries(self.weights), "score": entries(self.scores)}
+        if self.errors is not None:
+            margins = 1.96 * entries(self.errors)
+            columns |= {"low": columns["weight"] - margins, "high": columns["weight"] + margins}
+            columns |= {
+                "delay": entries(self.delays),
+                "q": np.where(entries(self.neg_log_p) > 0, entries(self._q_values()), 1),
+                "stability": entries(self.stability),
+            }
         if len(self.kinds or ()) > 1 and len(target):
             sizes = np.abs([matrix[target, source] for matrix in self.layers.values()])
             columns["kind"] = np.array(list(self.layers), object)[sizes.argmax(0)]
         return pandas.DataFrame(columns).sort_values("score", ascending=False, kind="stable", ignore_index=True)
+
+    def compare(self, other: "Wiring", rate: float = 0.05) -> "pandas.DataFrame":
+        """The links of either wiring whose weights differ in the other, at this false-discovery rate.
+
+        The two records must be independent. The columns are source, target, weight, other, difference, error and q.
+        """
+        import pandas
+        from scipy.stats import false_discovery_control, norm
+
+        size = self.scores.shape[0]
+        if self.errors is None or not isinstance(other, Wiring) or other.errors is None:
+            raise ValueError("compare needs two wirings whose weights have errors, as reconstruct's default gives them")
+        if other.scores.shape[0] != size:
+            raise ValueError(f"this wiring has {size} nodes, and the other has {other.scores.shape[0]}")
+        order = np.array(
+            places_of(self.nodes, other.nodes, "this wiring") if self.nodes and other.nodes else range(size)
+        )
+        target, source = (self.links() + other.links()[order][:, order]).nonzero()
+        names = np.array(self.nodes, object) if self.nodes else np.arange(size)
+        table = pandas.DataFrame({"source": names[source], "target": names[target]})
+        mine, theirs = (target, source), (order[target], order[source])
+        values = np.zeros((4, 0))
+        if len(table):
+            values = np.array([self.weights[mine], other.weights[theirs], self.errors[mine], other.errors[theirs]])
+        difference, error = values[0] - values[1], np.hypot(values[2], values[3])
+        q = false_discovery_control(2 * norm.sf(np.abs(difference) / (error + 1e-300)))
+        table = table.assign(weight=values[0], other=values[1], difference=difference, error=error, q=q)
+        return table[q < _share("rate", rate, 0.05)].sort_values("q", kind="stable", ignore_index=True)
+
+    def _q_values(self) -> sparse.csr_array:
+        """Those of Benjamini and Hochberg."""
+        entries, size = sparse.coo_array(self.neg_log_p), self.scores.shape[0]
+        order = np.argsort(entries.data)
+        rates = np.exp(-entries.data[order]) * (self.tested or size * (size - 1)) / np.arange(len(order), 0, -1)
+        return sparse.csr_array(
+            (np.minimum.accumulate(np.minimum(rates, 1)), (entries.row[order], entries.col[order])), entries.shape
+        )
 
     def to_networkx(self, **cut: Any) -> "networkx.DiGraph":
         """All nodes, and the rows of `table(**cut)` as edges from source to target."""
@@ -176,6 +237,12 @@ class Wiring(Result):
             by_reason[reason].append(node)
         untold = [f"Not judged, as {why}: {abridged(nodes)}." for why, nodes in by_reason.items()]
         untold.append("A node that was not recorded, and drives a few that were, can pass for links among those.")
+        if self.simultaneous is not None and self.simultaneous.nnz:
+            pairs = counted(self.simultaneous.nnz // 2, "pair")
+            untold.append(f"In {pairs}, the nodes move together within a sample: by a fast link, or by crosstalk.")
+        if self.errors is not None and not self.links().nnz and (errors := sparse.coo_array(self.errors).data).any():
+            least = (np.sqrt(2 * np.log(20 * max(self.tested, 1))) + 0.84) * np.median(errors)
+            untold.append(f"A link with a weight of about {least:.2g} would have shown four times in five.")
         if self.kinds is not None:
             cut = "The links shown are those that the law needs."
         elif "density" in self.cut:

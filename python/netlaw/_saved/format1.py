@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from netlaw._io.archive import ArrayStore, sparse_matrix
 from netlaw._results.local_linear import local_linear_predictor
 from netlaw._results.polynomial import polynomial_predictor
@@ -39,11 +41,16 @@ def _converted(entry: Any, arrays: ArrayStore) -> Any:
             return _nips_model(fields).plain()
         case "Wiring":
             fields["neg_log_p"] = fields.pop("surprise")
-            fields |= {"reading": [], "remarks": []}
+            fields |= {"reading": [], "remarks": []} | dict.fromkeys(["errors", "delays", "stability", "simultaneous"])
             fields["predictor"] = fields.pop("model")
             fields["unjudged"] = [{"node": node, "reason": reason} for node, reason in fields["unjudged"].items()]
         case "Discovery" | "Flock":
             fields |= {"reading": [], "time_unit": "", "checks": []}
+            white = {"part": "sensor", "term": "white", "error": np.nan}
+            errors = [
+                white | {"variable": name, "value": size} for name, size in fields["sensor_noise"].items() if size
+            ]
+            fields["sensor"] = {"kinds": ["white"] * bool(errors), "estimates": errors, "glitches": 0.0}
             fields["sample"] = fields.pop("glimpse")
             if "scores" in fields["network"]:  # The wiring stood in for a network without links.
                 fields["network"] = None

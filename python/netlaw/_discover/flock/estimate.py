@@ -8,7 +8,6 @@ import numpy as np
 import sympy
 from scipy.stats import chi2
 
-from netlaw._discover.design import substeps_of
 from netlaw._discover.findings import Curve, Estimate
 from netlaw._discover.flock.delay import reaction_delay
 from netlaw._discover.flock.fit import Fit, corrected
@@ -16,6 +15,7 @@ from netlaw._discover.flock.kernels import Kernels, Search, as_given, flexible_b
 from netlaw._discover.flock.kinematics import Kinematics, kinematics_of
 from netlaw._discover.flock.moments import Design
 from netlaw._discover.flock.spectrum import Spectrum, individual
+from netlaw._discover.sensor import Sensor
 from netlaw._engine.program import values_of
 from netlaw._model.formula import rounded
 from netlaw._model.second_order import ARGUMENTS, as_kernel, flock
@@ -144,13 +144,15 @@ def _result(fit: Fit, kernels: Kernels, networks: Any) -> dict[str, Any]:
         )
     formulas, persistence = kernels.formulas, spectrum.persistence * dt
     shape = {"dimension": motion.dimension, "radius": motion.radius, "delay": fit.design.delay * dt}
+    sensor_noise = dict.fromkeys("xyz"[: motion.dimension], float(spectrum.sensor**0.5 * dt**2))
     return dict(
         law=flock(*formulas.values(), sympy.sqrt(noise.total), **shape, persistence=persistence),  # type: ignore[arg-type, misc]
         estimates=tuple(estimates),
         network=motion.network,
         dt=dt,
-        substeps=substeps_of(spectrum.theta),
-        sensor_noise=dict.fromkeys("xyz"[: motion.dimension], float(spectrum.sensor**0.5 * dt**2)),
+        substeps=round(1 / (1 - 2 * spectrum.theta)) if spectrum.theta < 0.495 else np.inf,
+        sensor_noise=sensor_noise,
+        sensor=Sensor.white(sensor_noise),
         unexplained=tuple(unexplained),
         ambiguities=tuple(ambiguities),
         networks=networks,

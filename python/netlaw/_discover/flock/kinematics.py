@@ -133,6 +133,7 @@ def positions(series: Series, network: Network | None = None) -> Record:
             f"shape {series.runs[0].shape}"
         )
     record = even_record(series, BRIDGED + 1, network)
+    record = replace(record, inputs=(), clamped=None, states=record.states[: len(series.variables)])
     r = np.insert(record.states, np.repeat(record.ends[:-1], BRIDGED + 1).astype(int), np.nan, axis=2)
     r[:, np.isnan(r).any(0)] = np.nan
     return replace(record, states=r, steps=np.full(r.shape[2] - 1, series.dt or record.dt))

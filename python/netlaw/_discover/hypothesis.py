@@ -1,0 +1,207 @@
+"""A law as sums of terms, in the form that the filter fits."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import sympy
+
+from netlaw._discover.assembly import Final
+from netlaw._discover.equation import Equation
+from netlaw._discover.library import Library
+from netlaw._discover.noise import Noise
+from netlaw._discover.terms import CONSTANT, Shape, Term, shaped, shapes_of
+from netlaw._engine.program import LinkSum
+from netlaw._engine.tape import positive_part
+from netlaw._infer.filter import Filter
+from netlaw._infer.scoring import Errors, Parameter, Parameters
+from netlaw._infer.state_model import LEAST_VARIANCE, StateModel, lower_triangle
+
+Pair = tuple[int, int]  # Two variables' numbers, the later one first.
+_NEARBY = 0.2  # Of the change in a constant that alters its shape fully.
+_LEAST_SHARE = 1e-3  # Of the usual variance. No step weighs more than its inverse.
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    """Coefficients by term: of each variable's drift (a number, or one a node), and of the noise's covariances."""
+
+    drifts: tuple[Mapping[Term, Any], ...]
+    noises: Mapping[Pair, Mapping[sympy.Expr, float]]
+
+    @classmethod
+    def of(cls, equations: Sequence[Equation], noises: Mapping[Pair, Mapping[sympy.Expr, float]]) -> "Hypothesis":
+        drifts = []
+        for equation in equations:
+            drift: dict[Term, Any] = dict(zip(equation.terms, equation.coefficients.tolist(), strict=True))
+            if equation.constants is not None:
+                drift[CONSTANT] = equation.constants + drift.get(CONSTANT, 0)
+            drifts.append(drift)
+        return cls(tuple(drifts), noises)
+
+    @property
+    def outline(self) -> object:
+        drifts = [
+            {(term.form, term.shape and term.shape.free, np.ndim(c)) for term, c in drift.items()}
+            for drift in self.drifts
+        ]
+        return drifts, {pair: set(terms) for pair, terms in self.noises.items() if terms}
+
+    @property
+    def differing(self) -> frozenset[tuple[int, Term]]:
+        return frozenset((k, term) for k, drift in enumerate(self.drifts) for term, c in drift.items() if np.ndim(c))
+
+    def equations(self) -> list[Equation]:
+        """Without samples, and with the mean of each coefficient that differs by node."""
+        return [
+            Equation(k, np.zeros(0), tuple(drift), np.array([np.mean(c) for c in drift.values()]))
+            for k, drift in enumerate(self.drifts)
+        ]
+
+    def posed(
+        self, like: StateModel, library: Library, whole: Filter, trials: bool = False
+    ) -> tuple[StateModel, Parameters]:
+        """As a state model and its parameters. With `trials`, shapes are held, and zero coefficients only scored."""
+        parameters: dict[str, Parameter] = {}
+        dt = whole.record.dt
+        drifts, tried = [], []
+        for k, drift in enumerate(self.drifts):
+            rate = np.sqrt(whole.step_squares[k]) / dt
+            formulas = {shape: shape.formula for shape in shapes_of(list(drift))}
+            for shape, names in () if trials else self._shape_names(k):
+                symbols = [
+                    sympy.Symbol(names[which]) if which in names else c for which, c in enumerate(shape.constants)
+                ]
+                formulas[shape] = shape.family.formula(shape.argument, *symbols)
+                parameters |= {
+                    name: Parameter(float(shape.constants[which]), shape.unit(which), steers=True)
+                    for which, name in names.items()
+                }
+            parts: dict[bool, list[sympy.Expr]] = {False: [], True: []}
+            sizes = _sizes(library, [term.formula for term in drift])
+            for place, ((term, value), size) in enumerate(zip(drift.items(), sizes, strict=True)):
+                formula = term.factor * formulas[term.shape] if term.shape else term.factor
+                name = drift_name(k, place)
+                parameters[name] = Parameter(value, rate / size / _strength(library, term), steers=True)
+                column = formula if term.layer is None else LinkSum(term.layer, formula)
+                parts[trials and not np.any(value)].append(sympy.Symbol(name) * column)
+            drifts.append(sympy.Add(*parts[False]))
+            tried.append(sympy.Add(*parts[True]))
+
+        rows: list[list[sympy.Expr]] = [[] for _ in self.drifts]
+        for a, b in lower_triangle(len(self.drifts)):
+            terms = self.noises.get((a, b), {})
+            labels = [noise_name((a, b), place) for place in range(len(terms))]
+            total = sympy.Add(*(sympy.Symbol(name) * term for name, term in zip(labels, terms, strict=True)))
+            least = LEAST_VARIANCE * np.sqrt(whole.step_squares[a] * whole.step_squares[b]) / dt
+            usual = np.sqrt(self.usual_variance(library, a) * self.usual_variance(library, b))
+            for name, value, size in zip(labels, terms.values(), _sizes(library, list(terms)), strict=True):
+                is_alone = a == b and len(terms) == 1 and value >= 0
+                parameters[name] = Parameter(value, (usual + least) / size, 0.0 if is_alone else -np.inf)
+            if a == b:
+                floor, varies = sympy.Symbol(f"_law_floor{a}"), any(term != 1 and c for term, c in terms.items())
+                parameters[floor.name] = Parameter(least + _LEAST_SHARE * usual * varies, 1.0, free=False)
+                total = floor + (positive_part(total - floor) if varies else total)
+            rows[a].append(total)
+        model = replace(like, drifts=tuple(drifts), diffusion=tuple(map(tuple, rows)), trials=tuple(tried) * trials)
+        return model, parameters
+
+    def at(self, parameters: Parameters) -> "Hypothesis":
+        """With the values that were fitted for the parameters of `posed`."""
+        drifts = []
+        for k, drift in enumerate(self.drifts):
+            shapes: dict[Shape, Shape] = {}
+            for shape, names in self._shape_names(k):
+                constants = (
+                    float(parameters[names[w]].value) if w in names else c for w, c in enumerate(shape.constants)
+                )
+                shapes[shape] = replace(shape, constants=tuple(constants))
+            terms = [shaped(shapes[t.shape], t.factor, t.layer) if t.shape in shapes else t for t in drift]
+            drifts.append({term: parameters[drift_name(k, place)].value for place, term in enumerate(terms)})
+        noises = {
+            pair: {term: float(parameters[noise_name(pair, place)].value) for place, term in enumerate(terms)}
+            for pair, terms in self.noises.items()
+        }
+        return Hypothesis(tuple(drifts), noises)
+
+    def with_simpler_shapes(self) -> Iterator["Hypothesis"]:
+        """Each with one of a shape's several terms left out, or with one of its constants at a plain value nearby."""
+        for k, drift in enumerate(self.drifts):
+            simpler = []
+            for shape in shapes_of(list(drift)):
+                members = [term for term in drift if term.shape == shape]
+                simpler += [{t: c for t, c in drift.items() if t != left} for left in members if len(members) > 1]
+                for which, plain in enumerate(shape.family.plain(*shape.constants)):
+                    if which in shape.free and abs(plain - shape.constants[which]) < _NEARBY * shape.unit(which):
+                        snapped = shape.snapped(which)
+                        simpler.append(
+                            {shaped(snapped, t.factor, t.layer) if t in members else t: c for t, c in drift.items()}
+                        )
+            yield from (replace(self, drifts=(*self.drifts[:k], new, *self.drifts[k + 1 :])) for new in simpler)
+
+    def finals(self, errors: Errors) -> list[Final]:
+        position = {name: place for place, name in enumerate(errors.shared)}
+        padded = np.pad(errors.covariance, (0, 1))
+        finals = []
+        for k, (drift, equation) in enumerate(zip(self.drifts, self.equations(), strict=True)):
+            names = [drift_name(k, place) for place in range(len(drift))]
+            by_node = {
+                term: (c, errors.of[name]) for name, (term, c) in zip(names, drift.items(), strict=True) if np.ndim(c)
+            }
+            names += [
+                _shape_name(k, n, which) for n, shape in enumerate(shapes_of(list(drift))) for which in shape.free
+            ]
+            places = np.array([position.get(name, -1) for name in names], int)
+            finals.append(Final(equation, padded[np.ix_(places, places)], by_node))
+        return finals
+
+    def noise(self, pair: Pair, errors: Errors | None = None) -> Noise:
+        """A variance that is one square is given by its root."""
+        terms = self.noises.get(pair, {})
+        if not any(terms.values()):
+            return Noise()
+        sizes = [float(errors.of[noise_name(pair, place)]) if errors else 0.0 for place in range(len(terms))]
+        if pair[0] == pair[1] and len(terms) == 1:
+            ((term, value),) = terms.items()
+            base, power = term.as_base_exp()
+            if value > 0 and (term == 1 or power == 2):
+                return Noise((base,), (value**0.5,), (sizes[0] / (2 * value**0.5),), squared=True)
+        return Noise(tuple(terms), tuple(terms.values()), tuple(sizes))
+
+    def _shape_names(self, k: int) -> Iterator[tuple[Shape, dict[int, str]]]:
+        for number, shape in enumerate(shapes_of(list(self.drifts[k]))):
+            if shape.fitted:
+                yield shape, {which: _shape_name(k, number, which) for which in shape.free}
+
+    def usual_variance(self, library: Library, k: int) -> float:
+        terms = self.noises.get((k, k), {})
+        return max(0.0, float(np.median(sum(c * library.values(term) for term, c in terms.items()))))
+
+
+def drift_name(k: int, place: int) -> str:
+    return f"_law_drift{k}_{place}"
+
+
+def noise_name(pair: Pair, place: int) -> str:
+    return f"_law_noise{pair[0]}_{pair[1]}_{place}"
+
+
+def _shape_name(k: int, number: int, which: int) -> str:
+    return f"_law_shape{k}_{number}_{which}"
+
+
+def without_law(parameters: Parameters) -> dict[str, Parameter]:
+    """Those of the sensor and the steps."""
+    return {name: parameter for name, parameter in parameters.items() if not name.startswith("_law_")}
+
+
+def _sizes(library: Library, formulas: Sequence[sympy.Expr]) -> list[float]:
+    return [float(np.sqrt(np.nanmean(library.values(formula) ** 2))) or 1.0 for formula in formulas]
+
+
+def _strength(library: Library, term: Term) -> float:
+    if term.layer is None:
+        return 1.0
+    matrix = list(library.record.network.layers.values())[term.layer]
+    return float(abs(matrix).sum() / matrix.shape[0]) or 1.0

@@ -1,0 +1,168 @@
+"""The order of a discovery's work: the law, then the network, and the law again where that changed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from netlaw._discover.design import Design
+from netlaw._discover.excerpts import excerpt, for_regression, subnetwork_excerpt
+from netlaw._discover.fit import Fit, first_fit
+from netlaw._discover.joint import Rewired, audit_network, find_network, refine_network
+from netlaw._discover.library import Library
+from netlaw._discover.pool import ByNode
+from netlaw._discover.search import Search, Stated
+from netlaw._discover.terms import CONSTANT, Term
+from netlaw._infer.filter import Filter
+from netlaw._infer.glitches import suspects
+from netlaw._infer.judging import unjudged_nodes
+from netlaw._infer.record import Record
+from netlaw._infer.scoring import log
+from netlaw._model.network import Network
+from netlaw._model.series import Series
+
+# The node-steps on which regression chooses terms, the filter does at first and at last, and links are repaired.
+_SEARCHED, _TRIED, _FILTERED, _REPAIRED = 1_200_000, 40_000, 250_000, 20_000_000
+_MOST_NETWORKS = 3
+_FEW_TERMS = 6  # So many candidates can all be fitted at once, which no coarse step misleads.
+
+Found = tuple[Rewired, Search | None]  # There is no search by the filter where regression is exact.
+
+
+class Job:
+    def __init__(
+        self,
+        series: Series,
+        given: Network | None,
+        stated: Stated,
+        terms: Any,
+        extra_terms: Any,
+        threads: int,
+        report: Callable[[float], None],
+    ) -> None:
+        self.threads, self.report = threads, report
+        self._series, self._stated = series, stated
+        self._weight = max(1, len(series.variables) ** 2 // 8)  # A node's covariance makes the filter that much slower.
+        if given is None:
+            self.record = excerpt(series, Network({}, series.size, series.nodes), _SEARCHED)
+        else:
+            self.record = subnetwork_excerpt(series, given, _SEARCHED)
+        cleaned = self._cleaned(self.record)[0]
+        self.library = Library(cleaned, terms, extra_terms)
+        self.unjudged = unjudged_nodes(np.concatenate(list(self.record.states[: len(series.variables)]), 1))
+        # A phase without links of its own is a straight line, and a source like any other.
+        self.unjudged = {node: reason for node, reason in self.unjudged.items() if reason != "a straight line"}
+        self.unjudged |= dict.fromkeys(cleaned.unrecorded, "hardly recorded")
+        self._barred = np.isin(np.arange(self.record.size), list(self.unjudged))
+
+    def on_network(self, found: Rewired | None, proposals: Sequence[Sequence[Term]] | None) -> Found:
+        """The law on the given network, which is then checked, or on one that was found."""
+        network = self.record.network if found is None else found.fit.design.record.network
+        library = self.library if found is None else found.fit.library
+        search = self._settled(library, network, proposals, self._stated)
+        if search.leans_on_nodes:
+            alike = self._settled(library, network, proposals, replace(self._stated, by_node=ByNode(())))
+            search = min(search, alike, key=Search.criterion)
+        if search.is_regression():
+            fit = self._regression(search, proposals)
+            fit.settle(proposals is None, self.report)
+            if found is not None:
+                return replace(found, fit=fit), None
+            return audit_network(fit, lambda: self._whole(network, _REPAIRED), self._barred, self.report), None
+        if found is not None:
+            return replace(found, fit=search.proposed), search
+        if search.fitted.exact.all():
+            return Rewired(search.proposed, None), search
+
+        def whole() -> Record:
+            return search.regression(self._whole(network, _REPAIRED)).design.record
+
+        audit = audit_network(search.regression(), whole, self._barred, self.report)
+        if audit.links is not None and search.gains_from(audit.fit):
+            search.settle(self.report)
+        else:
+            audit = replace(audit, links=None)
+        return replace(audit, fit=search.proposed), search
+
+    def without_network(self) -> Found:
+        """Links are sought on the filter's states, which are then filtered anew with those links."""
+        if self.record.size == 1:
+            return self.on_network(None, None)
+        search = self._search(self.library, self.record.network, None, self._stated)
+        whole, found = self._whole(self.record.network), None
+        self._extend(search)
+        search.look_for_glitches()
+        for _ in range(_MOST_NETWORKS):
+            is_regression = search.is_regression()
+            if is_regression:
+                fit, longest = self._regression(search, found and [e.terms for e in found.fit.equations]), whole
+                fit.reweight()
+                fit.refit()
+            else:
+                fit = search.regression(self.record)
+                fit.design = replace(fit.design, by_node=self._stated.by_node.allows(CONSTANT))
+                is_whole = whole is self.record
+                longest = (fit if is_whole else search.regression(whole)).design.record
+            before = found and found.fit.design.record.network
+            found = (refine_network if found else find_network)(fit, longest, self._barred, self.report)
+            log.info("the search for links gives %s", found.fit.design.record.network)
+            if found.links is None:
+                return self.on_network(found, None)
+            search.adopt(found.fit)
+            search.settle(self.report)
+            if is_regression and search.is_regression():
+                return found, None
+            if before and _same_links(before, found.fit.design.record.network) and not search.is_regression():
+                break
+        assert found is not None
+        return replace(found, fit=search.proposed), search
+
+    def _settled(
+        self, library: Library, network: Network, proposals: Sequence[Sequence[Term]] | None, stated: Stated
+    ) -> Search:
+        search = self._search(library, network, proposals, stated)
+        search.settle(self.report, shapes=False)
+        self._extend(search)
+        if not search.is_regression() and (search.may_need_shapes() or not search.fitted.exact.all()):
+            search.settle(self.report)
+        return search
+
+    def _search(
+        self, library: Library, network: Network, proposals: Sequence[Sequence[Term]] | None, stated: Stated
+    ) -> Search:
+        record = self.record.on(network).thinned(_TRIED // self._weight)
+        cleaned, glitches = self._cleaned(record)
+        design = Design(cleaned, self.threads, by_node=stated.by_node.allows(CONSTANT), most_terms=10)
+        if proposals is None and not library.open and len(library.terms) <= _FEW_TERMS:
+            proposals = [library.terms_for(name) for name in record.variables]
+        return Search.start(first_fit(design, library, proposals), record, glitches, stated)
+
+    def _extend(self, search: Search) -> None:
+        """Takes the search to all that the filter is run on."""
+        tried = search.fitted.whole.record
+        record = self.record.on(tried.network).thinned(_FILTERED // self._weight)
+        if record.states.shape != tried.states.shape:
+            search.extend(record)
+
+    def _regression(self, search: Search, proposals: Sequence[Sequence[Term]] | None) -> Fit:
+        """A start on the record's own steps, and on more of them."""
+        record = self.record.on(search.fitted.whole.record.network)
+        design = Design(record, self.threads, by_node=self._stated.by_node.allows(CONSTANT))
+        return first_fit(design, search.library, proposals)
+
+    def _cleaned(self, record: Record) -> tuple[Record, np.ndarray]:
+        """For a first regression: without the samples that look like glitches, which are returned too."""
+        glitches = suspects(record) & self._stated.allows_glitches
+        return for_regression(Filter(record, 1).without(glitches).record if glitches.any() else record), glitches
+
+    def _whole(self, network: Network, most: int = 2**62) -> Record:
+        if self.record.states.shape[2] == sum(map(len, self._series.runs)):
+            return self.record
+        return excerpt(self._series, network, most)
+
+
+def _same_links(before: Network, after: Network) -> bool:
+    old, new = (sparse.csr_array(sum(map(abs, network.layers.values())) > 0) for network in (before, after))
+    return not (old != new).nnz

@@ -1,0 +1,207 @@
+"""Chooses among a pool of terms by score tests: one pass of the filter gives the likelihood of every subset."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import sympy
+
+from netlaw._discover.choose import shape_costs
+from netlaw._discover.hypothesis import Hypothesis, Pair, drift_name, noise_name, without_law
+from netlaw._discover.library import Library
+from netlaw._discover.terms import Term
+from netlaw._infer.estimation import Estimation, log
+from netlaw._infer.scoring import without_own
+from netlaw._infer.selection import Selection, eliminated, term_costs
+from netlaw._model.formula import as_formula, rounded, with_names
+
+# What a coefficient by node must gain, for each node and in all. Beyond this, the evidence for a random effect
+# exceeds that for none by the cost of a term.
+_NODE_COST, _BY_NODE_COST = 2.4, 16.0
+# Leftovers that persist are no noise, and any term gains on them. There it must change the drift by this share.
+_RELEVANT_DRIFT = 7e-4
+_RELEVANT_VARIANCE = 2e-3  # Of the deviance, for each sample: a change of the variance by about 6%.
+_MOST_TERMS = 12  # In one equation.
+
+
+@dataclass(frozen=True)
+class ByNode:
+    """Which coefficients differ by node: any that the record shows to, or exactly those of the stated terms."""
+
+    stated: Collection[sympy.Expr] | None = None
+
+    def allows(self, term: Term) -> bool:
+        return self.stated is None or term.formula in self.stated
+
+
+def stated_by_node(by_node: Any, fields: Collection[str]) -> ByNode:
+    """From a user's `by_node=`."""
+    texts = [by_node] if isinstance(by_node, str | int) and by_node is not False else list(by_node or ())
+    if texts in (["auto"], ["none"]) or by_node is True:
+        return ByNode(() if texts == ["none"] else None)
+    formulas = [with_names(as_formula(text, f"by_node's term {text!r}"), fields) for text in texts]
+    for formula in formulas:
+        if unknown := {symbol.name.removesuffix("_j") for symbol in formula.free_symbols} - {*fields}:
+            raise ValueError(
+                f"by_node takes 'auto', 'none' or terms of {list(fields)}, and {min(unknown)!r} is none of those"
+            )
+    return ByNode(formulas)
+
+
+class Pool:
+    """The present hypothesis, with more terms whose coefficients are zero."""
+
+    def __init__(self, fitted: Estimation, pooled: Hypothesis, library: Library) -> None:
+        self._pooled, self._library, self._persistence = pooled, library, fitted.persistence
+        model, parameters = pooled.posed(fitted.model, library, fitted.masked, trials=True)
+        others = {name: replace(p, free=p.inside) for name, p in without_law(fitted.parameters).items()}
+        self._scores = fitted.masked.scores(model, {**parameters, **others}, by_node=True)
+        self._position = {name: k for k, name in enumerate(self._scores.names)}
+        self._others = [self._position[name] for name, parameter in others.items() if parameter.free]
+        self._terms = [(k, term) for k, drift in enumerate(pooled.drifts) for term in drift]
+        self._values = [value for drift in pooled.drifts for value in drift.values()]
+        self._columns = [
+            self._position[drift_name(k, place)] for k, drift in enumerate(pooled.drifts) for place in range(len(drift))
+        ]
+
+    @property
+    def finite(self) -> bool:
+        return self._scores.finite
+
+    def drifts(self, by_node: ByNode) -> tuple[dict[Term, Any], ...]:
+        grams, costs = self._drift_grams(), self._drift_costs()
+        count, nodes = len(self._terms), np.count_nonzero(grams[:, -1, -1])
+        values = np.array([np.broadcast_to(value, len(grams)) for value in self._values]).reshape(count, len(grams)).T
+        relevance = self._relevance(grams, values)
+        costs = costs + relevance
+        own_costs = costs + relevance + _NODE_COST * (nodes - 1) + _BY_NODE_COST
+
+        def selection_with(own: Sequence[int]) -> tuple[Selection, np.ndarray]:
+            # The target is the innovation with the shared terms taken out of the prediction.
+            shift = np.zeros(grams.shape[:2])
+            shift[:, :count] = values
+            shift[:, list(own)], shift[:, -1] = 0, 1
+            restored = grams.copy()
+            restored[:, -1] = restored[:, :, -1] = np.einsum("nab,nb->na", grams, shift)
+            restored[:, -1, -1] = np.einsum("na,na->n", restored[:, -1], shift)
+            total, responses = without_own(restored, own)
+            gram = eliminated(total, range(count, len(total) - 1), [*range(count), -1])
+            most = min(_MOST_TERMS * len(self._pooled.drifts), self._scores.samples // 5)
+            return Selection(gram, costs, None, *shape_costs([term for _, term in self._terms]), most), responses
+
+        def criterion(own: Sequence[int], support: Sequence[int]) -> float:
+            selection = selection_with(own)[0]
+            return selection.criterion(selection.independent(support)) + own_costs[list(own)].sum()
+
+        allowed = [k for k, (_, term) in enumerate(self._terms) if by_node.allows(term) and nodes > 1]
+        own = [k for k in allowed if np.ndim(self._values[k])]
+        support = [k for k in range(count) if np.any(self._values[k])]
+        for _ in range(count + 1):
+            selection = selection_with(own)[0]
+            support = selection.search([support, [], range(count)])
+            changed = [sorted({*own} ^ {k}) for k in allowed]
+            swaps = [(a, b) for a in own for b in allowed if b not in own and self._terms[a][0] == self._terms[b][0]]
+            changed += [sorted({*own} ^ {*swap}) for swap in swaps]
+            if by_node.stated is not None:
+                changed = [trial for trial in changed if len(trial) > len(own)]
+            best = min([own, *changed], key=lambda trial: criterion(trial, [*support, *own]))
+            if by_node.stated is not None:
+                best = sorted({*best, *(k for k in allowed if k in support)})
+            if best == own:
+                break
+            own, support = best, [*support, *own]
+        selection, responses = selection_with(own)
+        support = selection.independent(support)
+        self._explain(selection, support, own)
+        coefficients = selection.coefficients(support)
+        chosen = dict(zip(support, coefficients.tolist(), strict=True))
+        steps = responses[..., -1] - responses[..., support] @ coefficients
+        chosen |= {k: values[:, k] + step for k, step in zip(own, steps.T, strict=True)}
+        return tuple(
+            {term: chosen[k] for k, (index, term) in enumerate(self._terms) if index == equation and k in chosen}
+            for equation in range(len(self._pooled.drifts))
+        )
+
+    def noises(self) -> dict[Pair, dict[sympy.Expr, float]]:
+        noises, scores = self._pooled.noises, self._scores
+        keys = [(pair, term) for pair, terms in noises.items() for term in terms]
+        columns = [
+            self._position[noise_name(pair, place)] for pair, terms in noises.items() for place in range(len(terms))
+        ]
+        gram = eliminated(scores.grams.sum(0), self._others, [*columns, -1])
+        restore = np.eye(len(gram))
+        restore[:-1, -1] = [noises[pair][term] for pair, term in keys]
+        # Heavy tails scatter the squares more than the likelihood thinks.
+        scatter = max(1.0, min(2.0, scores.parts[:, 1, -1, -1].sum() / scores.samples)) * self._persistence
+        complexities = {term.formula: term.complexity for term in self._library.variance_terms()}
+        costs = term_costs(np.array([complexities.get(term, 3.0) for _, term in keys]), scores.samples)
+        relevance = _RELEVANT_VARIANCE * scores.samples / len(self._pooled.drifts) / scatter
+        selection = Selection(restore.T @ gram @ restore / scatter, costs + relevance, most=len(keys))
+        support = selection.search([np.flatnonzero(restore[:-1, -1]), []])
+        chosen: dict[Pair, dict[sympy.Expr, float]] = {}
+        for k, value in zip(support, selection.coefficients(support).tolist(), strict=True):
+            chosen.setdefault(keys[k][0], {})[keys[k][1]] = value
+        for (a, b), terms in list(chosen.items()):
+            if a == b and np.median(sum(c * self._library.values(term) for term, c in terms.items())) <= 0:
+                del chosen[a, b]
+        chosen = {(a, b): terms for (a, b), terms in chosen.items() if (a, a) in chosen and (b, b) in chosen}
+        # Whether a variable has any noise is for the last fit to say.
+        for k in range(len(self._pooled.drifts)):
+            chosen.setdefault((k, k), {sympy.S.One: self._pooled.usual_variance(self._library, k)})
+        return chosen
+
+    def _drift_grams(self) -> np.ndarray:
+        """By node, of [terms, the other parameters, innovation]."""
+        noises = [
+            self._position[noise_name(pair, place)]
+            for pair, terms in self._pooled.noises.items()
+            for place, c in enumerate(terms.values())
+            if c
+        ]
+        order = [*self._columns, *noises, *self._others, -1]
+        return self._scores.parts[..., order, :][..., order].sum(1) / self._persistence
+
+    def _drift_costs(self) -> np.ndarray:
+        variables, samples = self._library.record.variables, self._scores.samples / len(self._pooled.drifts)
+        return np.concatenate(
+            [
+                drift_costs(self._library, name, drift, samples)
+                for name, drift in zip(variables, self._pooled.drifts, strict=True)
+            ]
+        )
+
+    def _relevance(self, grams: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """By term, the deviance that a slight change of its equation's whole drift would make."""
+        equation = np.array([index for index, _ in self._terms])
+        products = np.einsum("na,nab,nb->ab", values, grams[:, : len(equation), : len(equation)], values)
+        wholes = np.array([products[np.ix_(equation == k, equation == k)].sum() for k in equation])
+        return _RELEVANT_DRIFT**2 * wholes * (1 - 1 / self._persistence)
+
+    def _explain(self, selection: Selection, support: Sequence[int], own: Sequence[int]) -> None:
+        variables = self._library.record.variables
+        for k in support:
+            loss = selection.residual([other for other in support if other != k]) - selection.residual(support)
+            index, term = self._terms[k]
+            log.info(
+                "d%s: %s gains %.1f, and costs %.1f", variables[index], rounded(term.column), loss, selection.costs[k]
+            )
+        for index, term in (self._terms[k] for k in own):
+            log.info("d%s: the coefficient of %s differs by node", variables[index], rounded(term.column))
+
+
+def drift_costs(
+    library: Library, variable: str, terms: Collection[Term] | Mapping[Term, Any], samples: float
+) -> np.ndarray:
+    """Of these terms, among their rivals in the library."""
+    rivals = dict.fromkeys([*terms, *library.terms_for(variable)])
+    return term_costs(np.array([term.complexity for term in rivals]), samples)[: len(terms)]
+
+
+def cost_of(hypothesis: Hypothesis, library: Library, samples: float) -> float:
+    """What a hypothesis adds to the deviance in the criterion."""
+    total = sum(map(len, hypothesis.noises.values())) * float(term_costs(np.ones(1), samples)[0])
+    for name, drift in zip(library.record.variables, hypothesis.drifts, strict=True):
+        total += drift_costs(library, name, drift, samples).sum() + shape_costs(list(drift))[1].sum()
+        total += sum(_NODE_COST * (library.record.targeted - 1) + _BY_NODE_COST for c in drift.values() if np.ndim(c))
+    return float(total)

@@ -1,0 +1,347 @@
+"""Propose, fit, choose: regression proposes terms on the filter's states, and the filter's likelihood judges them."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import sympy
+
+from netlaw._discover.design import Design
+from netlaw._discover.diagnosis import filter_findings
+from netlaw._discover.equation import ROUNDING
+from netlaw._discover.fit import Fit, carried
+from netlaw._discover.hypothesis import Hypothesis, Pair, noise_name, without_law
+from netlaw._discover.library import Library
+from netlaw._discover.links import link_cost
+from netlaw._discover.noise import NoiseFit, rough_noise
+from netlaw._discover.pool import ByNode, Pool, cost_of
+from netlaw._discover.terms import CONSTANT, Term
+from netlaw._infer.estimation import CLEAR, SOLVER_ERROR, Estimation, is_smooth, log
+from netlaw._infer.filter import Filter, Trace
+from netlaw._infer.glitches import found_glitches, suspects
+from netlaw._infer.record import Record
+from netlaw._infer.scoring import SLIGHT, Parameter, Parameters
+from netlaw._infer.sensors import (
+    first_sensor,
+    for_smoothness,
+    kinds_of,
+    sensor_costs,
+    with_response,
+    without_idle_response,
+)
+from netlaw._infer.state_model import EULER, StateModel
+
+_MOST_ROUNDS = 8
+_MOST_PROPOSED = 10  # In one equation.
+_CORRELATED = 0.2  # Residuals so correlated get a covariance from the start.
+_RUNNERS_UP = 8  # Over all equations.
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What the user has said of the record. A sensor of None is to be inferred."""
+
+    sensor: Collection[str] | None
+    by_node: ByNode
+
+    @property
+    def allows_glitches(self) -> bool:
+        return self.sensor is None or "glitches" in self.sensor
+
+
+@dataclass
+class Search:
+    library: Library
+    stated: Stated
+    hypothesis: Hypothesis
+    fitted: Estimation
+    proposed: Fit  # The last regression on the filter's states.
+    settled: bool = False
+    rounds: int = 0
+    tried: set[frozenset[Term]] = field(default_factory=set)
+
+    @classmethod
+    def start(cls, first: Fit, record: Record, glitches: np.ndarray, stated: Stated) -> "Search":
+        """From a regression on the record's own steps."""
+        whole = Filter(record, first.design.threads)
+        masked = whole.without(glitches)
+        residuals = np.array([np.where(e.weights > 0, e.residuals, np.nan) for e in first.equations])
+        smooth = is_smooth(residuals)
+        # Euler steps may have fitted far better than the flow will at first.
+        least = 1e-3 * masked.step_squares / record.dt
+        levels = np.nanmean(residuals**2 * first.design.record.steps, (1, 2))
+        noises = {(k, k): {sympy.S.One: float(max(levels[k], least[k]))} for k in range(len(levels))}
+        for k in np.flatnonzero(~smooth & (levels > least)).tolist():
+            noises[k, k] = rough_noise(first.design.record, k, residuals[k])
+        correlations = np.ma.corrcoef(np.ma.masked_invalid(residuals.reshape(len(levels), -1)[:, ::5]))
+        for a, b in np.argwhere(np.tril(np.abs(np.atleast_2d(correlations)) > _CORRELATED, -1)).tolist():
+            if len(noises[a, a]) == len(noises[b, b]) == 1 and not smooth[[a, b]].any():
+                noises[a, b] = {sympy.S.One: 0.0}
+        hypothesis = Hypothesis.of(first.equations, noises)
+        response, others = first_sensor(masked, stated.sensor, (levels + least) * record.dt)
+        others = for_smoothness(others, record.variables, smooth)
+        like = StateModel(record.variables, (), (), response, record.discrete)
+        fitted = _fitted(hypothesis, like, others, first.library, whole, glitches, SLIGHT * record.states.size)
+        if not record.discrete:
+            fitted = fitted.refitted(
+                fitted.model, {**fitted.parameters, EULER: Parameter(0.0, 1.0, 0.0, 1.0, steers=True)}
+            ).with_scheme()
+        return cls(first.library, stated, hypothesis.at(fitted.parameters), fitted, first)
+
+    def settle(self, report: Callable[[float], None], shapes: bool = True) -> None:
+        """Ends early where regression on the record itself is the right fit."""
+        self.settled, with_shapes = False, shapes and self.rounds > 1
+        for _ in range(_MOST_ROUNDS):
+            if self.fitted.exact.all() and self.is_regression():
+                return
+            response = self.fitted.model.response
+            self.look_for_glitches()
+            if self.stated.sensor is None:
+                # At first, a response could as well make up for what differs by node.
+                self._take(with_response(self.fitted, only_decisive=not self.rounds))
+            if changed := self._improve(with_shapes):
+                self._take(self.fitted.with_scheme())
+            self.rounds += 1
+            report(1 - 0.7**self.rounds)
+            if (
+                not changed
+                and self.rounds > 1
+                and response == self.fitted.model.response
+                and (with_shapes == shapes or not self.may_need_shapes())
+            ):
+                self.settled = True
+                return
+            if self.rounds > 1 and self.fitted.persistence < 1.5 and self.is_regression():
+                return
+            with_shapes = shapes and (with_shapes or not changed or self.rounds > 2)
+
+    def extend(self, record: Record) -> None:
+        """Goes on to a longer record of the same nodes."""
+        whole, fitted = Filter(record, self.fitted.whole.threads), self.fitted
+        glitches = suspects(record) & self._may_have_glitches
+        if fitted.glitches.any():
+            glitches = found_glitches(whole, glitches, fitted.model, fitted.parameters)
+        self._take(Estimation.of(whole, glitches, fitted.model, fitted.parameters, 2 + fitted.slack).with_scheme())
+
+    def look_for_glitches(self) -> None:
+        if self._may_have_glitches or self.fitted.glitches.any():
+            self._take(self.fitted.with_glitches())
+
+    def gains_from(self, fit: Fit) -> bool:
+        """Goes on from a regression on a repaired network, if the likelihood bears the repair out.
+
+        Links make up for any fault of a law a little, so the record must also be explained afterwards.
+        """
+        trial = replace(self)
+        trial.adopt(fit)
+        before, after = self.fitted.whole.record.network, fit.design.record.network
+        changed = sum((old != new).nnz for old, new in zip(before.layers.values(), after.layers.values(), strict=True))
+        samples = self.fitted.maximum.scores.samples / len(self.hypothesis.drifts)
+        gain = (self.fitted.deviance - trial.fitted.deviance) / self.fitted.persistence
+        gain += cost_of(self.hypothesis, self.library, samples) - cost_of(trial.hypothesis, trial.library, samples)
+        if gain < changed * link_cost(after.size, len(after.layers)) or filter_findings(trial.fitted):
+            return False
+        vars(self).update(vars(trial))
+        return True
+
+    @property
+    def leans_on_nodes(self) -> bool:
+        """Whether coefficients by node are so many or so odd that they may be making up for a shape."""
+        differing = self.hypothesis.differing
+        is_odd = any(term.complexity > 2.5 for _, term in differing)
+        return self.stated.by_node.stated is None and (is_odd or len(differing) > 2 * len(self.hypothesis.drifts))
+
+    def criterion(self) -> tuple[bool, float]:
+        """Lower is better. Of two exact laws, the shorter is."""
+        cost = cost_of(self.hypothesis, self.library, self.fitted.maximum.scores.samples / len(self.hypothesis.drifts))
+        return (
+            (False, cost) if self.fitted.exact.all() else (True, self.fitted.deviance + cost * self.fitted.persistence)
+        )
+
+    def is_regression(self) -> bool:
+        """Whether the likelihood is that of weighted least squares on the record's steps, with constants by node."""
+        fitted = self.fitted
+        if self.stated.sensor or fitted.glitches.any() or np.isnan(fitted.whole.record.states).any():
+            return False
+        if any(term != CONSTANT for _, term in self.hypothesis.differing) or self.stated.by_node.stated:
+            return False
+        costs = sensor_costs(fitted)
+        shown = {name for name in costs if name in fitted.maximum.scores.names} - {*fitted.needless(costs)}
+        return fitted.model.euler and fitted.model.response == "prompt" and not shown
+
+    def finish(self) -> None:
+        """Holds what the record does not show at zero, and fits the rest closely."""
+        while any(map(self._tries, self.hypothesis.with_simpler_shapes())):
+            pass
+        fitted = self.fitted if self.stated.sensor else without_idle_response(self.fitted)
+        fitted = fitted.with_scheme().with_whole_steps()
+        costs = {} if self.stated.sensor else sensor_costs(fitted)
+        costs |= {noise_name(pair, 0): CLEAR for pair, terms in self.hypothesis.noises.items() if len(terms) == 1}
+        fitted = fitted.pruned(costs)
+        self._take(fitted.refitted(fitted.model, fitted.parameters, 0.05, 30))
+        log.info("the sensor is %s", " and ".join(kinds_of(self.fitted)) or "exact")
+
+    def regression(self, record: Record | None = None) -> Fit:
+        """The hypothesis as a regression on the filter's states: of its own record, or of a longer one."""
+        fitted = self.fitted
+        trace, threads = fitted.trace, fitted.whole.threads
+        record = fitted.whole.record if record is None else record.on(fitted.whole.record.network)
+        if record.states.shape != fitted.whole.record.states.shape:
+            whole = Filter(record, threads)
+            if fitted.glitches.any():
+                whole = whole.without(found_glitches(whole, suspects(record), fitted.model, fitted.parameters))
+            trace = whole.trace(fitted.model, fitted.parameters)
+        design = Design(
+            self._filtered(record, trace),
+            threads,
+            by_node=False,
+            most_terms=_MOST_PROPOSED,
+            solver_error=SOLVER_ERROR if (fitted.smooth | fitted.exact).all() else ROUNDING,
+        )
+        equations = carried(design, self.hypothesis.equations(), [])
+        fit = Fit(design, self.library, equations, tried=self.tried, differing=self.hypothesis.differing)
+        fit.reweight()
+        return fit
+
+    def adopt(self, fit: Fit) -> None:
+        """Goes on from a regression that has another network."""
+        whole = replace(self.fitted.whole, record=self.fitted.whole.record.on(fit.design.record.network))
+        self.library, self.tried = self.library.on(self.library.record.on(whole.record.network)), set()
+        hypothesis = Hypothesis.of(fit.equations, self.hypothesis.noises)
+        drifts = [dict(drift) for drift in hypothesis.drifts]
+        for k, term in self.hypothesis.differing:
+            values = self.hypothesis.drifts[k][term]
+            if term in drifts[k] and term.layer is None:
+                drifts[k][term] += values - values.mean()
+        self.hypothesis = replace(hypothesis, drifts=tuple(drifts))
+        others = self._others()
+        self._take(
+            _fitted(
+                self.hypothesis,
+                self.fitted.model,
+                others,
+                self.library,
+                whole,
+                self.fitted.glitches,
+                2 + self.fitted.slack,
+            )
+        )
+
+    @property
+    def _may_have_glitches(self) -> bool:
+        return self.stated.allows_glitches and not (self.fitted.smooth | self.fitted.exact).all()
+
+    def _others(self) -> Parameters:
+        """The parameters that are not the law's, for a fit of other terms."""
+        fitted = self.fitted
+        return for_smoothness(
+            without_law(fitted.parameters), fitted.whole.record.variables, fitted.smooth | fitted.exact
+        )
+
+    def _take(self, fitted: Estimation) -> None:
+        self.fitted, self.hypothesis = fitted, self.hypothesis.at(fitted.parameters)
+
+    def may_need_shapes(self) -> bool:
+        terms = [term for drift in self.hypothesis.drifts for term in drift]
+        if not self.fitted.exact.all():
+            terms += [term for equation in self.proposed.equations for term in equation.terms]
+        return self.library.open and not all(term.formula.is_polynomial() and term.complexity <= 2.5 for term in terms)
+
+    def _filtered(self, record: Record, trace: Trace) -> Record:
+        """The filtered means. A step's target is the shared drift plus what the next samples add to its forecast.
+
+        A term that the law lacks shows in those additions, which are independent of the means before them.
+        """
+        count = len(record.variables)
+        states = np.concatenate([trace.after, record.filled[count:]])
+        filtered = replace(record, states=states, usable=None)
+        drifts = [equation.drift for equation in self.hypothesis.equations()]
+        targets = Design(filtered, self.fitted.whole.threads).evaluate(drifts, states[..., :-1])
+        targets += (trace.after - trace.before)[..., 1:] / record.steps
+        targets[np.isnan(trace.innovations[..., 1:])] = np.nan
+        return replace(filtered, filtered_targets=targets)
+
+    def _improve(self, with_shapes: bool) -> bool:
+        """One round. Returns whether the law's form changed."""
+        fit = self.proposed = self.regression()
+        fit.select()
+        if with_shapes and self.may_need_shapes():
+            fit.shape()
+        pool = Pool(self.fitted, self._pooled(fit), self.library)
+        if not pool.finite:
+            return False
+        drifts, present = pool.drifts(self.stated.by_node), self.hypothesis
+        # What is smooth or exact is no noise, and is given no formula.
+        is_noise = ~(self.fitted.smooth | self.fitted.exact)
+        found = {pair: terms for pair, terms in present.noises.items() if not is_noise[list(pair)].all()}
+        found |= {pair: terms for pair, terms in pool.noises().items() if is_noise[list(pair)].all()}
+        for noises in (found, present.noises):
+            hypothesis = Hypothesis(drifts, noises)
+            if hypothesis.outline == present.outline:
+                return False
+            if self._tries(hypothesis):
+                return True
+        return False
+
+    def _tries(self, hypothesis: Hypothesis) -> bool:
+        """Fits it, and takes it if the criterion falls. Where it is exact, being shorter is enough."""
+        fitted = self.fitted
+        trial = _fitted(
+            hypothesis, fitted.model, self._others(), self.library, fitted.whole, fitted.glitches, 2 + fitted.slack
+        )
+        samples = fitted.maximum.scores.samples / len(hypothesis.drifts)
+        saving = cost_of(self.hypothesis, self.library, samples) - cost_of(hypothesis, self.library, samples)
+        gain = (fitted.deviance - trial.deviance) / fitted.persistence + saving
+        log.info("other terms gain %.1f beyond their cost", gain)
+        if is_taken := gain > 0 or (saving > 0 and np.isfinite(gain) and trial.exact.all()):
+            self.hypothesis = hypothesis
+            self._take(trial)
+        return bool(is_taken)
+
+    def _pooled(self, fit: Fit) -> Hypothesis:
+        """The hypothesis, with the regression's terms and their runners-up at zero."""
+        drifts = []
+        variables = fit.design.record.variables
+        for name, drift, equation, choice in zip(
+            variables, self.hypothesis.drifts, fit.equations, fit.choices, strict=True
+        ):
+            selection = choice.selection
+            additions, _, swaps = selection.moves(choice.support)
+            changes = np.vstack([additions, swaps - selection.costs[choice.support, None]]).min(0) + selection.costs
+            changes[choice.support] = np.inf
+            runners_up = [choice.candidates[k] for k in np.argsort(changes)[: _RUNNERS_UP // len(variables)]]
+            simplest = [
+                t
+                for t in self.library.terms_for(name, 1)
+                if t.layer is None and t.formula.free_symbols <= {sympy.Symbol(name)}
+            ]
+            # A present shape stands for the regression's refit of it.
+            known = {(term.form, term.shape.free) for term in drift if term.shape and term.shape.fitted}
+            proposed = [t for t in equation.terms if not t.shape or (t.form, t.shape.free) not in known]
+            drifts.append({**drift, **{term: 0.0 for term in [*proposed, *runners_up, *simplest] if term not in drift}})
+        noise_fit = NoiseFit(fit.design, fit.equations, self.library.variance_terms())
+        variances = noise_fit.variances()
+        proposals = {(k, k): noise for k, noise in enumerate(variances)}
+        proposals |= {(b, a): noise for (a, b), noise in noise_fit.covariances(variances).items()}
+        noises: dict[Pair, dict[sympy.Expr, float]] = {
+            pair: dict(terms) for pair, terms in self.hypothesis.noises.items()
+        }
+        for pair, noise in proposals.items():
+            terms = [a * b for a in noise.terms for b in noise.terms] if noise.squared else noise.terms
+            for term in [*terms, sympy.S.One]:
+                noises.setdefault(pair, {}).setdefault(term, 0.0)
+        return Hypothesis(tuple(drifts), noises)
+
+
+def _fitted(
+    hypothesis: Hypothesis,
+    like: StateModel,
+    others: Parameters,
+    library: Library,
+    whole: Filter,
+    glitches: np.ndarray,
+    tolerance: float,
+) -> Estimation:
+    masked = whole.without(glitches) if glitches.any() else whole
+    model, parameters = hypothesis.posed(like, library, masked)
+    return Estimation.of(whole, glitches, model, {**parameters, **others}, tolerance)

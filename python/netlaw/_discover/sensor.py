@@ -1,0 +1,104 @@
+"""What a result says of the instrument."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from netlaw._discover.findings import Estimate
+from netlaw._infer.estimation import Estimation
+from netlaw._infer.scoring import Errors, Parameter
+from netlaw._infer.sensors import kinds_of
+from netlaw._infer.state_model import sensor_name
+
+_DEVIATIONS = ("white", "relative", "coloured")  # The filter has their squares.
+_MEANINGS = {
+    "white": "white error with a standard deviation of",
+    "relative": "relative error with a standard deviation of",
+    "counts": "error as of counts, whose variance is the reading times",
+    "coloured": "coloured error with a standard deviation of",
+    "memory": "a correlation of that error between samples of",
+    "keep": "a lag, which keeps of the last reading a share of",
+    "instant": "a share of the instant, against the frame's mean, of",
+}
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """The instrument, as inferred or stated.
+
+    Attributes:
+        kinds: Of "white", "relative", "counts", "coloured", "lagging", "averaged" and "glitches".
+        estimates: Its constants by variable, with their standard errors.
+        glitches: The share of samples that were left out as glitches.
+    """
+
+    kinds: tuple[str, ...] = ()
+    estimates: tuple[Estimate, ...] = ()
+    glitches: float = 0.0
+
+    @classmethod
+    def of(cls, fitted: Estimation, errors: Errors) -> "Sensor":
+        return cls(kinds_of(fitted), tuple(_estimates(fitted, errors)), float(fitted.glitches.mean()))
+
+    @classmethod
+    def white(cls, deviations: Mapping[str, float]) -> "Sensor":
+        """From standard deviations by variable, whose own errors are not known."""
+        estimates = tuple(Estimate(name, "sensor", "white", size, np.nan) for name, size in deviations.items() if size)
+        return cls(("white",) * bool(estimates), estimates)
+
+    @property
+    def response(self) -> str:
+        """As a state model has it."""
+        return (
+            "lagging"
+            if {"lagging", "averaged"} & {*self.kinds}
+            else "coloured"
+            if "coloured" in self.kinds
+            else "prompt"
+        )
+
+    def parameters(self) -> dict[str, Parameter]:
+        return {
+            sensor_name(e.term, e.variable): Parameter(
+                e.value**2 if e.term in _DEVIATIONS else e.value, 1.0, free=False
+            )
+            for e in self.estimates
+        }
+
+    def deviation(self, variable: str, readings: np.ndarray) -> float:
+        """Of the error of measurement, over these readings."""
+        sizes = {e.term: e.value for e in self.estimates if e.variable == variable}
+        white, relative, counts, coloured = (
+            sizes.get(term, 0.0) for term in ("white", "relative", "counts", "coloured")
+        )
+        return float(np.sqrt(white**2 + coloured**2 + np.mean((relative * readings) ** 2 + counts * np.abs(readings))))
+
+    def sentences(self) -> list[str]:
+        said = []
+        for variable in dict.fromkeys(e.variable for e in self.estimates):
+            parts = [
+                f"{_MEANINGS[e.term]} {e.value:.3g}" + f" +- {e.error:.2g}" * (e.error > 0)
+                for e in self.estimates
+                if e.variable == variable
+            ]
+            said.append(f"The sensor of {variable} has {', and '.join(parts)}.")
+        if "averaged" in self.kinds:
+            said.append("Each sample is the mean over a frame.")
+        if self.glitches:
+            said.append(f"One sample in {1 / self.glitches:,.0f} is a glitch, and was left out.")
+        return said
+
+    def __str__(self) -> str:
+        return " ".join(self.sentences()) or "The sensor shows no error."
+
+
+def _estimates(fitted: Estimation, errors: Errors) -> Iterator[Estimate]:
+    for variable in fitted.whole.record.variables:
+        for term in _MEANINGS:
+            name = sensor_name(term, variable)
+            if name in fitted.parameters and fitted.parameters[name].value > 0:
+                value, error = float(fitted.parameters[name].value), float(errors.of[name])
+                if term in _DEVIATIONS:
+                    value, error = value**0.5, error / (2 * value**0.5)
+                yield Estimate(variable, "sensor", term, value, error)

@@ -1,0 +1,164 @@
+"""A state model as fitted to a record, and the choices that the one likelihood makes around it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from netlaw._infer.filter import Filter, Trace
+from netlaw._infer.glitches import found_glitches
+from netlaw._infer.scoring import SLIGHT, Maximum, Parameters, log, maximise, split, without_own
+from netlaw._infer.selection import Selection, eliminated, persistence_factor
+from netlaw._infer.state_model import EULER, StateModel
+
+CLEAR = 9.0  # The fall in deviance that shows something clearly: three standard errors.
+_BATCH = 16
+SOLVER_ERROR, _ROUNDING = 3e-3, 2e-4  # Of a step. The first is smooth.
+
+
+@dataclass(frozen=True)
+class Estimation:
+    """`whole` is the record with its glitches, and `masked` without."""
+
+    whole: Filter
+    glitches: np.ndarray
+    masked: Filter
+    model: StateModel
+    maximum: Maximum
+
+    @classmethod
+    def of(
+        cls,
+        whole: Filter,
+        glitches: np.ndarray,
+        model: StateModel,
+        parameters: Parameters,
+        tolerance: float = 1.0,
+        most: int = 12,
+    ) -> "Estimation":
+        masked = whole.without(glitches) if glitches.any() else whole
+        return cls(whole, glitches, masked, model, maximise(partial(masked.scores, model), parameters, tolerance, most))
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.maximum.parameters
+
+    @property
+    def deviance(self) -> float:
+        return self.maximum.scores.deviance
+
+    def refitted(
+        self, model: StateModel, parameters: Parameters, tolerance: float = 1.0, most: int = 12
+    ) -> "Estimation":
+        maximum = maximise(partial(self.masked.scores, model), parameters, tolerance + self.slack, most)
+        return replace(self, model=model, maximum=maximum)
+
+    @cached_property
+    def trace(self) -> Trace:
+        return self.masked.trace(self.model, self.parameters)
+
+    @cached_property
+    def persistence(self) -> float:
+        """How many innovations count as one. Every gain in deviance is divided by it."""
+        z = np.nan_to_num(self.trace.standardised, posinf=0, neginf=0)
+        sums = np.add.reduceat(z, np.arange(0, z.shape[2], _BATCH), 2)
+        return persistence_factor(np.sum(sums**2) / (np.sum(z**2) + 1e-300))
+
+    @property
+    def slack(self) -> float:
+        """The deviance that is not worth a step of the fit, as the law is so far off."""
+        return SLIGHT * self.maximum.scores.samples * (1 - 1 / self.persistence) ** 2
+
+    def autocorrelations(self, lags: int) -> np.ndarray:
+        """(variable, lag), of the standardised innovations."""
+        z = np.nan_to_num(self.trace.standardised)
+        products = [
+            np.einsum("vnt,vnt->v", z[..., lag:], z[..., : z.shape[2] - lag])
+            for lag in range(min(lags + 1, z.shape[2]))
+        ]
+        return (np.array(products[1:]) / (products[0] + 1e-300)).T
+
+    @cached_property
+    def smooth(self) -> np.ndarray:
+        return is_smooth(self.trace.innovations)
+
+    @cached_property
+    def exact(self) -> np.ndarray:
+        """By variable, whether the innovations are no more than the error of a solver or of rounding."""
+        shares = np.sqrt(np.nanmean(self.trace.innovations**2, (1, 2)) / self.masked.step_squares)
+        return shares < np.where(self.smooth, SOLVER_ERROR, _ROUNDING)
+
+    def with_glitches(self) -> "Estimation":
+        glitches = found_glitches(self.whole, self.glitches, self.model, self.parameters)
+        if np.array_equal(glitches, self.glitches):
+            return self
+        log.info("%d samples are taken for glitches", glitches.sum())
+        return Estimation.of(self.whole, glitches, self.model, self.parameters, 1 + self.slack)
+
+    def needless(self, costs: Mapping[str, float]) -> list[str]:
+        """Those of these parameters that, by the information, do not gain their cost over zero."""
+        scores = self.maximum.scores
+        moved = [self.parameters[name] for name in scores.names]
+        own, shared = split(moved)
+        optional = [k for k in shared if scores.names[k] in costs and moved[k].value > 0]
+        rest = [k for k in shared if k not in optional and moved[k].inside]
+        gram = eliminated(without_own(scores.grams, own)[0], rest, [*optional, -1]) / self.persistence
+        restore = np.eye(len(gram))
+        restore[:-1, -1] = [moved[k].value for k in optional]
+        selection = Selection(restore.T @ gram @ restore, np.array([costs[scores.names[k]] for k in optional]))
+        support = selection.search([range(len(optional))], thorough=False) if optional else []
+        kept = {scores.names[optional[k]] for k in support}
+        return [name for name in costs if name in scores.names and name not in kept]
+
+    def pruned(self, costs: Mapping[str, float]) -> "Estimation":
+        """With the needless parameters held at zero. The information underrates a variance, so a fit must agree."""
+
+        def without(fitted: Estimation, names: list[str]) -> Estimation:
+            zeros = {name: fitted.parameters[name].held_at(0.0) for name in names}
+            trial = fitted.refitted(fitted.model, {**fitted.parameters, **zeros})
+            saved = sum(costs[name] for name in names if fitted.parameters[name].value) * fitted.persistence
+            return trial if trial.deviance <= fitted.deviance + saved + fitted.slack + 1e-6 else fitted
+
+        needless = self.needless(costs)
+        pruned = without(self, needless) if needless else self
+        for name in sorted(needless, key=lambda name: -costs[name]) if pruned is self else ():
+            pruned = without(pruned, [name])
+        return pruned
+
+    def with_scheme(self) -> "Estimation":
+        """In one Euler step a sample if the record clearly shows that, and else in finer steps or none."""
+        if EULER not in self.parameters or self.model.response == "lagging":
+            return self
+        weight = self.parameters[EULER]
+        if not (self.model.euler or self.smooth.any()) and EULER in self.needless({EULER: CLEAR / 3}):
+            return self
+        other = replace(weight, value=0.0, free=self.model.euler)
+        other_fit = self.refitted(replace(self.model, euler=not self.model.euler), {**self.parameters, EULER: other})
+        single, fine = (self, other_fit) if self.model.euler else (other_fit, self)
+        lead = (fine.deviance - single.deviance) / self.persistence
+        log.info("one Euler step a sample gains %.1f over finer ones", lead)
+        # The finer steps may themselves have come close to a single one.
+        is_near = fine.parameters[EULER].value > 2 / 3 and not fine.needless({EULER: CLEAR})
+        return single if lead > CLEAR or (is_near and (lead > -CLEAR or single.exact.all())) else fine
+
+    def with_whole_steps(self) -> "Estimation":
+        """Continuous, unless the record clearly shows a number of Euler steps between samples."""
+        if EULER not in self.parameters or not self.parameters[EULER].free:
+            return self
+        weight = self.parameters[EULER]
+        value = 0.0 if self.needless({EULER: 3 * CLEAR}) else 1 / max(2, round(1 / weight.value))
+        return self.refitted(self.model, {**self.parameters, EULER: weight.held_at(value)})
+
+    @property
+    def substeps(self) -> float:
+        """Euler steps between samples; inf if the state moves continuously."""
+        weight = self.parameters[EULER].value if EULER in self.parameters else 0
+        return 1 if self.model.euler else round(1 / weight) if weight else np.inf
+
+
+def is_smooth(residuals: np.ndarray) -> np.ndarray:
+    """By variable, whether even the changes of residuals (variable, node, time) persist. No noise leaves that."""
+    changes = np.nan_to_num(np.diff(residuals))
+    lagged, square = np.sum(changes[..., 1:] * changes[..., :-1], (1, 2)), np.sum(changes**2, (1, 2))
+    return lagged > square * (1 / 3 + 2 / np.sqrt(changes[0].size))

@@ -1,0 +1,165 @@
+"""The kinds of instrument, as parameters of the filter, and the choice among them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+import numpy as np
+from scipy.stats import chi2
+
+from netlaw._infer.estimation import CLEAR, Estimation, log
+from netlaw._infer.filter import Filter
+from netlaw._infer.scoring import Parameter, Parameters
+from netlaw._infer.state_model import sensor_name
+
+# Errors that are new at each sample, with what each must gain. Their variances go as 1, the square and the size.
+ERRORS = {"white": CLEAR, "relative": CLEAR + 2, "counts": CLEAR + 4}
+RESPONSES = {"coloured": ("coloured", "memory"), "lagging": ("keep", "instant"), "averaged": ("keep", "instant")}
+KINDS = (*ERRORS, *RESPONSES, "glitches")
+_LAGS = 6
+_WHITE_ENOUGH = 0.05  # An autocorrelation.
+_DECISIVE = 0.15  # A gain in deviance, for each sample, beside which no other response is tried.
+_LONGEST_MEMORY = 0.97
+
+
+def stated_kinds(sensor: Any) -> tuple[str, ...] | None:
+    """From a user's `sensor=`. None stands for "auto"."""
+    names = [sensor] if isinstance(sensor, str) else list(getattr(sensor, "kinds", sensor) or ())
+    if names == ["auto"]:
+        return None
+    kinds = tuple(name for name in names if name not in ("none", "clean"))
+    if unknown := [name for name in kinds if name not in KINDS]:
+        raise ValueError(f"sensor must be 'auto', 'none', or one or more of {list(KINDS)}, not {unknown[0]!r}")
+    if len(responses := [name for name in kinds if name in RESPONSES]) > 1:
+        raise ValueError(f"a sensor cannot be both {responses[0]} and {responses[1]}; state one of them")
+    return kinds
+
+
+def first_sensor(whole: Filter, kinds: Collection[str] | None, variances: np.ndarray) -> tuple[str, Parameters]:
+    """The response and the parameters from which a fit starts. `variances` are those of a law's errors over a step."""
+    record = whole.record
+    response = next((kind for kind in kinds or () if kind in RESPONSES), "prompt")
+    parameters = {}
+    for name, values, variance in zip(record.variables, record.sample, variances, strict=False):
+        mean, is_positive = np.abs(values).mean(), np.quantile(values, 0.05) >= 0
+        for kind, size in zip(ERRORS, (1, mean**2, mean), strict=True):
+            if kinds is None:
+                is_tried = kind == "white" or (is_positive and name not in record.wrapped)
+            else:
+                is_tried = kind in kinds or (kind == "white" and response != "prompt")
+            if is_tried:
+                parameters[sensor_name(kind, name)] = Parameter(0.0, variance / size, 0.0)
+    return _state_of(response), parameters | _response_parameters(whole, response, variances)
+
+
+def for_smoothness(parameters: Parameters, variables: Sequence[str], smooth: np.ndarray) -> dict[str, Parameter]:
+    """With no error of measurement for variables whose residuals are smooth, and a free one for the others."""
+    changed = dict(parameters)
+    for (name, is_smooth), kind in product(zip(variables, smooth, strict=True), ERRORS):
+        if parameter := parameters.get(sensor_name(kind, name)):
+            changed[sensor_name(kind, name)] = parameter.held_at(0.0) if is_smooth else replace(parameter, free=True)
+    return changed
+
+
+def with_response(fitted: Estimation, only_decisive: bool = False) -> Estimation:
+    """With the response that explains the innovations' autocorrelation best, if any does."""
+    correlations = fitted.autocorrelations(_LAGS)
+    portmanteau = np.sum(correlations**2)
+    is_white = portmanteau * fitted.maximum.scores.samples / len(correlations) < chi2.isf(1e-3, correlations.size)
+    if is_white or (fitted.smooth | fitted.exact).all():
+        return fitted
+    best, decisive = fitted, _DECISIVE * fitted.maximum.scores.samples
+    for response in ("lagging",) if only_decisive else ("lagging", "coloured"):
+        if response == fitted.model.response or _gain(fitted, best) > decisive:
+            continue
+        candidate = _with(fitted, response)
+        if not _is_plausible(candidate):
+            continue
+        # It must account for the autocorrelation, and not merely gain from it.
+        left = candidate.autocorrelations(_LAGS)
+        if _gain(best, candidate) > decisive * only_decisive and (
+            np.sum(left**2) < portmanteau / 2 or np.abs(left).max() < _WHITE_ENOUGH
+        ):
+            best = candidate
+    return best
+
+
+def without_idle_response(fitted: Estimation) -> Estimation:
+    """A response may have made up for terms that have since been found."""
+    if fitted.model.response == "prompt":
+        return fitted
+    prompt = _with(fitted, "prompt")
+    return prompt if _gain(fitted, prompt) > 0 or not _is_plausible(fitted) else fitted
+
+
+def _with(fitted: Estimation, response: str) -> Estimation:
+    variables = fitted.whole.record.variables
+    fields = {sensor_name(field, name) for name in variables for pair in RESPONSES.values() for field in pair}
+    shared = {name: parameter for name, parameter in fitted.parameters.items() if name not in fields}
+    own = _response_parameters(fitted.whole, response, np.nanmean(fitted.trace.innovations**2, (1, 2)))
+    candidate = fitted.refitted(replace(fitted.model, response=response), shared | own, CLEAR / 2, 10)
+    log.info("a %s sensor changes the deviance by %.1f", response, candidate.deviance - fitted.deviance)
+    return candidate
+
+
+def _is_plausible(fitted: Estimation) -> bool:
+    """A coloured error that makes up much of the record, or never fades, is a hidden variable and no error."""
+    record = fitted.whole.record
+    for name, x in zip(record.variables if fitted.model.response == "coloured" else (), record.sample, strict=False):
+        variance, memory = (fitted.parameters[sensor_name(field, name)].value for field in RESPONSES["coloured"])
+        if variance > x.var() / 4 or (variance and memory >= _LONGEST_MEMORY):
+            return False
+    return True
+
+
+def _gain(before: Estimation, after: Estimation) -> float:
+    """Beyond the cost of a response's two constants for each variable."""
+    cost = 2 * CLEAR * len(before.whole.record.variables) * min(before.persistence, after.persistence)
+    cost += _incidental(before)
+    added = (after.model.response != "prompt") - (before.model.response != "prompt")
+    return before.deviance - after.deviance - cost * added
+
+
+def sensor_costs(fitted: Estimation) -> dict[str, float]:
+    """What each of a sensor's optional constants must gain."""
+    costs, variables = ERRORS | dict.fromkeys(("keep", "instant"), CLEAR), fitted.whole.record.variables
+    return {sensor_name(field, name): cost + _incidental(fitted) for field, cost in costs.items() for name in variables}
+
+
+def _incidental(fitted: Estimation) -> float:
+    """What any sensor gains, as a short trace's own coefficients leave its innovations correlated (Nickell, 1981)."""
+    count = fitted.whole.record.targeted * sum(parameter.by_node for parameter in fitted.parameters.values())
+    return min(count, 100 * count**2 / max(fitted.maximum.scores.samples, 1))
+
+
+def kinds_of(fitted: Estimation) -> tuple[str, ...]:
+    def has(field: str) -> bool:
+        found = (fitted.parameters.get(sensor_name(field, name)) for name in fitted.whole.record.variables)
+        return any(parameter and parameter.value > 0 for parameter in found)
+
+    kinds = [kind for kind in (*ERRORS, "coloured") if has(kind)]
+    if fitted.model.response == "lagging":
+        kinds.append("lagging" if has("keep") else "averaged")
+    return (*kinds, *["glitches"] * bool(fitted.glitches.any()))
+
+
+def _state_of(response: str) -> str:
+    """A frame's mean is a lagging sensor that keeps nothing of the frame before."""
+    return "lagging" if response == "averaged" else response
+
+
+def _response_parameters(whole: Filter, response: str, variances: np.ndarray) -> dict[str, Parameter]:
+    """A lagging sensor keeps a share of its last reading, and takes the rest from the instant or the frame's mean."""
+    parameters: dict[str, Parameter] = {}
+    for name, variance in zip(whole.record.variables, variances, strict=True):
+        if response == "coloured":
+            pair = Parameter(0.2 * variance, variance, 0.0), Parameter(0.6, 1.0, 0.0, _LONGEST_MEMORY)
+        else:
+            pair = Parameter(0.5, 1.0, 0.0, _LONGEST_MEMORY), Parameter(0.7, 1.0, 0.0, 1.0)
+            if response == "averaged":
+                pair = pair[0].held_at(0.0), pair[1].held_at(0.0)
+            if whole.record.discrete:
+                pair = pair[0], pair[1].held_at(1.0)
+        parameters |= {sensor_name(field, name): p for field, p in zip(RESPONSES.get(response, ()), pair, strict=False)}
+    return parameters

@@ -1,0 +1,244 @@
+"""The plain linear model: a vector autoregression, and what its innovations share within a sample."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.stats import chi2, norm, rankdata
+
+from netlaw._infer.record import Record
+from netlaw._infer.selection import solve_scaled
+from netlaw._reconstruct.calibration import inflation, null_scale
+from netlaw._reconstruct.nuisance import Nuisances
+from netlaw._reconstruct.ranking import leading_direction, log_factors, log_odds
+from netlaw._reconstruct.windows import delayed
+from netlaw._reconstruct.witness import Witness
+
+MOST_NODES = 500
+_MOST_LAGS, _MOST_COLUMNS, _MOST_ROWS = 6, 1200, 40_000
+_PARTS = 4
+_FAST_SHARE = 0.1  # The least correlation of innovations that counts as moving together.
+_MIXED = 0.15  # A typical node's largest correlation of innovations, beyond chance, if channels are mixed.
+_SURE = 1e-3
+CLEAR_LEAD = 3.0  # A z-score.
+_STAND_IN = 0.2  # The share of a node's strongest association that its errors can lend to another.
+
+
+@dataclass(frozen=True)
+class Autoregression:
+    """Of one variable a node. Rows are weighted so that no stretch of large innovations dominates.
+
+    Args:
+        windows: (1 + lag, node, row): the sample to predict, then those before it, less the nuisances.
+        fitted: (node, row): the samples that follow the law.
+    """
+
+    windows: np.ndarray
+    fitted: np.ndarray
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, record: Record, nuisances: Nuisances) -> "Autoregression":
+        size, length = record.states.shape[1:]
+        lags = int(np.clip(min(record.typical_run // 8, length // (5 * size), _MOST_COLUMNS // size), 1, _MOST_LAGS))
+        windows, rows = delayed(record, record.held[0], [-1, *range(lags)])
+        kept = np.arange(len(rows)) // 500 % -(-len(rows) // _MOST_ROWS) == 0
+        windows, rows = windows[..., kept].swapaxes(0, 1), rows[kept]
+        for node in range(size):
+            known = np.vstack([np.ones(len(rows)), nuisances.columns(node, rows)])
+            windows[:, node] -= solve_scaled(known @ known.T, known @ windows[:, node].T).T @ known
+        fitted = np.isfinite(record.states[0][:, rows + 1]) & record.free[:, rows + 1]
+        return cls(windows, fitted, rows)
+
+    @cached_property
+    def own_innovations(self) -> np.ndarray:
+        """(node, row): what each node's own past misses, at unit variance."""
+        y, past = self.windows[0] * self.fitted, self.windows[1:].swapaxes(0, 1) * self.fitted[:, None]
+        left = y - (y[:, None] @ past.mT @ np.linalg.pinv(past @ past.mT, hermitian=True) @ past)[:, 0]
+        return left / (left.std(1, keepdims=True) + 1e-300)
+
+    @cached_property
+    def roots(self) -> np.ndarray:
+        """Of the rows' weights: the inverse of the innovations' mean square, as far as earlier ones foretell it."""
+        sizes = np.mean(self.own_innovations**2, 0)
+        recent = np.convolve(sizes, np.append(0, np.ones(8) / 8))[: len(sizes)]
+        share = np.clip(2 * np.nan_to_num(np.corrcoef(rankdata(sizes), rankdata(recent))[0, 1]), 0, 0.85)
+        return 1 / np.sqrt(1 - share + share * recent)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether there are samples enough to fit all sources at once."""
+        return self.fitted.shape[1] > 2.5 * len(self.fitted)
+
+    @cached_property
+    def order(self) -> int:
+        """By Akaike's criterion, with the cost of only as many sources as a node usually has."""
+        size, count = self.fitted.shape
+        criteria = []
+        for lags in range(1, len(self.windows)):
+            left = self._regression(lags, np.ones(count, bool))[2]
+            unbiased = np.sum(left**2, 1) / max(count - lags * size, 1)
+            criteria.append(count * np.log(unbiased + 1e-300).mean() + 2 * lags * min(size, 4))
+        return int(np.argmin(criteria)) + 1
+
+    @cached_property
+    def _gram(self) -> np.ndarray:
+        columns = (self.windows[1:] * self.roots).reshape(-1, len(self.roots))
+        return columns @ columns.T
+
+    def _regression(self, lags: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Coefficients (target, lag * source) from these rows, the Gram matrix's inverse, and all residuals."""
+        columns = (self.windows[1 : 1 + lags] * self.roots).reshape(-1, len(self.roots))
+        y = self.windows[0] * self.roots
+        gram = self._gram[: len(columns), : len(columns)] - columns[:, ~rows] @ columns[:, ~rows].T
+        inverse = solve_scaled(gram, np.eye(len(gram)))
+        coefficients = (y * rows) @ columns.T @ inverse
+        for node in np.flatnonzero((rows & ~self.fitted).mean(1) > 0.01):
+            own = columns[:, rows & self.fitted[node]]
+            coefficients[node] = solve_scaled(own @ own.T, own @ y[node, rows & self.fitted[node]])
+        return coefficients, inverse, (y - coefficients @ columns) * self.fitted
+
+    def held_out_residuals(self, training: np.ndarray) -> np.ndarray:
+        """(node, time), from a fit on the training times; NaN at those."""
+        rows = training[self.rows]
+        residuals = np.full((len(self.fitted), len(training)), np.nan)
+        left = np.where(self.fitted, self._regression(self.order, rows)[2] / self.roots, np.nan)
+        residuals[:, self.rows[~rows]] = left[:, ~rows]
+        return residuals
+
+    @cached_property
+    def _fit(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self._regression(self.order, np.ones(len(self.roots), bool))
+
+    @cached_property
+    def _lagged(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Each pair's whitened effects by lag, its summed effect with that error, and the lag of the largest effect."""
+        size, lags = len(self.fitted), self.order
+        coefficients, inverse, left = self._fit
+        effects = coefficients.reshape(size, lags, size)
+        blocks = np.einsum("ajbj->jab", inverse.reshape(lags, size, lags, size))
+        counts = self.fitted.sum(1, keepdims=True)
+        variances = (
+            np.sum(left**2, 1, keepdims=True)
+            / np.maximum(counts - lags * size, 1)
+            * len(self.roots)
+            / np.maximum(counts, 1)
+        )
+        # Where a source's surprises go with large residuals, as rare counts do, its effect is that much less sure.
+        surprises, squares = (self.own_innovations * self.roots) ** 2, left**2
+        shared = sum(squares[:, k:] @ surprises[:, :-k].T for k in range(1, lags + 1)) / lags
+        expected = np.outer(squares.mean(1), surprises.sum(1)) + 1e-300
+        variances = variances * np.maximum(shared / expected, 1) + 1e-300
+        values, axes = np.linalg.eigh(blocks)
+        whitening = axes / np.sqrt(np.where(values > 0, values, np.inf))[:, None] @ axes.mT
+        vectors = np.einsum("jab,ibj->ija", whitening, effects) / np.sqrt(variances)[..., None]
+        sizes = effects**2 / (np.einsum("jaa->aj", blocks) + 1e-300)
+        return (
+            vectors * self.is_full,
+            effects.sum(1),
+            np.sqrt(variances * np.abs(blocks.sum((1, 2)))),
+            sizes.argmax(1) + 1.0,
+        )
+
+    @cached_property
+    def _squares(self) -> np.ndarray:
+        return np.sum(self._lagged[0] ** 2, 2)
+
+    @cached_property
+    def partial(self) -> np.ndarray:
+        """The z-scores of the innovations' partial correlations within a sample. A short record adds its states'."""
+        size, count = self.fitted.shape
+        parts = [self.own_innovations * self.roots, *([self.windows[0] * self.roots] if count < 10 * size else [])]
+        correlations = np.mean([_correlations(part) for part in parts], 0)
+        precision = np.linalg.inv(correlations + (size / count + 1e-9) * np.eye(size))
+        scales = np.sqrt(np.diagonal(precision))
+        return -precision / np.outer(scales, scales) * np.sqrt(count) * (1 - np.eye(size))
+
+    @cached_property
+    def leads(self) -> np.ndarray:
+        """The z-scores by which sources' innovations lead targets'. Mixing of channels leaves them at zero."""
+        u = self.own_innovations * self.roots
+        lagged = np.sum([u[:, k:] @ u[:, :-k].T for k in (1, 2)], 0)
+        variance = np.sum([u[:, k:] ** 2 @ u[:, :-k].T ** 2 for k in (1, 2)], 0)
+        return (lagged - lagged.T) / np.sqrt(variance + variance.T + 1e-300) * np.sign(self.partial)
+
+    @cached_property
+    def maybe_mixed(self) -> np.ndarray:
+        """The links whose ends move together markedly, more than over any lag, and with no sign of a direction."""
+        count = len(self.roots)
+        squares = _correlations(self._fit[2] if self.is_full else self.own_innovations) ** 2
+        # Mixing is the instrument's doing, so it shows at most nodes.
+        closest = np.median(np.sqrt(np.max(squares * self._others, 1))) - np.sqrt(2 * np.log(len(squares)) / count)
+        least = max(_FAST_SHARE**2 * count, chi2.isf(_SURE, 1))
+        lagged = np.maximum(self._squares, self._squares.T)
+        is_together = np.maximum(count * squares, self.partial**2) > np.maximum(least, lagged)
+        sizes = np.sqrt(self._squares / inflation(self._squares[self._others], self.order))
+        return is_together & (closest > _MIXED) & (self.leads < CLEAR_LEAD) & (sizes - sizes.T < CLEAR_LEAD)
+
+    @property
+    def is_fast(self) -> bool:
+        """Whether links act mostly within a sample: the strongest pairs' evidence lies there."""
+        strongest = len(self.fitted)
+        within = np.sort(self.partial[self._others] ** 2)[-2 * strongest :]
+        lagged = np.sort(self._squares[self._others])[-strongest:]
+        chance = chi2.isf(1 / max(strongest, 4), self.order), chi2.isf(1 / max(strongest, 4), 1)
+        return bool(within.mean() - chance[1] > max(1.0, (lagged.mean() - chance[0]) / 2))
+
+    @property
+    def _others(self) -> np.ndarray:
+        return ~np.eye(len(self.fitted), dtype=bool)
+
+    def lagged_witness(self) -> Witness:
+        vectors, weights, errors, delays = self._lagged
+        others = self._others
+        scale = inflation(self._squares[others], self.order)
+        vectors = vectors[others] / np.sqrt(scale)
+        # Links mostly share a time course, along which one test is sharper than one for each lag.
+        along, squares = np.abs(vectors @ leading_direction(vectors)), np.sum(vectors**2, 1)
+        along /= null_scale(along)
+        whole = np.minimum(-chi2.logsf(squares, self.order), squares / 2 + 5)
+        odds, neg_log_p = np.zeros((2, *weights.shape))
+        neg_log_p[others] = np.maximum(np.maximum(-norm.logsf(along) - np.log(2 / 0.8), whole + np.log(0.2)), 0)
+        factors, share = log_factors(vectors)
+        odds[others] = log_odds(factors, np.nonzero(others)[1], share)
+        signs = []
+        for part in range(_PARTS):
+            rows = np.arange(len(self.roots)) * _PARTS // len(self.roots) == part
+            effects = self._regression(self.order, rows)[0].reshape(len(weights), self.order, -1)
+            signs.append(effects.sum(1) * weights > 0)
+        return Witness(odds, neg_log_p, weights, errors * np.sqrt(scale), delays, np.mean(signs, 0))
+
+    def fast_witness(self) -> Witness:
+        """A link needs both a partial association within a sample, and a lead of its source."""
+        within = np.abs(self.partial) / null_scale(self.partial[self._others])
+        # A target's partners are weighed against its strongest, as each stands in a little for the others' errors.
+        strongest = np.minimum.outer(within.max(1), within.max(1))
+        beyond = np.maximum(within - _STAND_IN * strongest, 0)
+        # The lead is tested only for a node's few partners.
+        neg_log_p = np.minimum(-np.log(2) - norm.logsf(beyond), np.log(len(within) / 4) - norm.logsf(self.leads))
+        # The leads of the strongest pairs show how far any lead is more than noise.
+        reliability = max(0.0, 1 - 1.5 / np.mean(self.leads.flat[np.argsort(within, None)[-2 * len(within) :]] ** 2))
+        odds = within * (2 + np.tanh(reliability * self.leads / 2)) - np.log(len(within)) - 4
+        u = self.own_innovations * self.roots
+        parts = np.array_split(u, _PARTS, 1)
+        sizes = np.mean(self.windows[0] * self.own_innovations, 1)
+        precision = np.linalg.pinv(_correlations(u), hermitian=True)
+        ratios = np.outer(sizes, 1 / (sizes + 1e-300))
+        weights = -precision / (np.diagonal(precision)[:, None] + 1e-300) * ratios
+        stability = np.mean([-np.linalg.pinv(_correlations(part), hermitian=True) * weights > 0 for part in parts], 0)
+        errors = np.abs(weights) / (within + 1e-9)
+        return Witness(
+            odds, np.maximum(neg_log_p, 0) * self._others, weights, errors, np.zeros(weights.shape), stability
+        )
+
+    def undirected_pairs(self) -> np.ndarray:
+        """The pairs whose partial association within a sample is beyond chance."""
+        within = np.abs(self.partial) / null_scale(self.partial[self._others])
+        return (within > norm.isf(0.05 / self._others.sum())) & (
+            np.abs(self.partial) > _FAST_SHARE * np.sqrt(len(self.roots))
+        )
+
+
+def _correlations(rows: np.ndarray) -> np.ndarray:
+    unit = rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300)
+    return unit @ unit.T
