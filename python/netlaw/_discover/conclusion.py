@@ -37,7 +37,7 @@ def conclude(
     law, simulated = confined(law, record, outcome.substeps)
     changes = ([], [], []) if given is None or given is network else rewiring.differences(given, network)
     unexplained = [*rewiring.describe(*changes), *[_WRONG_NETWORK] * rewired.hidden_links, *outcome.unexplained]
-    ambiguities = list(_ambiguities(rewired.fit))
+    ambiguities = list(_ambiguities(rewired.fit, outcome))
     dead = [k for k, reason in unjudged.items() if reason in ("constant", "hardly recorded")]
     is_one_system = series.size == 1 and given is None
     if given is None and not is_one_system:
@@ -76,7 +76,7 @@ _AUDITS = {
 }
 
 
-def _ambiguities(fit: Fit) -> Iterator[str]:
+def _ambiguities(fit: Fit, outcome: Outcome) -> Iterator[str]:
     record = fit.design.record
     layers = list(record.network.layers)
     for k, layer in enumerate(layers):
@@ -85,6 +85,6 @@ def _ambiguities(fit: Fit) -> Iterator[str]:
                 f"own terms from the part of the coupling ({layer}) that depends on the target alone, as all nodes "
                 "have the same in-strength; the form with the fewest terms was taken"
             )
-    for name, choice in zip(record.variables, fit.choices, strict=False):
-        for term, others in rivals(choice, layers):
+    for name, choice, final in zip(record.variables, fit.choices, outcome.finals, strict=False):
+        for term, others in rivals(choice, final.equation.terms, layers):
             yield f"{term} from {' or '.join(others)}, in the drift of {name}"

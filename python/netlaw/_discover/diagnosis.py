@@ -11,6 +11,7 @@ from netlaw._discover.choose import Choice
 from netlaw._discover.design import Design, batch_sums
 from netlaw._discover.equation import Equation
 from netlaw._discover.shapes import crowded_slots
+from netlaw._discover.terms import Term
 from netlaw._engine.program import LinkSum
 from netlaw._infer.estimation import Estimation
 from netlaw._model.formula import rounded
@@ -95,6 +96,11 @@ def _probes(design: Design, span: slice) -> Iterator[tuple[str, np.ndarray]]:
         for sample, row in zip(few, values, strict=True)
     ]
     yield from zip(quantities, bins, strict=True)
+    # A smooth misfit shows better in a few bins, and most in the tails.
+    yield from (
+        (f"{name}, smoothly", np.searchsorted([1, 6, 24, 42, 47], fine, "right"))
+        for name, fine in zip(quantities, bins, strict=True)
+    )
     names = record.variables[:5]
     for a, first in enumerate(names):
         for b, second in enumerate(names[:a]):
@@ -143,8 +149,8 @@ def _foretold(z: np.ndarray, level: float) -> bool:
     return bool(count * found > expected * chi2.isf(level, count) and found - expected > _FORETOLD * len(z))
 
 
-def rivals(choice: Choice, layers: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-    """Each chosen term that another candidate could replace with about the same likelihood."""
+def rivals(choice: Choice, kept: Sequence[Term], layers: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each chosen and `kept` term that another candidate could replace with about the same likelihood."""
     if not choice.support:
         return
     swaps = choice.selection.moves(choice.support)[2]
@@ -155,6 +161,8 @@ def rivals(choice: Choice, layers: Sequence[str]) -> Iterator[tuple[str, list[st
         return rounded(term.formula) + ("" if term.layer is None else f" ({layers[term.layer]})")
 
     for member, changes in zip(choice.support, swaps, strict=True):
+        if choice.candidates[member].form not in [term.form for term in kept]:
+            continue
         close = np.flatnonzero((changes < 4) & (changes + costs - costs[member] < 10))
         # A rival that spans the same columns is the same law, written another way.
         if len(close := close[np.abs(changes[close]) > 1e-3]):

@@ -16,7 +16,7 @@ from netlaw._discover.posing import filter_for, held_parameters, model_of, start
 from netlaw._discover.result import Discovery
 from netlaw._discover.sample import sample_of
 from netlaw._discover.sensor import Sensor
-from netlaw._infer.estimation import CLEAR, Estimation, log
+from netlaw._infer.estimation import CLEAR, UNKNOWN_STEPS, Estimation, log
 from netlaw._infer.filter import Filter
 from netlaw._infer.glitches import suspects
 from netlaw._infer.scoring import Errors, Parameter, Parameters, errors_at
@@ -213,7 +213,7 @@ def _with_hidden_starts(
 def _refined(law: Law, trial: Estimation, whole: Filter, kinds: Collection[str] | None) -> Estimation:
     """On the whole record, with the sensor and the steps that it shows."""
     allows_glitches = kinds is None or "glitches" in kinds
-    steps = {} if law.discrete else {EULER: Parameter(0.0, 1.0, 0.0, 1.0, steers=True)}
+    steps = {} if law.discrete else {EULER: UNKNOWN_STEPS}
     fitted = Estimation.of(whole, suspects(whole.record) & allows_glitches, trial.model, {**trial.parameters, **steps})
     fitted = fitted.with_glitches() if allows_glitches else fitted
     fitted = (with_response(fitted) if kinds is None else fitted).with_scheme().with_whole_steps()

@@ -66,7 +66,7 @@ def by_filter(search: Search, stream: Stream) -> Outcome:
         (b, a): hypothesis.noise((a, b), errors) for a, b in hypothesis.noises if a != b and a in noisy and b in noisy
     }
     equations = hypothesis.equations()
-    unexplained = [*filter_findings(fitted), *imitations(record.variables, [equations[k] for k in noisy])]
+    unexplained = [*filter_findings(fitted), *imitations(record.variables, equations)]
     if noisy:
         unexplained += unsettled(fitted)
         unexplained += ["the search for terms did not settle"] * (not search.settled)

@@ -22,7 +22,7 @@ _NODE_COST, _BY_NODE_COST = 2.4, 16.0
 # Leftovers that persist are no noise, and any term gains on them. There it must change the drift by this share.
 _RELEVANT_DRIFT = 7e-4
 _RELEVANT_VARIANCE = 2e-3  # Of the deviance, for each sample: a change of the variance by about 6%.
-_MOST_TERMS = 12  # In one equation.
+_MOST_TERMS, _MOST_BY_NODE = 12, 4  # In one equation.
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,7 @@ class Pool:
             changed = [sorted({*own} ^ {k}) for k in allowed]
             swaps = [(a, b) for a in own for b in allowed if b not in own and self._terms[a][0] == self._terms[b][0]]
             changed += [sorted({*own} ^ {*swap}) for swap in swaps]
+            changed = [trial for trial in changed if self._most_in_one(trial) <= _MOST_BY_NODE or by_node.stated]
             if by_node.stated is not None:
                 changed = [trial for trial in changed if len(trial) > len(own)]
             best = min([own, *changed], key=lambda trial: criterion(trial, [*support, *own]))
@@ -150,6 +151,9 @@ class Pool:
         for k in range(len(self._pooled.drifts)):
             chosen.setdefault((k, k), {sympy.S.One: self._pooled.usual_variance(self._library, k)})
         return chosen
+
+    def _most_in_one(self, terms: Sequence[int]) -> int:
+        return int(np.bincount([self._terms[k][0] for k in terms], minlength=1).max()) if terms else 0
 
     def _drift_grams(self) -> np.ndarray:
         """By node, of [terms, the other parameters, innovation]."""

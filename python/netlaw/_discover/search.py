@@ -4,23 +4,22 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import sympy
 
 from netlaw._discover.design import Design
 from netlaw._discover.diagnosis import filter_findings
 from netlaw._discover.equation import ROUNDING
 from netlaw._discover.fit import Fit, carried
-from netlaw._discover.hypothesis import Hypothesis, Pair, noise_name, without_law
+from netlaw._discover.hypothesis import Hypothesis, noise_name, without_law
 from netlaw._discover.library import Library
 from netlaw._discover.links import link_cost
-from netlaw._discover.noise import NoiseFit, rough_noise
 from netlaw._discover.pool import ByNode, Pool, cost_of
+from netlaw._discover.proposals import filtered_record, first_noises, pooled
 from netlaw._discover.terms import CONSTANT, Term
-from netlaw._infer.estimation import CLEAR, SOLVER_ERROR, Estimation, is_smooth, log
-from netlaw._infer.filter import Filter, Trace
+from netlaw._infer.estimation import CLEAR, SOLVER_ERROR, UNKNOWN_STEPS, Estimation, is_smooth, log
+from netlaw._infer.filter import Filter
 from netlaw._infer.glitches import found_glitches, suspects
 from netlaw._infer.record import Record
-from netlaw._infer.scoring import SLIGHT, Parameter, Parameters
+from netlaw._infer.scoring import SLIGHT, Parameters
 from netlaw._infer.sensors import (
     first_sensor,
     for_smoothness,
@@ -31,10 +30,10 @@ from netlaw._infer.sensors import (
 )
 from netlaw._infer.state_model import EULER, StateModel
 
-_MOST_ROUNDS = 8
+_MOST_ROUNDS = 6
+_RESPONSE_ROUNDS = 3  # The first rounds try the sensor anew, and so does one after a change of record or network.
+_SHAPED = 120_000  # Node-steps on which shapes are proposed.
 _MOST_PROPOSED = 10  # In one equation.
-_CORRELATED = 0.2  # Residuals so correlated get a covariance from the start.
-_RUNNERS_UP = 8  # Over all equations.
 
 
 @dataclass(frozen=True)
@@ -66,37 +65,32 @@ class Search:
         whole = Filter(record, first.design.threads)
         masked = whole.without(glitches)
         residuals = np.array([np.where(e.weights > 0, e.residuals, np.nan) for e in first.equations])
-        smooth = is_smooth(residuals)
+        levels = np.nanmean(residuals**2 * first.design.record.steps, (1, 2))
         # Euler steps may have fitted far better than the flow will at first.
         least = 1e-3 * masked.step_squares / record.dt
-        levels = np.nanmean(residuals**2 * first.design.record.steps, (1, 2))
-        noises = {(k, k): {sympy.S.One: float(max(levels[k], least[k]))} for k in range(len(levels))}
-        for k in np.flatnonzero(~smooth & (levels > least)).tolist():
-            noises[k, k] = rough_noise(first.design.record, k, residuals[k])
-        correlations = np.ma.corrcoef(np.ma.masked_invalid(residuals.reshape(len(levels), -1)[:, ::5]))
-        for a, b in np.argwhere(np.tril(np.abs(np.atleast_2d(correlations)) > _CORRELATED, -1)).tolist():
-            if len(noises[a, a]) == len(noises[b, b]) == 1 and not smooth[[a, b]].any():
-                noises[a, b] = {sympy.S.One: 0.0}
+        smooth = is_smooth(residuals)
+        noises = first_noises(first.design.record, residuals, np.maximum(levels, least), ~smooth & (levels > least))
         hypothesis = Hypothesis.of(first.equations, noises)
         response, others = first_sensor(masked, stated.sensor, (levels + least) * record.dt)
         others = for_smoothness(others, record.variables, smooth)
         like = StateModel(record.variables, (), (), response, record.discrete)
         fitted = _fitted(hypothesis, like, others, first.library, whole, glitches, SLIGHT * record.states.size)
+        if not np.isfinite(fitted.deviance):  # The first terms may overflow between samples. None cannot.
+            hypothesis = Hypothesis(tuple({} for _ in record.variables), noises)
+            fitted = _fitted(hypothesis, like, others, first.library, whole, glitches, SLIGHT * record.states.size)
         if not record.discrete:
-            fitted = fitted.refitted(
-                fitted.model, {**fitted.parameters, EULER: Parameter(0.0, 1.0, 0.0, 1.0, steers=True)}
-            ).with_scheme()
+            fitted = fitted.refitted(fitted.model, {**fitted.parameters, EULER: UNKNOWN_STEPS}).with_scheme()
         return cls(first.library, stated, hypothesis.at(fitted.parameters), fitted, first)
 
     def settle(self, report: Callable[[float], None], shapes: bool = True) -> None:
         """Ends early where regression on the record itself is the right fit."""
         self.settled, with_shapes = False, shapes and self.rounds > 1
-        for _ in range(_MOST_ROUNDS):
+        for turn in range(_MOST_ROUNDS):
             if self.fitted.exact.all() and self.is_regression():
                 return
             response = self.fitted.model.response
             self.look_for_glitches()
-            if self.stated.sensor is None:
+            if self.stated.sensor is None and turn < (_RESPONSE_ROUNDS if self.rounds == turn else 1):
                 # At first, a response could as well make up for what differs by node.
                 self._take(with_response(self.fitted, only_decisive=not self.rounds))
             if changed := self._improve(with_shapes):
@@ -136,10 +130,7 @@ class Search:
         trial.adopt(fit)
         before, after = self.fitted.whole.record.network, fit.design.record.network
         changed = sum((old != new).nnz for old, new in zip(before.layers.values(), after.layers.values(), strict=True))
-        samples = self.fitted.maximum.scores.samples / len(self.hypothesis.drifts)
-        gain = (self.fitted.deviance - trial.fitted.deviance) / self.fitted.persistence
-        gain += cost_of(self.hypothesis, self.library, samples) - cost_of(trial.hypothesis, trial.library, samples)
-        if gain < changed * link_cost(after.size, len(after.layers)) or filter_findings(trial.fitted):
+        if self._gain(trial) < changed * link_cost(after.size, len(after.layers)) or filter_findings(trial.fitted):
             return False
         vars(self).update(vars(trial))
         return True
@@ -153,10 +144,9 @@ class Search:
 
     def criterion(self) -> tuple[bool, float]:
         """Lower is better. Of two exact laws, the shorter is."""
-        cost = cost_of(self.hypothesis, self.library, self.fitted.maximum.scores.samples / len(self.hypothesis.drifts))
-        return (
-            (False, cost) if self.fitted.exact.all() else (True, self.fitted.deviance + cost * self.fitted.persistence)
-        )
+        if self.fitted.exact.all():
+            return False, self._cost
+        return True, self.fitted.deviance + self._cost * self.fitted.persistence
 
     def is_regression(self) -> bool:
         """Whether the likelihood is that of weighted least squares on the record's steps, with constants by node."""
@@ -192,7 +182,7 @@ class Search:
                 whole = whole.without(found_glitches(whole, suspects(record), fitted.model, fitted.parameters))
             trace = whole.trace(fitted.model, fitted.parameters)
         design = Design(
-            self._filtered(record, trace),
+            filtered_record(record, trace, self.hypothesis, threads),
             threads,
             by_node=False,
             most_terms=_MOST_PROPOSED,
@@ -214,29 +204,25 @@ class Search:
             if term in drifts[k] and term.layer is None:
                 drifts[k][term] += values - values.mean()
         self.hypothesis = replace(hypothesis, drifts=tuple(drifts))
-        others = self._others()
-        self._take(
-            _fitted(
-                self.hypothesis,
-                self.fitted.model,
-                others,
-                self.library,
-                whole,
-                self.fitted.glitches,
-                2 + self.fitted.slack,
-            )
-        )
+        self._take(self._fit_of(self.hypothesis, whole))
+
+    def _fit_of(self, hypothesis: Hypothesis, whole: Filter) -> Estimation:
+        """From the present sensor and steps."""
+        fitted = self.fitted
+        others = for_smoothness(without_law(fitted.parameters), whole.record.variables, fitted.smooth | fitted.exact)
+        return _fitted(hypothesis, fitted.model, others, self.library, whole, fitted.glitches, 2 + fitted.slack)
+
+    def _gain(self, other: "Search") -> float:
+        """How far the other's criterion is below this one's."""
+        return (self.fitted.deviance - other.fitted.deviance) / self.fitted.persistence + self._cost - other._cost
+
+    @property
+    def _cost(self) -> float:
+        return cost_of(self.hypothesis, self.library, self.fitted.maximum.scores.samples / len(self.hypothesis.drifts))
 
     @property
     def _may_have_glitches(self) -> bool:
         return self.stated.allows_glitches and not (self.fitted.smooth | self.fitted.exact).all()
-
-    def _others(self) -> Parameters:
-        """The parameters that are not the law's, for a fit of other terms."""
-        fitted = self.fitted
-        return for_smoothness(
-            without_law(fitted.parameters), fitted.whole.record.variables, fitted.smooth | fitted.exact
-        )
 
     def _take(self, fitted: Estimation) -> None:
         self.fitted, self.hypothesis = fitted, self.hypothesis.at(fitted.parameters)
@@ -247,27 +233,15 @@ class Search:
             terms += [term for equation in self.proposed.equations for term in equation.terms]
         return self.library.open and not all(term.formula.is_polynomial() and term.complexity <= 2.5 for term in terms)
 
-    def _filtered(self, record: Record, trace: Trace) -> Record:
-        """The filtered means. A step's target is the shared drift plus what the next samples add to its forecast.
-
-        A term that the law lacks shows in those additions, which are independent of the means before them.
-        """
-        count = len(record.variables)
-        states = np.concatenate([trace.after, record.filled[count:]])
-        filtered = replace(record, states=states, usable=None)
-        drifts = [equation.drift for equation in self.hypothesis.equations()]
-        targets = Design(filtered, self.fitted.whole.threads).evaluate(drifts, states[..., :-1])
-        targets += (trace.after - trace.before)[..., 1:] / record.steps
-        targets[np.isnan(trace.innovations[..., 1:])] = np.nan
-        return replace(filtered, filtered_targets=targets)
-
     def _improve(self, with_shapes: bool) -> bool:
         """One round. Returns whether the law's form changed."""
         fit = self.proposed = self.regression()
         fit.select()
         if with_shapes and self.may_need_shapes():
+            # A smooth record shows a shape in few samples.
+            fit.design = replace(fit.design, most=_SHAPED // 6 if self.fitted.smooth.all() else _SHAPED)
             fit.shape()
-        pool = Pool(self.fitted, self._pooled(fit), self.library)
+        pool = Pool(self.fitted, pooled(self.hypothesis, fit), self.library)
         if not pool.finite:
             return False
         drifts, present = pool.drifts(self.stated.by_node), self.hypothesis
@@ -285,52 +259,13 @@ class Search:
 
     def _tries(self, hypothesis: Hypothesis) -> bool:
         """Fits it, and takes it if the criterion falls. Where it is exact, being shorter is enough."""
-        fitted = self.fitted
-        trial = _fitted(
-            hypothesis, fitted.model, self._others(), self.library, fitted.whole, fitted.glitches, 2 + fitted.slack
-        )
-        samples = fitted.maximum.scores.samples / len(hypothesis.drifts)
-        saving = cost_of(self.hypothesis, self.library, samples) - cost_of(hypothesis, self.library, samples)
-        gain = (fitted.deviance - trial.deviance) / fitted.persistence + saving
+        trial = replace(self, hypothesis=hypothesis, fitted=self._fit_of(hypothesis, self.fitted.whole))
+        gain = self._gain(trial)
         log.info("other terms gain %.1f beyond their cost", gain)
-        if is_taken := gain > 0 or (saving > 0 and np.isfinite(gain) and trial.exact.all()):
+        if is_taken := gain > 0 or (trial._cost < self._cost and np.isfinite(gain) and trial.fitted.exact.all()):
             self.hypothesis = hypothesis
-            self._take(trial)
+            self._take(trial.fitted)
         return bool(is_taken)
-
-    def _pooled(self, fit: Fit) -> Hypothesis:
-        """The hypothesis, with the regression's terms and their runners-up at zero."""
-        drifts = []
-        variables = fit.design.record.variables
-        for name, drift, equation, choice in zip(
-            variables, self.hypothesis.drifts, fit.equations, fit.choices, strict=True
-        ):
-            selection = choice.selection
-            additions, _, swaps = selection.moves(choice.support)
-            changes = np.vstack([additions, swaps - selection.costs[choice.support, None]]).min(0) + selection.costs
-            changes[choice.support] = np.inf
-            runners_up = [choice.candidates[k] for k in np.argsort(changes)[: _RUNNERS_UP // len(variables)]]
-            simplest = [
-                t
-                for t in self.library.terms_for(name, 1)
-                if t.layer is None and t.formula.free_symbols <= {sympy.Symbol(name)}
-            ]
-            # A present shape stands for the regression's refit of it.
-            known = {(term.form, term.shape.free) for term in drift if term.shape and term.shape.fitted}
-            proposed = [t for t in equation.terms if not t.shape or (t.form, t.shape.free) not in known]
-            drifts.append({**drift, **{term: 0.0 for term in [*proposed, *runners_up, *simplest] if term not in drift}})
-        noise_fit = NoiseFit(fit.design, fit.equations, self.library.variance_terms())
-        variances = noise_fit.variances()
-        proposals = {(k, k): noise for k, noise in enumerate(variances)}
-        proposals |= {(b, a): noise for (a, b), noise in noise_fit.covariances(variances).items()}
-        noises: dict[Pair, dict[sympy.Expr, float]] = {
-            pair: dict(terms) for pair, terms in self.hypothesis.noises.items()
-        }
-        for pair, noise in proposals.items():
-            terms = [a * b for a in noise.terms for b in noise.terms] if noise.squared else noise.terms
-            for term in [*terms, sympy.S.One]:
-                noises.setdefault(pair, {}).setdefault(term, 0.0)
-        return Hypothesis(tuple(drifts), noises)
 
 
 def _fitted(

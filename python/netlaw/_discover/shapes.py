@@ -115,7 +115,7 @@ def _best_shapes(
     grid += [shape for shape in shapes_of(members) if shape.argument == argument and shape.free]
     groups = [[shaped(shape, factor, layer) for factor in factors for layer in layers] for shape in grid]
     pool = rest + [term for group in groups for term in group]
-    few = replace(design, most=_TRIAL_SAMPLES // 2)
+    few = replace(design, most=(design.most or _TRIAL_SAMPLES) // 2)
     moments = gather(few, [Request(equation, [term.column for term in pool])])[0]
     selection = selection_of(few, equation, pool, moments if equation.constants is None else moments.within_nodes())
     best: dict[str, tuple[float, Shape, list[int]]] = {}
@@ -126,7 +126,7 @@ def _best_shapes(
         if residual < best.get(shape.family.name, (np.inf,))[0]:
             best[shape.family.name] = residual, shape, support
 
-    shapes, design = [], replace(design, most=_TRIAL_SAMPLES)
+    shapes, design = [], replace(design, most=design.most or _TRIAL_SAMPLES)
     # With two constants, sigmoids and Hill functions fall between the grid's points: both are always tried.
     ranked = sorted(best.values(), key=lambda item: (item[1].family not in FAMILIES[:2], item[0]))
     for _, shape, support in ranked[:_FAMILIES_TRIED]:

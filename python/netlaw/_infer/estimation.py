@@ -8,11 +8,12 @@ import numpy as np
 
 from netlaw._infer.filter import Filter, Trace
 from netlaw._infer.glitches import found_glitches
-from netlaw._infer.scoring import SLIGHT, Maximum, Parameters, log, maximise, split, without_own
+from netlaw._infer.scoring import SLIGHT, Maximum, Parameter, Parameters, log, maximise, split, without_own
 from netlaw._infer.selection import Selection, eliminated, persistence_factor
 from netlaw._infer.state_model import EULER, StateModel
 
 CLEAR = 9.0  # The fall in deviance that shows something clearly: three standard errors.
+UNKNOWN_STEPS = Parameter(0.0, 1.0, 0.0, 1.0, steers=True)  # For `EULER`: continuous, until shown otherwise.
 _BATCH = 16
 SOLVER_ERROR, _ROUNDING = 3e-3, 2e-4  # Of a step. The first is smooth.
 
@@ -99,6 +100,8 @@ class Estimation:
     def needless(self, costs: Mapping[str, float]) -> list[str]:
         """Those of these parameters that, by the information, do not gain their cost over zero."""
         scores = self.maximum.scores
+        if not scores.finite:
+            return []
         moved = [self.parameters[name] for name in scores.names]
         own, shared = split(moved)
         optional = [k for k in shared if scores.names[k] in costs and moved[k].value > 0]

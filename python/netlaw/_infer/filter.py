@@ -11,7 +11,15 @@ from scipy import sparse
 from netlaw import _core
 from netlaw._infer.record import Record
 from netlaw._infer.scoring import Parameters, Scores
-from netlaw._infer.state_model import EULER, SENSOR_FIELDS, StateModel, lower_triangle, moment_program, sensor_name
+from netlaw._infer.state_model import (
+    EULER,
+    FINENESS,
+    SENSOR_FIELDS,
+    StateModel,
+    lower_triangle,
+    moment_program,
+    sensor_name,
+)
 from netlaw._model.network import Network
 
 _PACK = 8  # Lanes in one copy of the network.
@@ -159,7 +167,7 @@ class Filter:
         """Each field that the program needs, as a number or (lane, node or 1)."""
         measured = self.record.variables
         lanes: dict[str, Any] = {sensor_name(field, name): 0.0 for name in measured for field in SENSOR_FIELDS}
-        lanes |= {EULER: 0.0} | {sensor_name("widest", name): np.inf for name in model.variables}
+        lanes |= {EULER: 0.0, FINENESS: 1.0} | {sensor_name("widest", name): np.inf for name in model.variables}
         for name, variance, square in zip(measured, self._variances, self.step_squares, strict=True):
             lanes[sensor_name("widest", name)] = len(measured) * (_WIDEST * variance + 2 * _VAGUE * square)
         lanes |= {name: parameter.value for name, parameter in parameters.items()}

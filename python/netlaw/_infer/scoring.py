@@ -190,7 +190,7 @@ def errors_at(maximum: Maximum) -> Errors:
     shared = [k for k in shared if parameters[scores.names[k]].inside]
     grams = scores.grams
     total, responses = without_own(grams, own)
-    sizes = np.sqrt(np.einsum("nkk->k", grams)[shared]) + 1e-150
+    sizes = np.sqrt(np.einsum("nkk->k", grams)[shared]) + 1e-100
     inflation = np.linalg.inv(total[np.ix_(shared, shared)] / np.outer(sizes, sizes) + _RIDGE * np.eye(len(shared)))
     covariance = inflation / sizes / sizes[:, None]
     loadings = responses[:, :, shared]

@@ -11,7 +11,7 @@ from scipy.stats import chi2
 from netlaw._infer.estimation import CLEAR, Estimation, log
 from netlaw._infer.filter import Filter
 from netlaw._infer.scoring import Parameter, Parameters
-from netlaw._infer.state_model import sensor_name
+from netlaw._infer.state_model import FINENESS, sensor_name
 
 # Errors that are new at each sample, with what each must gain. Their variances go as 1, the square and the size.
 ERRORS = {"white": CLEAR, "relative": CLEAR + 2, "counts": CLEAR + 4}
@@ -55,7 +55,8 @@ def first_sensor(whole: Filter, kinds: Collection[str] | None, variances: np.nda
 
 def for_smoothness(parameters: Parameters, variables: Sequence[str], smooth: np.ndarray) -> dict[str, Parameter]:
     """With no error of measurement for variables whose residuals are smooth, and a free one for the others."""
-    changed = dict(parameters)
+    # Without noise, the error of integration is all that is left.
+    changed = {**parameters, FINENESS: Parameter(3.0 if smooth.all() else 1.0, 1.0, free=False)}
     for (name, is_smooth), kind in product(zip(variables, smooth, strict=True), ERRORS):
         if parameter := parameters.get(sensor_name(kind, name)):
             changed[sensor_name(kind, name)] = parameter.held_at(0.0) if is_smooth else replace(parameter, free=True)

@@ -13,6 +13,7 @@ from netlaw._engine.tape import if_positive
 # What the core takes of each measured variable, in its order. The first three and the last are variances.
 SENSOR_FIELDS = ("white", "relative", "counts", "keep", "prompt", "memory", "coloured")
 LEAST_VARIANCE = 1e-8  # Of a step's square: about the error of integration.
+FINENESS = "_fineness"  # The parameter that divides the steps of integration.
 EULER = "_euler"  # The parameter that is 1/m if m Euler steps lie between samples.
 
 
@@ -98,9 +99,9 @@ def moment_program(
         outputs += [_times(free, entry) for row in _product(jacobian, transition) for entry in row]
     # This bounds the Jacobian's eigenvalues about as its norm would, whatever the variables' units.
     loops = [sympy.Abs(_times(jacobian[a][b], jacobian[b][a]), evaluate=False) for a, b in lower_triangle(count)]
-    outputs.append(_times(free, sympy.sqrt(sympy.Add(*loops))))
+    outputs.append(_times(free * sympy.Symbol(FINENESS), sympy.sqrt(sympy.Add(*loops))))
     sensor = [sensor_name(field, name) for name, field in product(measured, SENSOR_FIELDS)]
-    fixed = dict.fromkeys([*sensor, EULER, *(limit.name for limit in widest), *parameters])
+    fixed = dict.fromkeys([*sensor, EULER, FINENESS, *(limit.name for limit in widest), *parameters])
     return Program(outputs, [*(moment.name for moment in moments), free.name, step.name, *inputs], list(fixed))
 
 

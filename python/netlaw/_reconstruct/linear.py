@@ -182,7 +182,13 @@ class Autoregression:
         within = np.sort(self.partial[self._others] ** 2)[-2 * strongest :]
         lagged = np.sort(self._squares[self._others])[-strongest:]
         chance = chi2.isf(1 / max(strongest, 4), self.order), chi2.isf(1 / max(strongest, 4), 1)
-        return bool(within.mean() - chance[1] > max(1.0, (lagged.mean() - chance[0]) / 2))
+        stand_out = np.sort(self._within[self._others] ** 2)[-2 * strongest :].mean() > chance[1] + 1
+        return bool(stand_out and within.mean() - chance[1] > (lagged.mean() - chance[0]) / 2)
+
+    @cached_property
+    def _within(self) -> np.ndarray:
+        """The size of `partial`, where a typical pair has none. A shared factor leaves some in all pairs."""
+        return np.abs(self.partial) / null_scale(self.partial[np.triu_indices(len(self.partial), 1)])
 
     @property
     def _others(self) -> np.ndarray:
@@ -210,7 +216,7 @@ class Autoregression:
 
     def fast_witness(self) -> Witness:
         """A link needs both a partial association within a sample, and a lead of its source."""
-        within = np.abs(self.partial) / null_scale(self.partial[self._others])
+        within = self._within
         # A target's partners are weighed against its strongest, as each stands in a little for the others' errors.
         strongest = np.minimum.outer(within.max(1), within.max(1))
         beyond = np.maximum(within - _STAND_IN * strongest, 0)
@@ -233,7 +239,7 @@ class Autoregression:
 
     def undirected_pairs(self) -> np.ndarray:
         """The pairs whose partial association within a sample is beyond chance."""
-        within = np.abs(self.partial) / null_scale(self.partial[self._others])
+        within = self._within
         return (within > norm.isf(0.05 / self._others.sum())) & (
             np.abs(self.partial) > _FAST_SHARE * np.sqrt(len(self.roots))
         )

@@ -189,10 +189,10 @@ class Search:
             return settings
         probe = replace(settings, window=3, pieces=8)
         best, losses = None, self._alone(probe)
-        for degree in (3, 8):
+        for degree in (3, 8, 20):
             trial = self._alone(replace(probe, trend_degree=degree))
             # The trend is fitted to the held-out samples too, which flatters it a little.
-            if improves(losses, trial, margin=0.01 + 3 * (degree + 1) / self._record.typical_run):
+            if improves(losses, trial, margin=0.002 + 2 * (degree - (best or -1)) / self._record.typical_run):
                 best, losses = degree, trial
         return replace(settings, trend_degree=best)
 

@@ -37,6 +37,11 @@ class _Shapes:
     kernels: np.ndarray  # (kernel, lag), each of sum 1
     latencies: np.ndarray
 
+    @property
+    def tested(self) -> np.ndarray:
+        """Every other latency is enough to show a synapse. The rest serve to measure it."""
+        return np.isin(self.latencies, _LATENCIES[::2])
+
 
 def synapses(spikes: Spikes, threads: int) -> tuple[Witness, np.ndarray]:
     """The evidence for each link, and which pairs fire within one bin of each other beyond chance."""
@@ -55,13 +60,14 @@ def synapses(spikes: Spikes, threads: int) -> tuple[Witness, np.ndarray]:
     others = ~np.eye(size, dtype=bool)
     pairs = np.argwhere(others)
     z, excess, errors, fits = tested(slice(None), pairs)
-    together, z = z[:, -1], z[:, :-1] / null_scale(z[:, :-1])
+    together, z = z[:, -1], z[:, :-1][:, shapes.tested]
+    z /= null_scale(z)
     best = np.abs(z).argmax(1)
     rows = np.arange(len(pairs))
     neg_log_p = np.maximum(-norm.logsf(np.abs(z[rows, best])) - np.log(2 * _TESTS), 0)
     # Size and latency are those of the kernel that fits best, among those of that sign.
     best = (np.sign(z[rows, best])[:, None] * fits[:, :-1]).argmax(1)
-    odds = logsumexp(z**2 / 2, 1) - np.log(len(shapes.kernels))
+    odds = logsumexp(z**2 / 2, 1) - np.log(z.shape[1])
 
     likely = np.flatnonzero(neg_log_p > 2)
     edges = np.linspace(0, len(ticks), _PARTS + 1).astype(int)
@@ -134,7 +140,7 @@ def _tests(counts: np.ndarray, shapes: _Shapes) -> np.ndarray:
     # A peak around zero comes from an input that both share, and one before it from the reverse link.
     width = shapes.lags[1] - shapes.lags[0]
     centred = np.exp(-((shapes.lags / _SHARED) ** 2) / 2) if width < _SHARED else zero
-    reverse = shapes.kernels[np.isin(shapes.latencies, _LATENCIES[::2]), ::-1]
+    reverse = shapes.kernels[shapes.tested, ::-1]
     found = []
     for kernel in shapes.kernels:
         # Each baseline has false troughs of its own beside a peak, so a kernel must stand out from both.
