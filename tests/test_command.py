@@ -44,7 +44,7 @@ def test_the_commands_in_a_row(tmp_path):
     printed = netlaw(tmp_path, "reconstruct s.csv --out links.csv --truth net.csv --report r.html --seed 1 --threads 1")
     assert "auroc = 1.0000" in printed.stdout and "data:image/png" in (tmp_path / "r.html").read_text()
     links = pandas.read_csv(tmp_path / "links.csv")
-    assert list(links) == ["source", "target", "weight", "score"]
+    assert list(links) == ["source", "target", "weight", "score", "low", "high", "delay", "q", "stability"]
     assert sorted(zip(links["source"], links["target"], strict=True)) == [("'=1+1", "b"), ("b", "c")]
 
 

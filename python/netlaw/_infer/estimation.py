@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
+import sympy
 
 from netlaw._infer.filter import Filter, Trace
 from netlaw._infer.glitches import found_glitches
@@ -134,7 +135,10 @@ class Estimation:
         if EULER not in self.parameters or self.model.response == "lagging":
             return self
         weight = self.parameters[EULER]
-        if not (self.model.euler or self.smooth.any()) and EULER in self.needless({EULER: CLEAR / 3}):
+        # A single step also shows in the variance, unless a noise that varies could mimic that.
+        states = {*map(sympy.Symbol, self.model.variables)}
+        is_plain = not any(entry.free_symbols & states for row in self.model.diffusion for entry in row)
+        if not (self.model.euler or is_plain or self.smooth.any()) and EULER in self.needless({EULER: CLEAR / 3}):
             return self
         other = replace(weight, value=0.0, free=self.model.euler)
         other_fit = self.refitted(replace(self.model, euler=not self.model.euler), {**self.parameters, EULER: other})

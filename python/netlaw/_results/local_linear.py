@@ -9,9 +9,18 @@ from netlaw._results.predictor import RANGED, STANDARDISED, Block, Plain, Predic
 
 
 def local_linear_predictor(
-    units: Units, step: float, window: int, trend_degree: int | None, sources: Plain, targets: Sequence[Plain]
+    units: Units,
+    step: float,
+    window: int,
+    trend_degree: int | None,
+    sources: Plain,
+    targets: Sequence[Plain],
+    first_variables: bool = False,
 ) -> Predictor:
-    """From the arrays of the sources' columns, and of each fitted target's model of its change over a step."""
+    """From the arrays of the sources' columns, and of each fitted target's model of its change over a step.
+
+    With `first_variables`, coupling functions join only those, as in saved format 1.
+    """
     stages = Stages(units, window)
     columns = _source_columns(stages, sources)
     changes = {}
@@ -26,7 +35,7 @@ def local_linear_predictor(
         weights, of = changes.get(place, (np.zeros(0), np.zeros(0, int)))
         following.append((np.append(1, weights)[None], np.append(stages.samples[place][0], of)))
     stages.add("identity", following)
-    basis, links, coefficients = _curves(units, step, sources, targets)
+    basis, links, coefficients = _curves(units, step, sources, targets, first_variables)
     return Predictor(
         *units, window, trend_degree, stages.built, sources["low"], sources["high"], basis, links, coefficients
     )
@@ -88,14 +97,16 @@ def _distances_to_knots(knots: np.ndarray) -> np.ndarray:
 
 
 def _curves(
-    units: Units, step: float, sources: Plain, targets: Sequence[Plain]
+    units: Units, step: float, sources: Plain, targets: Sequence[Plain], first_variables: bool
 ) -> tuple[list[sympy.Expr], np.ndarray, np.ndarray]:
     """The basis, links and coefficients of the coupling functions, each between the variables that it joins most."""
+    targets = [target for target in targets if not (first_variables and target["variable"])]
     ends = np.array([(t["node"], source, t["variable"]) for t in targets for source in t["sources"]], np.int32).reshape(
         -1, 3
     )
     estimates = np.vstack([np.empty((0, len(sources["mixing"]))), *(target["coupling"] for target in targets)])
     effects, _, _, causes = link_effects(sources, estimates) if len(ends) else np.zeros((4, 0))
+    causes = causes * (not first_variables)
     links, basis, coefficients = (
         np.column_stack([ends[:, :2], causes]).astype(np.int32),
         [STANDARDISED],

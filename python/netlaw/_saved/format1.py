@@ -70,7 +70,9 @@ def _local_model(model: Plain) -> Predictor:
     ]
     step = 1.0 if traces["discrete"] else traces["dt"]
     units = Units(traces["centres"], traces["scales"])
-    return local_linear_predictor(units, step, window, settings["trend_degree"], model["sources"], targets)
+    return local_linear_predictor(
+        units, step, window, settings["trend_degree"], model["sources"], targets, first_variables=True
+    )
 
 
 def _nips_model(model: Plain) -> Predictor:
