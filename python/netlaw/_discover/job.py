@@ -8,6 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from netlaw._discover.design import Design
+from netlaw._discover.diagnosis import filter_findings, findings
+from netlaw._discover.equation import ROUNDING
 from netlaw._discover.excerpts import excerpt, for_regression, subnetwork_excerpt
 from netlaw._discover.fit import Fit, first_fit
 from netlaw._discover.joint import Rewired, audit_network, find_network, refine_network
@@ -61,16 +63,27 @@ class Job:
         """The law on the given network, which is then checked, or on one that was found."""
         network = self.record.network if found is None else found.fit.design.record.network
         library = self.library if found is None else found.fit.library
-        search = self._settled(library, network, proposals, self._stated)
-        if search.leans_on_nodes:
-            alike = self._settled(library, network, proposals, replace(self._stated, by_node=ByNode(())))
-            search = min(search, alike, key=Search.criterion)
-        if search.is_regression():
+
+        def by_regression(search: Search) -> Rewired:
             fit = self._regression(search, proposals)
             fit.settle(proposals is None, self.report)
             if found is not None:
-                return replace(found, fit=fit), None
-            return audit_network(fit, lambda: self._whole(network, _REPAIRED), self._barred, self.report), None
+                return replace(found, fit=fit)
+            return audit_network(fit, lambda: self._whole(network, _REPAIRED), self._barred, self.report)
+
+        search = self._first_round(library, network, proposals, self._stated)
+        # Coefficients by node have had their turn. Where they leave much, links may be missing.
+        if search.is_stepwise() and not search.is_regression() and filter_findings(search.fitted):
+            repaired = by_regression(search)
+            if _explains(repaired):
+                return repaired, None
+        self._settle(search)
+        if search.leans_on_nodes:
+            alike = self._first_round(library, network, proposals, replace(self._stated, by_node=ByNode(())))
+            self._settle(alike)
+            search = min(search, alike, key=Search.criterion)
+        if search.is_regression():
+            return by_regression(search), None
         if found is not None:
             return replace(found, fit=search.proposed), search
         if search.fitted.exact.all():
@@ -90,12 +103,15 @@ class Job:
         """Links are sought on the filter's states, which are then filtered anew with those links."""
         if self.record.size == 1:
             return self.on_network(None, None)
-        search = self._search(self.library, self.record.network, None, self._stated)
+        # Without links, coefficients by node would take their place.
+        search = self._first_round(self.library, self.record.network, None, replace(self._stated, by_node=ByNode(())))
+        search.stated = self._stated
         whole, found = self._whole(self.record.network), None
         self._extend(search)
-        search.look_for_glitches()
-        for _ in range(_MOST_NETWORKS):
-            is_regression = search.is_regression()
+        was_regressed = False
+        for attempt in range(1, _MOST_NETWORKS + 1):
+            is_regression = search.is_regression() if was_regressed else search.is_stepwise()
+            was_regressed |= is_regression
             if is_regression:
                 fit, longest = self._regression(search, found and [e.terms for e in found.fit.equations]), whole
                 fit.reweight()
@@ -110,7 +126,12 @@ class Job:
             log.info("the search for links gives %s", found.fit.design.record.network)
             if found.links is None:
                 return self.on_network(found, None)
+            if is_regression and _explains(found):
+                return found, None
             search.adopt(found.fit)
+            # Euler steps may show only now that the links are there.
+            if search.is_stepwise() and not was_regressed and attempt < _MOST_NETWORKS:
+                continue
             search.settle(self.report)
             if is_regression and search.is_regression():
                 return found, None
@@ -119,17 +140,13 @@ class Job:
         assert found is not None
         return replace(found, fit=search.proposed), search
 
-    def _settled(
-        self, library: Library, network: Network, proposals: Sequence[Sequence[Term]] | None, stated: Stated
-    ) -> Search:
-        search = self._search(library, network, proposals, stated)
+    def _settle(self, search: Search) -> None:
         search.settle(self.report, shapes=False)
         self._extend(search)
         if not search.is_regression() and (search.may_need_shapes() or not search.fitted.exact.all()):
             search.settle(self.report)
-        return search
 
-    def _search(
+    def _first_round(
         self, library: Library, network: Network, proposals: Sequence[Sequence[Term]] | None, stated: Stated
     ) -> Search:
         record = self.record.on(network).thinned(_TRIED // self._weight)
@@ -137,7 +154,10 @@ class Job:
         design = Design(cleaned, self.threads, by_node=stated.by_node.allows(CONSTANT), most_terms=10)
         if proposals is None and not library.open and len(library.terms) <= _FEW_TERMS:
             proposals = [library.terms_for(name) for name in record.variables]
-        return Search.start(first_fit(design, library, proposals), record, glitches, stated)
+        search = Search.start(first_fit(design, library, proposals), record, glitches, stated)
+        search.settle(self.report, shapes=False, most=1)
+        search.look_for_glitches()
+        return search
 
     def _extend(self, search: Search) -> None:
         """Takes the search to all that the filter is run on."""
@@ -161,6 +181,15 @@ class Job:
         if self.record.states.shape[2] == sum(map(len, self._series.runs)):
             return self.record
         return excerpt(self._series, network, most)
+
+
+def _explains(rewired: Rewired) -> bool:
+    """Whether a regression leaves nothing, with links between nodes. Self-links may stand for nodes that differ."""
+    changes = [] if rewired.links is None else rewired.links.changes
+    loops = sum(np.count_nonzero(matrix.diagonal()) for matrix in changes)
+    design, equations = rewired.fit.design, rewired.fit.equations
+    noisy = [equation for equation in equations if equation.leaves(design) > 10 * ROUNDING]
+    return sum(matrix.nnz for matrix in changes) >= 2 * loops and not findings(design, noisy)
 
 
 def _same_links(before: Network, after: Network) -> bool:

@@ -1,5 +1,6 @@
 """What passes between regression and the filter: a record to regress, and the terms and noises that it proposes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -56,10 +57,18 @@ def pooled(hypothesis: Hypothesis, fit: Fit) -> Hypothesis:
         known = {(term.form, term.shape.free) for term in drift if term.shape and term.shape.fitted}
         terms = [term for term in equation.terms if not term.shape or (term.form, term.shape.free) not in known]
         terms += _runners_up(choice)[: _RUNNERS_UP // len(variables)]
+        terms += _divisors([*drift, *terms], fit.library.terms_for(name))
         own = (term for term in fit.library.terms_for(name, 1.1) if term.layer is None)
         terms += [term for term in own if term.formula in (1, fit.library.bases[name])]
         drifts.append({**drift, **{term: 0.0 for term in terms if term not in drift}})
     return Hypothesis(tuple(drifts), _pooled_noises(hypothesis, fit))
+
+
+def _divisors(terms: Sequence[Term], library: Sequence[Term]) -> list[Term]:
+    """Monomials of one factor less, which a regression that leans to the present terms can miss."""
+    higher = [term for term in terms if term.complexity > 2 and term.formula.is_polynomial()]
+    lower = {(term.formula / u, term.layer) for term in higher for u in term.formula.free_symbols}
+    return [term for term in library if term.shape is None and (term.formula, term.layer) in lower]
 
 
 def _runners_up(choice: Choice) -> list[Term]:
@@ -78,6 +87,8 @@ def _pooled_noises(hypothesis: Hypothesis, fit: Fit) -> Noises:
     noises = {pair: dict(terms) for pair, terms in hypothesis.noises.items()}
     for pair, noise in proposals.items():
         terms = [a * b for a in noise.terms for b in noise.terms] if noise.squared else noise.terms
-        for term in [*terms, sympy.S.One]:
+        own = fit.library.bases[fit.design.record.variables[pair[0]]]
+        is_plain = pair[0] == pair[1] and own.is_Symbol and own.name not in fit.design.record.wrapped
+        for term in [*terms, sympy.S.One, *[own**2] * (is_plain and len(terms) > 1)]:
             noises.setdefault(pair, {}).setdefault(term, 0.0)
     return noises

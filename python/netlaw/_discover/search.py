@@ -21,6 +21,7 @@ from netlaw._infer.glitches import found_glitches, suspects
 from netlaw._infer.record import Record
 from netlaw._infer.scoring import SLIGHT, Parameters
 from netlaw._infer.sensors import (
+    error_variances,
     first_sensor,
     for_smoothness,
     kinds_of,
@@ -32,6 +33,7 @@ from netlaw._infer.state_model import EULER, StateModel
 
 _MOST_ROUNDS = 6
 _RESPONSE_ROUNDS = 3  # The first rounds try the sensor anew, and so does one after a change of record or network.
+_SLIGHT_ERROR = 0.02  # Of an innovation's variance.
 _SHAPED = 120_000  # Node-steps on which shapes are proposed.
 _MOST_PROPOSED = 10  # In one equation.
 
@@ -82,15 +84,15 @@ class Search:
             fitted = fitted.refitted(fitted.model, {**fitted.parameters, EULER: UNKNOWN_STEPS}).with_scheme()
         return cls(first.library, stated, hypothesis.at(fitted.parameters), fitted, first)
 
-    def settle(self, report: Callable[[float], None], shapes: bool = True) -> None:
+    def settle(self, report: Callable[[float], None], shapes: bool = True, most: int = _MOST_ROUNDS) -> None:
         """Ends early where regression on the record itself is the right fit."""
         self.settled, with_shapes = False, shapes and self.rounds > 1
-        for turn in range(_MOST_ROUNDS):
+        for turn in range(most):
             if self.fitted.exact.all() and self.is_regression():
                 return
             response = self.fitted.model.response
             self.look_for_glitches()
-            if self.stated.sensor is None and turn < (_RESPONSE_ROUNDS if self.rounds == turn else 1):
+            if self.stated.sensor is None and (not turn or self.rounds < _RESPONSE_ROUNDS):
                 # At first, a response could as well make up for what differs by node.
                 self._take(with_response(self.fitted, only_decisive=not self.rounds))
             if changed := self._improve(with_shapes):
@@ -150,14 +152,19 @@ class Search:
 
     def is_regression(self) -> bool:
         """Whether the likelihood is that of weighted least squares on the record's steps, with constants by node."""
+        costs, names = sensor_costs(self.fitted), self.fitted.maximum.scores.names
+        if not self.is_stepwise() or any(term != CONSTANT for _, term in self.hypothesis.differing):
+            return False
+        return {name for name in costs if name in names} <= {*self.fitted.needless(costs)}
+
+    def is_stepwise(self) -> bool:
+        """Whether the record is whole and all but exact, with one Euler step a sample, and nothing else was stated."""
         fitted = self.fitted
-        if self.stated.sensor or fitted.glitches.any() or np.isnan(fitted.whole.record.states).any():
+        if self.stated.sensor or self.stated.by_node.stated or np.isnan(fitted.masked.record.states).any():
             return False
-        if any(term != CONSTANT for _, term in self.hypothesis.differing) or self.stated.by_node.stated:
-            return False
-        costs = sensor_costs(fitted)
-        shown = {name for name in costs if name in fitted.maximum.scores.names} - {*fitted.needless(costs)}
-        return fitted.model.euler and fitted.model.response == "prompt" and not shown
+        errors = error_variances(fitted) / np.nanmean(fitted.trace.innovations**2, (1, 2)).clip(1e-300)
+        is_slight = (errors < _SLIGHT_ERROR) | fitted.exact
+        return fitted.model.euler and fitted.model.response == "prompt" and bool(is_slight.all())
 
     def finish(self) -> None:
         """Holds what the record does not show at zero, and fits the rest closely."""
@@ -204,7 +211,8 @@ class Search:
             if term in drifts[k] and term.layer is None:
                 drifts[k][term] += values - values.mean()
         self.hypothesis = replace(hypothesis, drifts=tuple(drifts))
-        self._take(self._fit_of(self.hypothesis, whole))
+        self._take(self._fit_of(self.hypothesis, whole).with_scheme())
+        self.look_for_glitches()
 
     def _fit_of(self, hypothesis: Hypothesis, whole: Filter) -> Estimation:
         """From the present sensor and steps."""

@@ -134,6 +134,16 @@ def _incidental(fitted: Estimation) -> float:
     return min(count, 100 * count**2 / max(fitted.maximum.scores.samples, 1))
 
 
+def error_variances(fitted: Estimation) -> np.ndarray:
+    """By variable, of the errors that are new at each sample."""
+    record, variances = fitted.masked.record, []
+    for name, x in zip(record.variables, record.sample, strict=False):
+        found = (fitted.parameters.get(sensor_name(kind, name)) for kind in ERRORS)
+        sizes = zip(found, (1, np.mean(x**2), np.mean(np.abs(x))), strict=True)
+        variances.append(sum(parameter.value * size for parameter, size in sizes if parameter))
+    return np.array(variances)
+
+
 def kinds_of(fitted: Estimation) -> tuple[str, ...]:
     def has(field: str) -> bool:
         found = (fitted.parameters.get(sensor_name(field, name)) for name in fitted.whole.record.variables)

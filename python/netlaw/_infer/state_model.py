@@ -8,7 +8,7 @@ import sympy
 
 from netlaw._engine.derivative import derivative
 from netlaw._engine.program import Program
-from netlaw._engine.tape import if_positive
+from netlaw._engine.tape import if_positive, positive_part
 
 # What the core takes of each measured variable, in its order. The first three and the last are variances.
 SENSOR_FIELDS = ("white", "relative", "counts", "keep", "prompt", "memory", "coloured")
@@ -72,12 +72,12 @@ def moment_program(
     jacobian = [[derivative(drift, state) for state in states] for drift in drifts]
     covariance = [[sympy.Symbol(f"_p{max(a, b)}_{min(a, b)}") for b in range(size)] for a in range(size)]
 
-    means = []
-    for a, drift in enumerate(drifts):
-        curvature = [
-            derivative(jacobian[a][b], states[c]) * covariance[b][c] / (1 + (b == c)) for b, c in lower_triangle(count)
-        ]
-        means.append(_times(free, sympy.Add(drift, *curvature, *model.trials[a : a + 1])))
+    def expected(formula: sympy.Expr) -> sympy.Expr:
+        """Its mean over the state, to second order."""
+        bends = ((derivative(derivative(formula, states[b]), states[c]), b, c) for b, c in lower_triangle(count))
+        return sympy.Add(formula, *(bend * covariance[b][c] / (1 + (b == c)) for bend, b, c in bends))
+
+    means = [_times(free, sympy.Add(expected(drift), *model.trials[a : a + 1])) for a, drift in enumerate(drifts)]
 
     # A node that is not seen for long could grow a covariance under which no expansion holds.
     widest = [sympy.Symbol(sensor_name("widest", name)) for name in model.variables]
@@ -87,7 +87,8 @@ def moment_program(
     twice = _product(jacobian, [list(column) for column in zip(*stretched, strict=True)]) if model.euler else None
     spreads = []
     for a, b in lower_triangle(size):
-        noise = model.diffusion[a][b] if a < count else 0
+        noise = model.diffusion[a][b] if a < count else sympy.S.Zero
+        noise += positive_part(expected(noise) - noise) if a == b and expected(noise) != noise else 0
         overshoot = _times(step, twice[a][b]) if twice else 0
         spreads.append(_times(is_growing, stretched[a][b] + stretched[b][a] + noise + overshoot))
 
