@@ -189,7 +189,7 @@ def _explains(rewired: Rewired) -> bool:
     loops = sum(np.count_nonzero(matrix.diagonal()) for matrix in changes)
     design, equations = rewired.fit.design, rewired.fit.equations
     noisy = [equation for equation in equations if equation.leaves(design) > 10 * ROUNDING]
-    return sum(matrix.nnz for matrix in changes) >= 2 * loops and not findings(design, noisy)
+    return bool(sum(matrix.nnz for matrix in changes) >= 2 * loops) and not findings(design, noisy)
 
 
 def _same_links(before: Network, after: Network) -> bool:

@@ -72,7 +72,7 @@ class Moments:
         """Each node's weighted mean residual; the mean of all for a node that was never seen."""
         sums = self.node_columns[-1] - coefficients @ self.node_columns[list(support)]
         seen = self.node_weights > 0
-        return np.where(seen, sums / np.where(seen, self.node_weights, 1), sums.sum() / self.node_weights.sum())
+        return np.where(seen, sums / np.where(seen, self.node_weights, 1), sums.sum() / (self.node_weights.sum() or 1))
 
     def covariance(self, variance: float) -> np.ndarray:
         """The HAC covariance of X' W residual, from its sums over batches; drawn towards variance * X' W X if few."""
