@@ -169,3 +169,11 @@ def test_a_weight_has_the_sign_of_its_sources_effect(rng):
     law = nl.Law({"x": "-x"}, {"x": "-0.4*x_j"}, {"x": 0.5})
     wiring = nl.discover(flow(law, A, 0, 0.05, 20_000)).wiring
     assert wiring.auroc(A) > 0.99 and (wiring.table()["weight"] < 0).all()
+
+
+def test_a_noiseless_saturation_ends_without_the_terms_that_imitated_it():
+    law = nl.Law({"x": "0.6 - 1.5*x/(0.3 + x)"})
+    series = nl.simulate(law, None, [[[0.01]], [[1]], [[3]]], 0.005, 990, 10, scheme="rk4")
+    found = nl.discover(series)
+    assert found.explained and len(sympy.Add.make_args(found.law.own["x"])) == 2
+    np.testing.assert_allclose(found.law.drift([[0.1], [2.0]]), law.drift([[0.1], [2.0]]), rtol=1e-3)

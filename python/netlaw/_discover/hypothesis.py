@@ -125,6 +125,16 @@ class Hypothesis:
         }
         return Hypothesis(tuple(drifts), noises)
 
+    def without_idle_terms(self, errors: Errors) -> Iterator["Hypothesis"]:
+        """Each without one of the shared terms whose coefficient is within two errors of zero."""
+        for k, drift in enumerate(self.drifts):
+            for place, (idle, value) in enumerate(drift.items()):
+                if not np.ndim(value) and abs(value) < 2 * errors.of[drift_name(k, place)]:
+                    yield self._with(k, {term: c for term, c in drift.items() if term != idle})
+
+    def _with(self, k: int, drift: Mapping[Term, Any]) -> "Hypothesis":
+        return replace(self, drifts=(*self.drifts[:k], drift, *self.drifts[k + 1 :]))
+
     def with_simpler_shapes(self) -> Iterator["Hypothesis"]:
         """Each with one of a shape's several terms left out, or with one of its constants at a plain value nearby."""
         for k, drift in enumerate(self.drifts):
@@ -138,7 +148,7 @@ class Hypothesis:
                         simpler.append(
                             {shaped(snapped, t.factor, t.layer) if t in members else t: c for t, c in drift.items()}
                         )
-            yield from (replace(self, drifts=(*self.drifts[:k], new, *self.drifts[k + 1 :])) for new in simpler)
+            yield from (self._with(k, new) for new in simpler)
 
     def finals(self, errors: Errors) -> list[Final]:
         position = {name: place for place, name in enumerate(errors.shared)}

@@ -1,6 +1,6 @@
 """Propose, fit, choose: regression proposes terms on the filter's states, and the filter's likelihood judges them."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -19,7 +19,7 @@ from netlaw._infer.estimation import CLEAR, SOLVER_ERROR, UNKNOWN_STEPS, Estimat
 from netlaw._infer.filter import Filter
 from netlaw._infer.glitches import found_glitches, suspects
 from netlaw._infer.record import Record
-from netlaw._infer.scoring import SLIGHT, Parameters
+from netlaw._infer.scoring import SLIGHT, Parameters, errors_at
 from netlaw._infer.sensors import (
     error_variances,
     first_sensor,
@@ -168,7 +168,7 @@ class Search:
 
     def finish(self) -> None:
         """Holds what the record does not show at zero, and fits the rest closely."""
-        while any(map(self._tries, self.hypothesis.with_simpler_shapes())):
+        while any(map(self._tries, self._simpler())):
             pass
         fitted = self.fitted if self.stated.sensor else without_idle_response(self.fitted)
         fitted = fitted.with_scheme().with_whole_steps()
@@ -177,6 +177,10 @@ class Search:
         fitted = fitted.pruned(costs)
         self._take(fitted.refitted(fitted.model, fitted.parameters, 0.05, 30))
         log.info("the sensor is %s", " and ".join(kinds_of(self.fitted)) or "exact")
+
+    def _simpler(self) -> Iterator[Hypothesis]:
+        yield from self.hypothesis.with_simpler_shapes()
+        yield from self.hypothesis.without_idle_terms(errors_at(self.fitted.maximum))
 
     def regression(self, record: Record | None = None) -> Fit:
         """The hypothesis as a regression on the filter's states: of its own record, or of a longer one."""
