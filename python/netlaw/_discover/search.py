@@ -14,7 +14,7 @@ from netlaw._discover.library import Library
 from netlaw._discover.links import link_cost
 from netlaw._discover.pool import ByNode, Pool, cost_of
 from netlaw._discover.proposals import filtered_record, first_noises, pooled
-from netlaw._discover.terms import CONSTANT, Term
+from netlaw._discover.terms import CONSTANT, Term, shapes_of
 from netlaw._infer.estimation import CLEAR, SOLVER_ERROR, UNKNOWN_STEPS, Estimation, is_smooth, log
 from netlaw._infer.filter import Filter
 from netlaw._infer.glitches import found_glitches, suspects
@@ -168,15 +168,21 @@ class Search:
 
     def finish(self) -> None:
         """Holds what the record does not show at zero, and fits the rest closely."""
+        self._fit_closely()
+        longest = self.hypothesis
         while any(map(self._tries, self._simpler())):
             pass
+        if self.hypothesis is not longest:
+            self._fit_closely()
+        log.info("the sensor is %s", " and ".join(kinds_of(self.fitted)) or "exact")
+
+    def _fit_closely(self) -> None:
         fitted = self.fitted if self.stated.sensor else without_idle_response(self.fitted)
         fitted = fitted.with_scheme().with_whole_steps()
         costs = {} if self.stated.sensor else sensor_costs(fitted)
         costs |= {noise_name(pair, 0): CLEAR for pair, terms in self.hypothesis.noises.items() if len(terms) == 1}
         fitted = fitted.pruned(costs)
         self._take(fitted.refitted(fitted.model, fitted.parameters, 0.05, 30))
-        log.info("the sensor is %s", " and ".join(kinds_of(self.fitted)) or "exact")
 
     def _simpler(self) -> Iterator[Hypothesis]:
         yield from self.hypothesis.with_simpler_shapes()
@@ -197,7 +203,7 @@ class Search:
             threads,
             by_node=False,
             most_terms=_MOST_PROPOSED,
-            solver_error=SOLVER_ERROR if (fitted.smooth | fitted.exact).all() else ROUNDING,
+            solver_error=SOLVER_ERROR if fitted.is_noiseless else ROUNDING,
         )
         equations = carried(design, self.hypothesis.equations(), [])
         fit = Fit(design, self.library, equations, tried=self.tried, differing=self.hypothesis.differing)
@@ -253,6 +259,11 @@ class Search:
             # A smooth record shows a shape in few samples.
             fit.design = replace(fit.design, most=_SHAPED // 6 if self.fitted.smooth.all() else _SHAPED)
             fit.shape()
+            # The pool holds a shape's constants as proposed, which is too rough for a record without noise.
+            whole = Hypothesis.of(fit.equations, self.hypothesis.noises)
+            is_new = whole.outline != self.hypothesis.outline and any(shapes_of(e.terms) for e in fit.equations)
+            if is_new and self.fitted.is_noiseless and not self.hypothesis.differing and self._tries(whole):
+                return True
         pool = Pool(self.fitted, pooled(self.hypothesis, fit), self.library)
         if not pool.finite:
             return False

@@ -88,8 +88,16 @@ class Estimation:
     @cached_property
     def exact(self) -> np.ndarray:
         """By variable, whether the innovations are no more than the error of a solver or of rounding."""
-        shares = np.sqrt(np.nanmean(self.trace.innovations**2, (1, 2)) / self.masked.step_squares)
-        return shares < np.where(self.smooth, SOLVER_ERROR, _ROUNDING)
+        return self._shares < np.where(self.smooth, SOLVER_ERROR, _ROUNDING)
+
+    @property
+    def is_noiseless(self) -> bool:
+        """Whether what the law leaves looks like its own fault, or is too slight to tell."""
+        return bool(np.all(self.smooth | (self._shares < SOLVER_ERROR)))
+
+    @cached_property
+    def _shares(self) -> np.ndarray:
+        return np.sqrt(np.nanmean(self.trace.innovations**2, (1, 2)) / self.masked.step_squares)
 
     def with_glitches(self) -> "Estimation":
         glitches = found_glitches(self.whole, self.glitches, self.model, self.parameters)
