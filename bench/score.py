@@ -19,14 +19,16 @@ import pandas
 import wirings
 from common import cached, header, problem, row, timed
 from joblib import cpu_count
+from netlaw._model.formula import rounded
+from own_laws import BEYOND
 from sklearn.metrics import average_precision_score
 from yardstick import baselines, odes, problems, scores, wild
 
 LAW_SENSORS = [*wild.LAW_SENSORS, "noiseless"]
 
 
-def wild_law(system, sensor, seed):
-    case = wild.law_case(wild.SYSTEMS[system], sensor, seed)
+def wild_law(system, sensor, seed, shown=False):
+    case = wild.law_case((wild.SYSTEMS | BEYOND)[system], sensor, seed)
     series = nl.Series(list(case.x), case.truth.system.dt, list(case.truth.system.own))
     found, seconds = timed(lambda: nl.discover(series, case.truth.A, threads=1))
     error = case.error(found.law.drift(case.probes, found.network)) / case.bound
@@ -35,7 +37,12 @@ def wild_law(system, sensor, seed):
         "explained": found.explained,
         "wrongly explained": error > 1.5 and found.explained,
     }
-    return {"error / bound": error, **verdicts, "network edited": found.wiring is not None, "seconds": seconds}
+    law = {"law": "; ".join(map(rounded, found.law.drifts))} if shown else {}
+    return {"error / bound": error, **verdicts, "network edited": found.wiring is not None, "seconds": seconds, **law}
+
+
+def beyond_law(system, sensor, seed):
+    return wild_law(system, sensor, seed, shown=True)
 
 
 def ode(name, noise, seed):
@@ -94,6 +101,7 @@ def groups(full):
     titles = [*wirings.SIMULATED, *wirings.AT_HAND]
     return {
         "wild-laws": (wild_law, crossed(wild.SYSTEMS, LAW_SENSORS)),
+        "beyond": (beyond_law, crossed(BEYOND, ["clean", "noiseless"])),
         "odes": (ode, crossed(list(odes.systems())[:: 1 if full else 4], [0, 0.01])),
         "papers-laws": (papers_law, crossed(["rossler_weighted", "lorenz", "hindmarsh_rose"][: 2 + full], [0, 0.1])),
         "wild-wirings": (wild_wiring, crossed(wild.SYSTEMS, wild.WIRING_SENSORS)),

@@ -11,7 +11,7 @@ from netlaw._discover.equation import Equation
 from netlaw._discover.findings import Estimate
 from netlaw._discover.noise import Noise
 from netlaw._discover.shapes import free_constants
-from netlaw._discover.terms import CONSTANT, Term, written_out
+from netlaw._discover.terms import CONSTANT, Term, with_named_sums, written_out
 from netlaw._infer.record import Record
 from netlaw._model.formula import rounded
 from netlaw._model.law import Law
@@ -52,15 +52,15 @@ def assemble(
             while symbol in record.fields or symbol.endswith("_j"):
                 symbol += "0"
             part = own if term.layer is None else coupling[layers[term.layer]]
-            part[name] = part.get(name, 0) + sympy.Symbol(symbol) * written_out(term.formula)
+            part[name] = part.get(name, 0) + sympy.Symbol(symbol) * written_out(term.formula, layers)
             parameters[symbol] = values
             by_node += node_estimates(
                 name, "own" if term.layer is None else layers[term.layer], symbol, values, errors, network
             )
-        for layer, formula, label, value, error in _parts(final):
+        for layer, formula, label, value, error in _parts(final, layers):
             if formula is not None:
                 part = own if layer is None else coupling[layers[layer]]
-                part[name] = part.get(name, 0) + value * written_out(formula)
+                part[name] = part.get(name, 0) + value * written_out(formula, layers)
             estimates.append(Estimate(name, "own" if layer is None else layers[layer], label, value, error))
         estimates += noise.estimates(name, "noise" if noise.squared else "variance")
     for (a, b), noise in covariances.items():
@@ -71,7 +71,7 @@ def assemble(
     return Law(own, coupling, by_variable, parameters, discrete=record.discrete, inputs=record.inputs), estimates
 
 
-def _parts(final: Final) -> Iterator[tuple[int | None, sympy.Expr | None, str, float, float]]:
+def _parts(final: Final, layers: Sequence[str]) -> Iterator[tuple[int | None, sympy.Expr | None, str, float, float]]:
     """Layer, formula (None for a constant inside one), label, value and error of each fitted number."""
     equation, covariance = final.equation, final.covariance
     errors = np.sqrt(np.abs(np.diagonal(covariance))).tolist()
@@ -86,7 +86,8 @@ def _parts(final: Final) -> Iterator[tuple[int | None, sympy.Expr | None, str, f
         if plain[k].func in (sympy.sin, sympy.cos):
             waves = [position.get((term.layer, wave(*plain[k].args))) for wave in (sympy.sin, sympy.cos)]
         if None in waves:
-            yield term.layer, term.formula, rounded(term.formula), float(equation.coefficients[k]), errors[k]
+            label = rounded(with_named_sums(term.formula, layers))
+            yield term.layer, term.formula, label, float(equation.coefficients[k]), errors[k]
         elif k == waves[0]:
             # A sine and a cosine of one angle are one sine with a phase.
             factors = np.array([float(signs[place]) for place in waves])
@@ -101,7 +102,9 @@ def _parts(final: Final) -> Iterator[tuple[int | None, sympy.Expr | None, str, f
             yield (term.layer, None, f"phase in {rounded(formula)}", phase, float(np.sqrt(across @ block @ across)))
     for (shape, which), error in zip(free_constants(equation), errors[len(equation.terms) :], strict=True):
         layer = next(term.layer for term in equation.terms if term.shape == shape)
-        label = f"{shape.family.constants[which]} of {shape.family.name}({rounded(shape.argument)})"
+        parts = [rounded(with_named_sums(part, layers)) for part in shape.parts]
+        names = [*shape.family.constants, *(f"weight of {part} in the argument" for part in parts[1:])]
+        label = f"{names[which]} of {shape.family.name}({parts[0]}{' + ...' * (len(parts) > 1)})"
         yield layer, None, label, float(shape.constants[which]), error
 
 

@@ -16,6 +16,11 @@ from netlaw._infer.selection import Selection, persistence_factor, solve_scaled,
 CONSTANT_COST = 7.0  # For each fitted constant inside a shape.
 
 
+def by_node_cost(nodes: int) -> float:
+    """What a coefficient by node must gain: beyond this, a random effect has more evidence than a term costs."""
+    return 2.4 * (nodes - 1) + 16
+
+
 @dataclass(frozen=True)
 class Choice:
     """An equation, and the search over candidates that it came from."""
@@ -60,11 +65,15 @@ def starts_for(equation: Equation, candidates: Sequence[Term]) -> list[list[int]
 
 
 def choose(
-    design: Design, equations: Sequence[Equation], libraries: Sequence[Sequence[Term]], ranked: bool = False
+    design: Design,
+    equations: Sequence[Equation],
+    libraries: Sequence[Sequence[Term]],
+    ranked: bool = False,
+    rival: Sequence[Term] = (),
 ) -> list[Choice]:
     """The best terms for each equation among its library and its present terms.
 
-    With `ranked`, the search also starts from the two-phase selection on the increments.
+    With `ranked`, the search also starts from the two-phase selection on the increments. It does from any `rival` terms.
     """
     pools = [list(dict.fromkeys([*e.terms, *terms])) for e, terms in zip(equations, libraries, strict=True)]
     requests = [Request(e, [term.column for term in pool]) for e, pool in zip(equations, pools, strict=True)]
@@ -83,6 +92,7 @@ def choose(
             live = np.flatnonzero(np.diagonal(selection.gram)[:-1] > 0)
             folds = moments.folds[:, *np.ix_([*live, -1], [*live, -1])]
             starts.append(selection.in_order(live[rank_columns(folds)]) if len(live) else [])
+        starts += [[pool.index(term) for term in rival]] * bool(rival)
         support = selection.search(starts)
         chosen = solved(equation, [pool[k] for k in support], moments, support, by_node is not None)
         choices.append(Choice(chosen, pool, selection, support))

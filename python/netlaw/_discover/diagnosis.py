@@ -1,5 +1,6 @@
 """Whether a law explains its record, and what the record cannot tell apart."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -10,8 +11,7 @@ from scipy.stats import chi2, norm
 from netlaw._discover.choose import Choice
 from netlaw._discover.design import Design, batch_sums
 from netlaw._discover.equation import Equation
-from netlaw._discover.shapes import crowded_slots
-from netlaw._discover.terms import Term
+from netlaw._discover.terms import Term, shapes_of
 from netlaw._engine.program import LinkSum
 from netlaw._infer.estimation import Estimation
 from netlaw._model.formula import rounded
@@ -48,13 +48,17 @@ def findings(design: Design, equations: Sequence[Equation]) -> list[str]:
 def imitations(variables: Sequence[str], equations: Sequence[Equation]) -> Iterator[str]:
     """Where several curves of one argument stand in for another."""
     for equation in equations:
-        for (argument, _), terms in crowded_slots(equation):
-            curves = {term.formula / dict(term.curves)[argument] for term in terms}
+        by_argument: dict[tuple[sympy.Expr, bool], set[sympy.Expr]] = defaultdict(set)
+        for term in equation.terms:
+            for argument, factor in term.curves:
+                by_argument[argument, term.layer is None].add(term.formula / factor)
+        gridded = {shape.parts[0] for shape in shapes_of(equation.terms) if not shape.fitted}
+        for (argument, _), curves in by_argument.items():
             exotic = sum(not curve.is_polynomial() for curve in curves)
             has_waves = any(curve.has(sympy.sin, sympy.cos) for curve in curves)
-            if exotic > 2 + 2 * has_waves or any(t.shape and not t.shape.fitted for t in terms):
+            if exotic > 2 + 2 * has_waves or argument in gridded:
                 name = variables[equation.index]
-                yield f"the terms in {rounded(argument)} that drive {name} imitate a shape that the library lacks"
+                yield f"the terms in {rounded(argument)} that drive {name} imitate a shape that was not found"
 
 
 def innovation_equations(fitted: Estimation) -> tuple[Design, list[Equation]]:

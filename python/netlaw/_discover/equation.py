@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import sympy
 
 from netlaw._discover.design import Design, batch_sums
-from netlaw._discover.terms import Term
+from netlaw._discover.terms import CONSTANT, Drift, Term
 
 ROUNDING = 1e-6  # Residuals below this share of the targets are the solver's own.
 
@@ -31,6 +32,13 @@ class Equation:
     def drift(self) -> sympy.Expr:
         """Without the nodes' constants."""
         return sympy.Add(*(float(c) * term.column for c, term in zip(self.coefficients, self.terms, strict=True)))
+
+    @property
+    def by_term(self) -> Drift:
+        drift: dict[Term, Any] = dict(zip(self.terms, self.coefficients.tolist(), strict=True))
+        if self.constants is not None:
+            drift[CONSTANT] = self.constants + drift.get(CONSTANT, 0)
+        return drift
 
     @cached_property
     def samples(self) -> int:

@@ -9,11 +9,12 @@ from scipy import sparse
 from netlaw._discover.choose import Choice, choose, refitted
 from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation, with_residuals
+from netlaw._discover.formulas import is_odd, with_formulas
 from netlaw._discover.library import Library
 from netlaw._discover.noise import Noise, NoiseFit, reweighted
 from netlaw._discover.pairs import Pairs
-from netlaw._discover.shapes import fit_constants, with_shapes
-from netlaw._discover.terms import Term
+from netlaw._discover.shapes import fit_constants
+from netlaw._discover.terms import Term, outline_of
 from netlaw._infer.record import Record
 from netlaw._model.network import Network
 
@@ -29,13 +30,18 @@ class Fit:
     equations: list[Equation]
     noises: list[Noise] = field(default_factory=list)
     choices: list[Choice] = field(default_factory=list)
-    tried: set[frozenset[Term]] = field(default_factory=set)
+    tried: set[object] = field(default_factory=set)
     differing: frozenset[tuple[int, Term]] = frozenset()
 
     @property
     def outline(self) -> object:
         """What must stay the same over a round for the search to end."""
         return [({term.form for term in e.terms}, e.constants is None) for e in self.equations]
+
+    @property
+    def residuals(self) -> np.ndarray:
+        """(variable, node, step), NaN where a step is not fitted."""
+        return np.array([np.where(e.weights > 0, e.residuals, np.nan) for e in self.equations])
 
     def on(self, record: Record) -> "Fit":
         """The same law, with weights and residuals for another stretch of the record."""
@@ -73,9 +79,12 @@ class Fit:
         self.equations = [choice.equation for choice in self.choices]
 
     def shape(self) -> None:
-        if self.library.open:
-            fitted = [fit_constants(self.design, e, only_fitted=True) for e in self.equations]
-            self.equations = [with_shapes(self.design, self.library, e, self.tried) for e in fitted]
+        for k, equation in enumerate(self.equations):
+            equation = fit_constants(self.design, equation, only_fitted=True)
+            if (outline := outline_of(k, equation.by_term)) not in self.tried and is_odd(equation.by_term):
+                equation = with_formulas(self.design, self.library, equation)
+                self.tried |= {outline, outline_of(k, equation.by_term)}
+            self.equations[k] = equation
 
     def round(self, ranked: bool) -> None:
         self.reweight()

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import sympy
 
 from netlaw._discover.assembly import Final
+from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation
 from netlaw._discover.library import Library
 from netlaw._discover.noise import Noise
-from netlaw._discover.terms import CONSTANT, Shape, Term, shaped, shapes_of
+from netlaw._discover.terms import Drift, Shape, Term, outline_of, shapes_of, with_shapes
 from netlaw._engine.program import LinkSum
 from netlaw._engine.tape import positive_part
 from netlaw._infer.filter import Filter
@@ -19,7 +19,8 @@ from netlaw._infer.scoring import Errors, Parameter, Parameters
 from netlaw._infer.state_model import LEAST_VARIANCE, StateModel, lower_triangle
 
 Pair = tuple[int, int]  # Two variables' numbers, the later one first.
-_NEARBY = 0.2  # Of the change in a constant that alters its shape fully.
+_NEARBY = 4  # Standard errors.
+_SLIGHT = 3e-3  # Of the change in a constant that alters its shape fully.
 _LEAST_SHARE = 1e-3  # Of the usual variance. No step weighs more than its inverse.
 
 
@@ -27,25 +28,16 @@ _LEAST_SHARE = 1e-3  # Of the usual variance. No step weighs more than its inver
 class Hypothesis:
     """Coefficients by term: of each variable's drift (a number, or one a node), and of the noise's covariances."""
 
-    drifts: tuple[Mapping[Term, Any], ...]
+    drifts: tuple[Drift, ...]
     noises: Mapping[Pair, Mapping[sympy.Expr, float]]
 
     @classmethod
     def of(cls, equations: Sequence[Equation], noises: Mapping[Pair, Mapping[sympy.Expr, float]]) -> "Hypothesis":
-        drifts = []
-        for equation in equations:
-            drift: dict[Term, Any] = dict(zip(equation.terms, equation.coefficients.tolist(), strict=True))
-            if equation.constants is not None:
-                drift[CONSTANT] = equation.constants + drift.get(CONSTANT, 0)
-            drifts.append(drift)
-        return cls(tuple(drifts), noises)
+        return cls(tuple(equation.by_term for equation in equations), noises)
 
     @property
     def outline(self) -> object:
-        drifts = [
-            {(term.form, term.shape and term.shape.free, np.ndim(c)) for term, c in drift.items()}
-            for drift in self.drifts
-        ]
+        drifts = [outline_of(k, drift) for k, drift in enumerate(self.drifts)]
         return drifts, {pair: set(terms) for pair, terms in self.noises.items() if terms}
 
     @property
@@ -59,6 +51,16 @@ class Hypothesis:
             for k, drift in enumerate(self.drifts)
         ]
 
+    def by_node_parts(self, design: Design) -> np.ndarray:
+        """(variable, node, step): what coefficients by node add to the drifts of `equations`."""
+        parts = np.zeros(design.record.targets.shape)
+        for k, term in self.differing:
+            values = self.drifts[k][term]
+            parts[k] += (values - values.mean())[:, None] * design.evaluate(
+                [term.column], design.record.filled[..., :-1]
+            )[0]
+        return parts
+
     def posed(
         self, like: StateModel, library: Library, whole: Filter, trials: bool = False
     ) -> tuple[StateModel, Parameters]:
@@ -68,12 +70,9 @@ class Hypothesis:
         drifts, tried = [], []
         for k, drift in enumerate(self.drifts):
             rate = np.sqrt(whole.step_squares[k]) / dt
-            formulas = {shape: shape.formula for shape in shapes_of(list(drift))}
+            formulas = {shape: shape.formula for shape in shapes_of(drift)}
             for shape, names in () if trials else self._shape_names(k):
-                symbols = [
-                    sympy.Symbol(names[which]) if which in names else c for which, c in enumerate(shape.constants)
-                ]
-                formulas[shape] = shape.family.formula(shape.argument, *symbols)
+                formulas[shape] = shape.with_constants({k: sympy.Symbol(name) for k, name in names.items()}).formula
                 parameters |= {
                     name: Parameter(float(shape.constants[which]), shape.unit(which), steers=True)
                     for which, name in names.items()
@@ -111,13 +110,11 @@ class Hypothesis:
         """With the values that were fitted for the parameters of `posed`."""
         drifts = []
         for k, drift in enumerate(self.drifts):
-            shapes: dict[Shape, Shape] = {}
-            for shape, names in self._shape_names(k):
-                constants = (
-                    float(parameters[names[w]].value) if w in names else c for w, c in enumerate(shape.constants)
-                )
-                shapes[shape] = replace(shape, constants=tuple(constants))
-            terms = [shaped(shapes[t.shape], t.factor, t.layer) if t.shape in shapes else t for t in drift]
+            shapes = {
+                shape: shape.with_constants({which: float(parameters[name].value) for which, name in names.items()})
+                for shape, names in self._shape_names(k)
+            }
+            terms = with_shapes(drift, shapes)
             drifts.append({term: parameters[drift_name(k, place)].value for place, term in enumerate(terms)})
         noises = {
             pair: {term: float(parameters[noise_name(pair, place)].value) for place, term in enumerate(terms)}
@@ -130,25 +127,23 @@ class Hypothesis:
         for k, drift in enumerate(self.drifts):
             for place, (idle, value) in enumerate(drift.items()):
                 if not np.ndim(value) and abs(value) < 2 * errors.of[drift_name(k, place)]:
-                    yield self._with(k, {term: c for term, c in drift.items() if term != idle})
+                    yield self.with_drift(k, {term: c for term, c in drift.items() if term != idle})
 
-    def _with(self, k: int, drift: Mapping[Term, Any]) -> "Hypothesis":
+    def with_drift(self, k: int, drift: Drift) -> "Hypothesis":
         return replace(self, drifts=(*self.drifts[:k], drift, *self.drifts[k + 1 :]))
 
-    def with_simpler_shapes(self) -> Iterator["Hypothesis"]:
-        """Each with one of a shape's several terms left out, or with one of its constants at a plain value nearby."""
+    def with_simpler_shapes(self, errors: Errors) -> Iterator["Hypothesis"]:
+        """Each with one of a shape's several terms left out, or with a constant at a plain value that is near."""
         for k, drift in enumerate(self.drifts):
-            simpler = []
-            for shape in shapes_of(list(drift)):
+            for shape, names in self._shape_names(k):
                 members = [term for term in drift if term.shape == shape]
-                simpler += [{t: c for t, c in drift.items() if t != left} for left in members if len(members) > 1]
-                for which, plain in enumerate(shape.family.plain(*shape.constants)):
-                    if which in shape.free and abs(plain - shape.constants[which]) < _NEARBY * shape.unit(which):
-                        snapped = shape.snapped(which)
-                        simpler.append(
-                            {shaped(snapped, t.factor, t.layer) if t in members else t: c for t, c in drift.items()}
+                for left in members if len(members) > 1 else ():
+                    yield self.with_drift(k, {term: c for term, c in drift.items() if term != left})
+                for which, change, other in shape.simpler():
+                    if abs(change) < _NEARBY * errors.of[names[which]] + _SLIGHT * shape.unit(which):
+                        yield self.with_drift(
+                            k, dict(zip(with_shapes(drift, {shape: other}), drift.values(), strict=True))
                         )
-            yield from (self._with(k, new) for new in simpler)
 
     def finals(self, errors: Errors) -> list[Final]:
         position = {name: place for place, name in enumerate(errors.shared)}
@@ -159,9 +154,7 @@ class Hypothesis:
             by_node = {
                 term: (c, errors.of[name]) for name, (term, c) in zip(names, drift.items(), strict=True) if np.ndim(c)
             }
-            names += [
-                _shape_name(k, n, which) for n, shape in enumerate(shapes_of(list(drift))) for which in shape.free
-            ]
+            names += [_shape_name(k, n, which) for n, shape in enumerate(shapes_of(drift)) for which in shape.free]
             places = np.array([position.get(name, -1) for name in names], int)
             finals.append(Final(equation, padded[np.ix_(places, places)], by_node))
         return finals
@@ -180,7 +173,7 @@ class Hypothesis:
         return Noise(tuple(terms), tuple(terms.values()), tuple(sizes))
 
     def _shape_names(self, k: int) -> Iterator[tuple[Shape, dict[int, str]]]:
-        for number, shape in enumerate(shapes_of(list(self.drifts[k]))):
+        for number, shape in enumerate(shapes_of(self.drifts[k])):
             if shape.fitted:
                 yield shape, {which: _shape_name(k, number, which) for which in shape.free}
 

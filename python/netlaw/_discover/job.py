@@ -16,7 +16,9 @@ from netlaw._discover.joint import Rewired, audit_network, find_network, refine_
 from netlaw._discover.library import Library
 from netlaw._discover.pool import ByNode
 from netlaw._discover.search import Search, Stated
+from netlaw._discover.splines import is_differentiable, with_slopes
 from netlaw._discover.terms import CONSTANT, Term
+from netlaw._infer.estimation import SOLVER_ERROR
 from netlaw._infer.filter import Filter
 from netlaw._infer.glitches import suspects
 from netlaw._infer.judging import unjudged_nodes
@@ -78,10 +80,6 @@ class Job:
             if _explains(repaired):
                 return repaired, None
         self._settle(search)
-        if search.leans_on_nodes:
-            alike = self._first_round(library, network, proposals, replace(self._stated, by_node=ByNode(())))
-            self._settle(alike)
-            search = min(search, alike, key=Search.criterion)
         if search.is_regression():
             return by_regression(search), None
         if found is not None:
@@ -141,9 +139,10 @@ class Job:
         return replace(found, fit=search.proposed), search
 
     def _settle(self, search: Search) -> None:
-        search.settle(self.report, shapes=False)
+        search.try_slopes()
+        search.settle(self.report, shapes=False, most=3)
         self._extend(search)
-        if not search.is_regression() and (search.may_need_shapes() or not search.fitted.exact.all()):
+        if not search.is_regression():
             search.settle(self.report)
 
     def _first_round(
@@ -154,7 +153,13 @@ class Job:
         design = Design(cleaned, self.threads, by_node=stated.by_node.allows(CONSTANT), most_terms=10)
         if proposals is None and not library.open and len(library.terms) <= _FEW_TERMS:
             proposals = [library.terms_for(name) for name in record.variables]
-        search = Search.start(first_fit(design, library, proposals), record, glitches, stated)
+        first = first_fit(design, library, proposals)
+        search = Search.start(first, record, glitches, stated)
+        if is_differentiable(record) and not search.fitted.exact.all():
+            slopes = replace(design.on(with_slopes(for_regression(record))[0]), solver_error=SOLVER_ERROR)
+            search = search.better(
+                Search.start(first_fit(slopes, library, proposals), record, glitches & False, stated)
+            )
         search.settle(self.report, shapes=False, most=1)
         search.look_for_glitches()
         return search

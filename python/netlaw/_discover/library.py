@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import sympy
 
+from netlaw._discover.rows import Rows
 from netlaw._discover.terms import CONSTANT, SIGMOID, Shape, Term, shaped
-from netlaw._engine.program import on_pairs
+from netlaw._engine.program import LinkSum, on_pairs
 from netlaw._infer.record import Record
 from netlaw._model.formula import as_formula, at_source, delayed, sum_j, with_names
 
@@ -28,6 +29,7 @@ class Library:
     def __init__(self, record: Record, terms: Any = None, extra: Any = None) -> None:
         self.record = record
         self.open = terms is None  # Whether shapes beyond the listed terms may be fitted.
+        self.has_responses = bool(record.network.layers)  # Links that are being sought must act one by one.
         self.bases: dict[str, sympy.Expr] = {}
         for name, values in zip(record.fields, record.sample, strict=True):
             mean, spread = values.mean(), values.std()
@@ -51,6 +53,7 @@ class Library:
         """The same terms on another network."""
         library = copy(self)
         library.record = record
+        library._values = {formula: v for formula, v in self._values.items() if not formula.has(LinkSum)}
         library.terms = library._on_layers()
         return library
 
@@ -62,7 +65,7 @@ class Library:
                 if self.open and not self.is_regular(layer):
                     # Terms of the target alone act through its in-strength.
                     terms += [
-                        Term(u, layer, complexity=2.5) for u in (_ONE, *(self.bases[v] for v in self._unwrapped()))
+                        Term(u, layer, complexity=2.5) for u in (_ONE, *(self.bases[v] for v in self.unwrapped()))
                     ]
         return list(dict.fromkeys(terms))
 
@@ -74,8 +77,12 @@ class Library:
         return self._ends
 
     def table(self, formulas: Sequence[sympy.Expr]) -> np.ndarray:
-        """(sample, formula): their values on `ends`."""
-        return on_pairs(formulas, self.record.fields, *self._ends)
+        """(sample, formula): their values on `ends`, or at its targets if they hold a sum over links."""
+        columns = on_pairs([sympy.S.Zero if f.has(LinkSum) else f for f in formulas], self.record.fields, *self._ends)
+        if summed := [k for k, formula in enumerate(formulas) if formula.has(LinkSum)]:
+            rows = Rows.of(self.record, self.record.sample, *self._places)
+            columns[:, summed] = rows.at_nodes([formulas[k] for k in summed]).T
+        return columns
 
     def values(self, formula: sympy.Expr) -> np.ndarray:
         """A formula of a node, or of both ends of a link, on a sample of the record."""
@@ -90,14 +97,14 @@ class Library:
 
     def variance_terms(self) -> list[Term]:
         """Candidates for the square of the noise."""
-        plain = self._unwrapped()
+        plain = self.unwrapped()
         terms = list(self._monomials(plain, 2))
         for name, u in self.bases.items():
             if name in plain:
                 terms += [Term(u**3, complexity=2.5), Term(u**4, complexity=3)]
                 if np.ptp(np.sign(self.values(u))) == 2:
                     terms.append(Term(sympy.Abs(u), complexity=2.5))
-            terms += [Term(f, complexity=c + 1) for f, c in self._waves(u)]
+            terms += [Term(f, complexity=c + 1) for f, c in self.waves_of(u)]
         return terms
 
     def _sample_ends(self) -> tuple[np.ndarray, np.ndarray]:
@@ -110,9 +117,10 @@ class Library:
             linked = ends[:, rng.integers(ends.shape[1], size=count * 3 // 4)]
             target[: linked.shape[1]], source[: linked.shape[1]] = linked
         moment = rng.integers(record.sample.shape[2], size=count)
+        self._places = target, moment
         return record.sample[:, target, moment].T, record.sample[:, source, moment].T
 
-    def _unwrapped(self) -> list[str]:
+    def unwrapped(self) -> list[str]:
         return [name for name in self.bases if name not in self.record.wrapped]
 
     def _monomials(self, names: Sequence[str], degree: int) -> Iterator[Term]:
@@ -128,7 +136,7 @@ class Library:
                 is_centred = all(u.is_Add for u in powers)
                 yield Term(formula, complexity=1 + size / 20 if is_centred else min(size, 1 + size / 2), curves=curves)
 
-    def _waves(self, u: sympy.Expr, like: sympy.Expr | None = None) -> list[tuple[sympy.Expr, float]]:
+    def waves_of(self, u: sympy.Expr, like: sympy.Expr | None = None) -> list[tuple[sympy.Expr, float]]:
         """Sines of u taken as radians, unless they would be straight lines over its range, or that of `like`."""
         values = self.values(u if like is None else like)
         if np.ptp(values) < 0.5:
@@ -144,14 +152,14 @@ class Library:
         spread, largest = values.std(), np.abs(values).max()
         if not spread > 1e-9 * largest:
             return []
-        curves: list[tuple[sympy.Expr | Shape, float]] = [*self._waves(u)[: 1 if few else None]]
+        curves: list[tuple[sympy.Expr | Shape, float]] = [*self.waves_of(u)[: 1 if few else None]]
         if 0.3 < largest < 30:
             curves += [(sympy.tanh(u), 3.5), *([] if few else [(sympy.exp(u), 3.5)])]
         if np.abs(values).min() > 1e-3 * spread and np.ptp(np.sign(values)) == 0:
             curves.append((1 / u, 3.5))
         # A few sigmoids show that some shape is needed. Which one, and its constants, come later.
         for threshold in np.unique(np.quantile(values, [0.2, 0.8] if few else [0.1, 0.37, 0.63, 0.9])):
-            curves.append((Shape(SIGMOID, u, (float(4 / spread), float(threshold)), (0, 1)), 4))
+            curves.append((Shape(SIGMOID, (u,), (float(4 / spread), float(threshold)), (0, 1), False), 4))
         return curves
 
     def _terms(self, curves: Sequence[tuple[Any, float]], u: sympy.Expr, factor: sympy.Expr = _ONE) -> list[Term]:
@@ -163,7 +171,7 @@ class Library:
         ]
 
     def _own(self) -> Iterator[Term]:
-        plain = self._unwrapped()
+        plain = self.unwrapped()
         dimension = len(set(plain) - set(self.record.inputs))
         degree = max([2, *(k for k in (3, 4) if comb(dimension + k, k) <= _MOST_MONOMIALS)])
         yield from self._monomials(plain, degree)
@@ -171,7 +179,7 @@ class Library:
             yield from self._monomials([name], 3)
         for name, u in self.bases.items():
             if name not in plain:
-                yield from self._terms(self._waves(u), u)
+                yield from self._terms(self.waves_of(u), u)
                 if self.record.discrete:
                     yield Term(u)
                 continue
@@ -185,8 +193,8 @@ class Library:
             yield from self._terms([(curve, complexity + 2 * u.is_Add) for curve, complexity in curves], u)
             if name in self.record.inputs:
                 for v in self.record.variables:
-                    yield from self._terms(self._waves(self.bases[v])[:2], self.bases[v], u)
-                    yield from self._terms(self._waves(u - self.bases[v])[:2], u - self.bases[v])
+                    yield from self._terms(self.waves_of(self.bases[v])[:2], self.bases[v], u)
+                    yield from self._terms(self.waves_of(u - self.bases[v])[:2], u - self.bases[v])
 
     def _defaults(self) -> Iterator[Term]:
         yield from self._own()
@@ -195,16 +203,16 @@ class Library:
 
     def _from_source(self, name: str) -> Iterator[Term]:
         """Couplings through one variable of the source."""
-        u, plain = self.bases[name], self._unwrapped()
+        u, plain = self.bases[name], self.unwrapped()
         source = at_source(u)
         difference = source - u
-        waves = self._waves(difference, like=u)
+        waves = self.waves_of(difference, like=u)
         yield from self._terms([(wave, complexity - 0.5) for wave, complexity in waves], difference)
-        yield from (Term(at_source(wave) - wave, complexity=c + 0.25) for wave, c in self._waves(u))
+        yield from (Term(at_source(wave) - wave, complexity=c + 0.25) for wave, c in self.waves_of(u))
         if name not in plain:
-            yield from self._terms(self._waves(source), source)
-            for wave, _ in self._waves(u)[:2]:
-                yield from self._terms(self._waves(source)[:2], source, wave)
+            yield from self._terms(self.waves_of(source), source)
+            for wave, _ in self.waves_of(u)[:2]:
+                yield from self._terms(self.waves_of(source)[:2], source, wave)
             return
         yield Term(source)
         yield Term(difference, complexity=1.25)

@@ -1,5 +1,6 @@
 """Chooses among a pool of terms by score tests: one pass of the filter gives the likelihood of every subset."""
 
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from netlaw._discover.choose import shape_costs
+from netlaw._discover.choose import by_node_cost, shape_costs
 from netlaw._discover.hypothesis import Hypothesis, Pair, drift_name, noise_name, without_law
 from netlaw._discover.library import Library
 from netlaw._discover.terms import Term
@@ -17,9 +18,6 @@ from netlaw._infer.selection import Selection, eliminated, term_costs
 from netlaw._infer.sensors import error_variances
 from netlaw._model.formula import as_formula, rounded, with_names
 
-# What a coefficient by node must gain, for each node and in all. Beyond this, the evidence for a random effect
-# exceeds that for none by the cost of a term.
-_NODE_COST, _BY_NODE_COST = 2.4, 16.0
 # Leftovers that persist are no noise, and any term gains on them. There it must change the drift by this share.
 _RELEVANT_DRIFT = 7e-4
 _RELEVANT_VARIANCE = 2e-3  # Of the deviance, for each sample: a change of the variance by about 6%.
@@ -80,7 +78,7 @@ class Pool:
         values = np.array([np.broadcast_to(value, len(grams)) for value in self._values]).reshape(count, len(grams)).T
         relevance = self._relevance(grams, values)
         costs = costs + relevance
-        own_costs = costs + relevance + _NODE_COST * (nodes - 1) + _BY_NODE_COST
+        own_costs = costs + relevance + by_node_cost(nodes)
 
         def selection_with(own: Sequence[int]) -> tuple[Selection, np.ndarray]:
             # The target is the innovation with the shared terms taken out of the prediction.
@@ -189,7 +187,7 @@ class Pool:
 
     def _explain(self, selection: Selection, support: Sequence[int], own: Sequence[int]) -> None:
         variables = self._library.record.variables
-        for k in support:
+        for k in support if log.isEnabledFor(logging.INFO) else ():
             loss = selection.residual([other for other in support if other != k]) - selection.residual(support)
             index, term = self._terms[k]
             log.info(
@@ -203,8 +201,8 @@ def drift_costs(
     library: Library, variable: str, terms: Collection[Term] | Mapping[Term, Any], samples: float
 ) -> np.ndarray:
     """Of these terms, among their rivals in the library."""
-    rivals = dict.fromkeys([*terms, *library.terms_for(variable)])
-    return term_costs(np.array([term.complexity for term in rivals]), samples)[: len(terms)]
+    own, rivals = (np.array([term.complexity for term in group]) for group in (terms, library.terms_for(variable)))
+    return term_costs(own, samples, rivals)
 
 
 def cost_of(hypothesis: Hypothesis, library: Library, samples: float) -> float:
@@ -212,5 +210,5 @@ def cost_of(hypothesis: Hypothesis, library: Library, samples: float) -> float:
     total = sum(map(len, hypothesis.noises.values())) * float(term_costs(np.ones(1), samples)[0])
     for name, drift in zip(library.record.variables, hypothesis.drifts, strict=True):
         total += drift_costs(library, name, drift, samples).sum() + shape_costs(list(drift))[1].sum()
-        total += sum(_NODE_COST * (library.record.targeted - 1) + _BY_NODE_COST for c in drift.values() if np.ndim(c))
+        total += sum(by_node_cost(library.record.targeted) for c in drift.values() if np.ndim(c))
     return float(total)

@@ -7,14 +7,16 @@ import numpy as np
 
 from netlaw._discover.design import Design
 from netlaw._discover.diagnosis import filter_findings
-from netlaw._discover.equation import ROUNDING
+from netlaw._discover.equation import ROUNDING, Equation
 from netlaw._discover.fit import Fit, carried
+from netlaw._discover.formulas import formulas, is_odd
 from netlaw._discover.hypothesis import Hypothesis, noise_name, without_law
 from netlaw._discover.library import Library
 from netlaw._discover.links import link_cost
 from netlaw._discover.pool import ByNode, Pool, cost_of
 from netlaw._discover.proposals import filtered_record, first_noises, pooled
-from netlaw._discover.terms import CONSTANT, Term, shapes_of
+from netlaw._discover.splines import is_differentiable, with_slopes
+from netlaw._discover.terms import CONSTANT, Drift, outline_of
 from netlaw._infer.estimation import CLEAR, SOLVER_ERROR, UNKNOWN_STEPS, Estimation, is_smooth, log
 from netlaw._infer.filter import Filter
 from netlaw._infer.glitches import found_glitches, suspects
@@ -34,7 +36,6 @@ from netlaw._infer.state_model import EULER, StateModel
 _MOST_ROUNDS = 6
 _RESPONSE_ROUNDS = 3  # The first rounds try the sensor anew, and so does one after a change of record or network.
 _SLIGHT_ERROR = 0.02  # Of an innovation's variance.
-_SHAPED = 120_000  # Node-steps on which shapes are proposed.
 _MOST_PROPOSED = 10  # In one equation.
 
 
@@ -59,18 +60,18 @@ class Search:
     proposed: Fit  # The last regression on the filter's states.
     settled: bool = False
     rounds: int = 0
-    tried: set[frozenset[Term]] = field(default_factory=set)
+    tried: set[object] = field(default_factory=set)
 
     @classmethod
     def start(cls, first: Fit, record: Record, glitches: np.ndarray, stated: Stated) -> "Search":
         """From a regression on the record's own steps."""
         whole = Filter(record, first.design.threads)
         masked = whole.without(glitches)
-        residuals = np.array([np.where(e.weights > 0, e.residuals, np.nan) for e in first.equations])
+        residuals = first.residuals
         levels = np.nanmean(residuals**2 * first.design.record.steps, (1, 2))
         # Euler steps may have fitted far better than the flow will at first.
         least = 1e-3 * masked.step_squares / record.dt
-        smooth = is_smooth(residuals)
+        smooth = is_smooth(residuals) | is_differentiable(record)
         noises = first_noises(first.design.record, residuals, np.maximum(levels, least), ~smooth & (levels > least))
         hypothesis = Hypothesis.of(first.equations, noises)
         response, others = first_sensor(masked, stated.sensor, (levels + least) * record.dt)
@@ -84,9 +85,12 @@ class Search:
             fitted = fitted.refitted(fitted.model, {**fitted.parameters, EULER: UNKNOWN_STEPS}).with_scheme()
         return cls(first.library, stated, hypothesis.at(fitted.parameters), fitted, first)
 
+    def better(self, other: "Search") -> "Search":
+        return other if self._gain(other) > 0 else self
+
     def settle(self, report: Callable[[float], None], shapes: bool = True, most: int = _MOST_ROUNDS) -> None:
-        """Ends early where regression on the record itself is the right fit."""
-        self.settled, with_shapes = False, shapes and self.rounds > 1
+        """Ends early where regression on the record itself is the right fit. `shapes` allows formulas beyond the library."""
+        self.settled = False
         for turn in range(most):
             if self.fitted.exact.all() and self.is_regression():
                 return
@@ -95,21 +99,15 @@ class Search:
             if self.stated.sensor is None and (not turn or self.rounds < _RESPONSE_ROUNDS):
                 # At first, a response could as well make up for what differs by node.
                 self._take(with_response(self.fitted, only_decisive=not self.rounds))
-            if changed := self._improve(with_shapes):
+            if changed := (shapes and self._try_formulas()) | self._improve():
                 self._take(self.fitted.with_scheme())
             self.rounds += 1
             report(1 - 0.7**self.rounds)
-            if (
-                not changed
-                and self.rounds > 1
-                and response == self.fitted.model.response
-                and (with_shapes == shapes or not self.may_need_shapes())
-            ):
+            if not changed and self.rounds > 1 and response == self.fitted.model.response:
                 self.settled = True
                 return
             if self.rounds > 1 and self.fitted.persistence < 1.5 and self.is_regression():
                 return
-            with_shapes = shapes and (with_shapes or not changed or self.rounds > 2)
 
     def extend(self, record: Record) -> None:
         """Goes on to a longer record of the same nodes."""
@@ -136,19 +134,6 @@ class Search:
             return False
         vars(self).update(vars(trial))
         return True
-
-    @property
-    def leans_on_nodes(self) -> bool:
-        """Whether coefficients by node are so many or so odd that they may be making up for a shape."""
-        differing = self.hypothesis.differing
-        is_odd = any(term.complexity > 2.5 for _, term in differing)
-        return self.stated.by_node.stated is None and (is_odd or len(differing) > 2 * len(self.hypothesis.drifts))
-
-    def criterion(self) -> tuple[bool, float]:
-        """Lower is better. Of two exact laws, the shorter is."""
-        if self.fitted.exact.all():
-            return False, self._cost
-        return True, self.fitted.deviance + self._cost * self.fitted.persistence
 
     def is_regression(self) -> bool:
         """Whether the likelihood is that of weighted least squares on the record's steps, with constants by node."""
@@ -185,8 +170,9 @@ class Search:
         self._take(fitted.refitted(fitted.model, fitted.parameters, 0.05, 30))
 
     def _simpler(self) -> Iterator[Hypothesis]:
-        yield from self.hypothesis.with_simpler_shapes()
-        yield from self.hypothesis.without_idle_terms(errors_at(self.fitted.maximum))
+        errors = errors_at(self.fitted.maximum)
+        yield from self.hypothesis.with_simpler_shapes(errors)
+        yield from self.hypothesis.without_idle_terms(errors)
 
     def regression(self, record: Record | None = None) -> Fit:
         """The hypothesis as a regression on the filter's states: of its own record, or of a longer one."""
@@ -206,7 +192,7 @@ class Search:
             solver_error=SOLVER_ERROR if fitted.is_noiseless else ROUNDING,
         )
         equations = carried(design, self.hypothesis.equations(), [])
-        fit = Fit(design, self.library, equations, tried=self.tried, differing=self.hypothesis.differing)
+        fit = Fit(design, self.library, equations, differing=self.hypothesis.differing)
         fit.reweight()
         return fit
 
@@ -224,11 +210,15 @@ class Search:
         self._take(self._fit_of(self.hypothesis, whole).with_scheme())
         self.look_for_glitches()
 
-    def _fit_of(self, hypothesis: Hypothesis, whole: Filter) -> Estimation:
+    def _fit_of(
+        self, hypothesis: Hypothesis, whole: Filter, bar: float = np.inf, like: StateModel | None = None
+    ) -> Estimation:
         """From the present sensor and steps."""
         fitted = self.fitted
         others = for_smoothness(without_law(fitted.parameters), whole.record.variables, fitted.smooth | fitted.exact)
-        return _fitted(hypothesis, fitted.model, others, self.library, whole, fitted.glitches, 2 + fitted.slack)
+        return _fitted(
+            hypothesis, like or fitted.model, others, self.library, whole, fitted.glitches, 2 + fitted.slack, bar
+        )
 
     def _gain(self, other: "Search") -> float:
         """How far the other's criterion is below this one's."""
@@ -245,25 +235,46 @@ class Search:
     def _take(self, fitted: Estimation) -> None:
         self.fitted, self.hypothesis = fitted, self.hypothesis.at(fitted.parameters)
 
-    def may_need_shapes(self) -> bool:
-        terms = [term for drift in self.hypothesis.drifts for term in drift]
-        if not self.fitted.exact.all():
-            terms += [term for equation in self.proposed.equations for term in equation.terms]
-        return self.library.open and not all(term.formula.is_polynomial() and term.complexity <= 2.5 for term in terms)
+    def _try_formulas(self) -> bool:
+        """Returns whether any took the place of an equation's terms."""
+        before = self.hypothesis
+        for k in range(len(before.drifts)):
+            if not self.fitted.exact[k] or (self.fitted.model.euler and is_odd(self.hypothesis.drifts[k])):
+                self._try_equation(k)
+        return self.hypothesis.outline != before.outline
 
-    def _improve(self, with_shapes: bool) -> bool:
-        """One round. Returns whether the law's form changed."""
+    def try_slopes(self) -> None:
+        """Splines do not depend on the present law, so all equations are replaced at once."""
+        if self.fitted.is_rounding or not is_differentiable(self.fitted.masked.record):
+            return
+        record, errors = with_slopes(self.fitted.masked.record)
+        design, hypothesis = Design(record, self.fitted.whole.threads, by_node=False), self.hypothesis
+        record.targets[:] -= hypothesis.by_node_parts(design)
+        for k, equation in enumerate(carried(design, hypothesis.equations(), [])):
+            if not self.fitted.exact[k] or is_odd(hypothesis.drifts[k]):
+                for drift in self._formulas(design, equation, errors[k])[:1]:
+                    hypothesis = hypothesis.with_drift(k, drift)
+        if hypothesis is not self.hypothesis:
+            self._tries(hypothesis, replace(self.fitted.model, euler=False, response="prompt"))
+            self._take(self.fitted.with_scheme())
+
+    def _try_equation(self, k: int) -> None:
+        if (outline := outline_of(k, self.hypothesis.drifts[k])) in self.tried:
+            return
+        self.tried.add(outline)
+        fit = self.regression()
+        for drift in self._formulas(fit.design, fit.equations[k]):
+            if self._tries(self.hypothesis.with_drift(k, drift)) and not self.fitted.smooth[k]:
+                self.tried.add(outline_of(k, drift))
+
+    def _formulas(self, design: Design, equation: Equation, errors: np.ndarray | None = None) -> list[Drift]:
+        drift = self.hypothesis.drifts[equation.index]
+        return formulas(design, self.library, equation, drift, errors, may_share=self.stated.by_node.stated is None)
+
+    def _improve(self) -> bool:
+        """One round among the library's terms. Returns whether the law's form changed."""
         fit = self.proposed = self.regression()
         fit.select()
-        if with_shapes and self.may_need_shapes():
-            # A smooth record shows a shape in few samples.
-            fit.design = replace(fit.design, most=_SHAPED // 6 if self.fitted.smooth.all() else _SHAPED)
-            fit.shape()
-            # The pool holds a shape's constants as proposed, which is too rough for a record without noise.
-            whole = Hypothesis.of(fit.equations, self.hypothesis.noises)
-            is_new = whole.outline != self.hypothesis.outline and any(shapes_of(e.terms) for e in fit.equations)
-            if is_new and self.fitted.is_noiseless and not self.hypothesis.differing and self._tries(whole):
-                return True
         pool = Pool(self.fitted, pooled(self.hypothesis, fit), self.library)
         if not pool.finite:
             return False
@@ -280,12 +291,14 @@ class Search:
                 return True
         return False
 
-    def _tries(self, hypothesis: Hypothesis) -> bool:
+    def _tries(self, hypothesis: Hypothesis, like: StateModel | None = None) -> bool:
         """Fits it, and takes it if the criterion falls. Where it is exact, being shorter is enough."""
-        trial = replace(self, hypothesis=hypothesis, fitted=self._fit_of(hypothesis, self.fitted.whole))
+        trial, fitted = replace(self, hypothesis=hypothesis), self.fitted
+        bar = np.inf if fitted.smooth.any() else fitted.deviance + (self._cost - trial._cost) * fitted.persistence
+        trial.fitted = self._fit_of(hypothesis, fitted.whole, bar, like)
         gain = self._gain(trial)
         log.info("other terms gain %.1f beyond their cost", gain)
-        if is_taken := gain > 0 or (trial._cost < self._cost and np.isfinite(gain) and trial.fitted.exact.all()):
+        if is_taken := np.isfinite(gain) and (gain > 0 or (trial._cost < self._cost and trial.fitted.exact.all())):
             self.hypothesis = hypothesis
             self._take(trial.fitted)
         return bool(is_taken)
@@ -299,7 +312,8 @@ def _fitted(
     whole: Filter,
     glitches: np.ndarray,
     tolerance: float,
+    bar: float = np.inf,
 ) -> Estimation:
     masked = whole.without(glitches) if glitches.any() else whole
     model, parameters = hypothesis.posed(like, library, masked)
-    return Estimation.of(whole, glitches, model, {**parameters, **others}, tolerance)
+    return Estimation.of(whole, glitches, model, {**parameters, **others}, tolerance, bar=bar)

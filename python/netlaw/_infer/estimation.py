@@ -38,9 +38,11 @@ class Estimation:
         parameters: Parameters,
         tolerance: float = 1.0,
         most: int = 12,
+        bar: float = np.inf,
     ) -> "Estimation":
         masked = whole.without(glitches) if glitches.any() else whole
-        return cls(whole, glitches, masked, model, maximise(partial(masked.scores, model), parameters, tolerance, most))
+        maximum = maximise(partial(masked.scores, model), parameters, tolerance, most, bar)
+        return cls(whole, glitches, masked, model, maximum)
 
     @property
     def parameters(self) -> Parameters:
@@ -94,6 +96,11 @@ class Estimation:
     def is_noiseless(self) -> bool:
         """Whether what the law leaves looks like its own fault, or is too slight to tell."""
         return bool(np.all(self.smooth | (self._shares < SOLVER_ERROR)))
+
+    @property
+    def is_rounding(self) -> bool:
+        """Whether the law leaves no more than numbers of six digits would."""
+        return bool(np.all(self._shares < 1e-5))
 
     @cached_property
     def _shares(self) -> np.ndarray:

@@ -27,6 +27,7 @@ _GROUPS = 8
 _HELD_PRODUCTS = 1 << 24
 _VAGUE = 30  # A state that is not known yet has this many times the mean square of a step.
 _WIDEST = 4  # Times the record's variance.
+_NEAREST_ZERO = 3e-4  # Of a step. Nearer to zero, a ratio may bend within the state's own doubt.
 _SHORTEST_STRETCH = 1000
 
 
@@ -215,7 +216,7 @@ class Filter:
         limits = np.tile([[-np.inf], [np.inf], [1.0]], len(states))
         for name, (low, high), square in zip(self.record.variables, self._ranges, self.step_squares, strict=True):
             margin = (high - low) / 2
-            lowest = max(low - margin, low / 2) if low >= 0 else low - margin
+            lowest = max(low - margin, low / 2, _NEAREST_ZERO * square**0.5) if low >= 0 else low - margin
             limits[:, states.index(name)] = lowest, high + margin, _VAGUE * square
         for name, (low, high) in (self.bounds or {}).items():
             limits[:2, states.index(name)] = np.clip(limits[:2, states.index(name)], low, high)

@@ -15,6 +15,7 @@ SLIGHT = 3e-3  # A fall in deviance, for each sample.
 _RIDGE = 1e-10  # Of a parameter's information: what settles those that the record says nothing of.
 _MOST_DAMPING = 1e3
 _STEEPEST_FALL = 30
+_HOPE = 4
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,16 @@ class Maximum:
 
 
 def maximise(
-    score: Callable[[Parameters], Scores], parameters: Parameters, tolerance: float = 0.1, most: int = 30
+    score: Callable[[Parameters], Scores],
+    parameters: Parameters,
+    tolerance: float = 0.1,
+    most: int = 30,
+    bar: float = np.inf,
 ) -> Maximum:
-    """Damped as by Levenberg and Marquardt. It ends when a full step promises less than `tolerance` in deviance."""
+    """Damped as by Levenberg and Marquardt. It ends when a full step promises less than `tolerance` in deviance.
+
+    It gives up when a deviance below `bar` is far beyond what a step promises.
+    """
     scores, damping = score(parameters), 0.0
     if not scores.finite:
         return Maximum(parameters, replace(scores, deviance=np.inf), False)
@@ -99,6 +107,8 @@ def maximise(
         proposed, promised = stepped(parameters, scores, 0.0)
         if promised < tolerance:
             return Maximum(parameters, scores, True)
+        if scores.deviance - _HOPE * promised > bar:
+            return Maximum(parameters, scores, False)
         if damping:
             proposed, promised = stepped(parameters, scores, damping)
         trial = score(proposed)

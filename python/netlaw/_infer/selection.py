@@ -11,13 +11,13 @@ _INDEPENDENT = 1e-11
 _ROUNDING = 1e-12
 
 
-def term_costs(complexities: np.ndarray, samples: float) -> np.ndarray:
+def term_costs(complexities: np.ndarray, samples: float, library: np.ndarray | None = None) -> np.ndarray:
     """What each term must gain, in twice the log-likelihood: an extended BIC.
 
     The size of the library counts only the terms that are no more complex, so that a plain term
-    is not taxed for the exotic ones beside it.
+    is not taxed for the exotic ones beside it. The library is these terms, unless its complexities are given.
     """
-    rivals = np.searchsorted(np.sort(complexities), complexities, "right")
+    rivals = np.searchsorted(np.sort(complexities if library is None else library), complexities, "right").clip(1)
     return np.log(max(samples, 8000)) + 2 * np.log(rivals) + 2.5 * (complexities - 1)
 
 
