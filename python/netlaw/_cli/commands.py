@@ -174,6 +174,10 @@ def discover(
     by_node: Annotated[
         list[str] | None, Option(help="A term whose coefficient differs by node, or none. May be repeated.")
     ] = None,
+    hidden: Annotated[
+        int | None, Option(help="How many variables a node has beside the measured; else it is found.")
+    ] = None,
+    time_limit: Annotated[float, Option(help="Seconds after which no further formula or variable is sought.")] = 120,
     out: Annotated[Path | None, Option(help="A table for the estimates, or a .toml file for the law.")] = None,
     links: Annotated[Path | None, Option(help="A table or .graphml file for the links, if they are found.")] = None,
     save: Save = None,
@@ -215,6 +219,8 @@ def discover(
         extra_terms=extra_term,
         sensor=sensor or "auto",
         by_node=by_node or "auto",
+        hidden="auto" if hidden is None else hidden,
+        time_limit=time_limit,
         seed=seed,
         threads=threads,
     )

@@ -60,7 +60,7 @@ def assemble(
         for layer, formula, label, value, error in _parts(final, layers):
             if formula is not None:
                 part = own if layer is None else coupling[layers[layer]]
-                part[name] = part.get(name, 0) + value * written_out(formula, layers)
+                part[name] = part.get(name, 0) + (1 if value == 1 else value) * written_out(formula, layers)
             estimates.append(Estimate(name, "own" if layer is None else layers[layer], label, value, error))
         estimates += noise.estimates(name, "noise" if noise.squared else "variance")
     for (a, b), noise in covariances.items():

@@ -50,13 +50,13 @@ def conclude(
     audit = [] if given is None or series.size == 1 else [_AUDITS[rewired.audited]]
     return Discovery(
         law=law,
-        estimates=tuple(estimates),
+        estimates=(*estimates, *outcome.starts),
         network=network if network.layers else wiring or network,
         dt=float(np.nanmedian(steps_of(series))),
         substeps=outcome.substeps,
         sensor=outcome.sensor,
         sensor_noise={
-            name: outcome.sensor.deviation(name, x) for name, x in zip(record.variables, record.sample, strict=False)
+            name: outcome.sensor.deviation(name, x) for name, x in zip(series.variables, record.sample, strict=False)
         },
         unexplained=tuple(unexplained),
         ambiguities=tuple(ambiguities),
@@ -79,6 +79,9 @@ _AUDITS = {
 def _ambiguities(fit: Fit, outcome: Outcome) -> Iterator[str]:
     record = fit.design.record
     layers = list(record.network.layers)
+    for name, other in record.ties:
+        choice = f"{name} is {other} one step earlier" if record.discrete else f"{other} is the rate of {name}"
+        yield f"a hidden variable from any transformation of it; here {choice}"
     for k, layer in enumerate(layers):
         if record.network.layers[layer].nnz and fit.library.is_regular(k):
             yield (

@@ -81,10 +81,17 @@ class Fit:
     def shape(self) -> None:
         for k, equation in enumerate(self.equations):
             equation = fit_constants(self.design, equation, only_fitted=True)
-            if (outline := outline_of(k, equation.by_term)) not in self.tried and is_odd(equation.by_term):
+            if (outline := outline_of(k, equation.by_term)) not in self.tried and self._is_doubted(equation):
                 equation = with_formulas(self.design, self.library, equation)
                 self.tried |= {outline, outline_of(k, equation.by_term)}
             self.equations[k] = equation
+
+    def _is_doubted(self, equation: Equation) -> bool:
+        """While links are sought, only their coupling's shape matters."""
+        if self.design.tolerance or self.design.record.filtered_targets is not None:
+            couplings = [term for term in equation.terms if term.layer is not None]
+            return any(not term.shape.fitted if term.shape else term.complexity > 3 for term in couplings)
+        return is_odd(equation.by_term)
 
     def round(self, ranked: bool) -> None:
         self.reweight()

@@ -53,9 +53,9 @@ def formulas(
         errors: Of a noiseless record's targets, if they are known.
         may_share: Whether a law for all nodes may take the place of coefficients by node.
     """
-    if not library.open or equation.samples < 20:
+    grammar = Grammar(library, design.record.variables[equation.index], equation.terms, bool(design.tolerance))
+    if not library.open or equation.samples < 20 or grammar.variable in dict(design.record.ties):
         return []
-    grammar = Grammar(library, design.record.variables[equation.index], equation.terms)
     surrogate = surrogate_of(design, grammar, equation, errors)
     log.info("d%s: a flexible fit has an evidence of %.1f", grammar.variable, surrogate.evidence)
     # While links are in doubt, so is any small gain.

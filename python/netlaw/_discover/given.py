@@ -22,8 +22,8 @@ from netlaw._infer.glitches import suspects
 from netlaw._infer.scoring import Errors, Parameter, Parameters, errors_at
 from netlaw._infer.sensors import first_sensor, sensor_costs, stated_kinds, with_response
 from netlaw._infer.state_model import EULER, StateModel, sensor_name
-from netlaw._model.formula import rounded
-from netlaw._model.law import Law, changed
+from netlaw._model.formula import delayed, rounded
+from netlaw._model.law import Law, changed, substituted
 from netlaw._model.network import Network
 from netlaw._model.series import as_series
 from netlaw._runtime.checks import abridged
@@ -54,7 +54,7 @@ def fit(
         network: As for `simulate`.
         sensor: "auto", "none", or one or more of "white", "relative", "counts", "coloured", "lagging", "averaged"
             and "glitches".
-        fixed: The names of parameters that keep their values.
+        fixed: The names of parameters that keep their values. Delays always do.
         threads: By default, all that the process may use.
 
     Returns:
@@ -77,6 +77,9 @@ def fit(
         raise ValueError(f"fixed names {unknown[0]!r}, but the law's parameters are {list(given.parameters)}")
     if network is None and isinstance(law, Discovery) and given.layers:
         network = law.network
+    fixed |= {
+        symbol.name for drift in given.drifts for past in drift.atoms(delayed) for symbol in past.args[1].free_symbols
+    }
     links, threads = given.network_for(network, series.size, series.nodes), Workers(threads, None).local_threads
     has_shared = any(isinstance(value, float) for value in given.parameters.values())
     opened, numbers = (given, {}) if has_shared and law is given else _with_numbers_named(given)
@@ -88,13 +91,14 @@ def fit(
         design, equations = innovation_equations(fitted)
         unexplained = [*unsettled(fitted), *_lacking_noise(opened, fitted), *filter_findings(fitted)]
     values = {name: fitted.parameters[name].value for name in opened.parameters}
-    found = _rewritten(opened, {sympy.Symbol(name): sympy.Float(values.pop(name)) for name in numbers}, values)
+    numbered = {sympy.Symbol(name): sympy.Float(values.pop(name)) for name in numbers}
+    found = changed(opened, **substituted(opened, numbered), parameters=values)
     instrument, record = Sensor.of(fitted, errors), fitted.masked.record
     return Discovery(
         law=found,
         estimates=(
             *_estimates(opened, numbers, fitted.parameters, errors, links),
-            *start_estimates(opened, fitted.parameters, dict(errors.of)),
+            *start_estimates(opened.variables, fitted.parameters, errors.of),
         ),
         network=links,
         dt=1.0 if given.discrete else float(np.nanmedian(steps_of(series))),
@@ -116,7 +120,7 @@ def _best_start(law: Law, whole: Filter, kinds: Collection[str] | None, fixed: C
     """The best of the maxima that the given values and others near them lead to. It ends when two agree."""
     glitches = suspects(whole.record) & (kinds is None or "glitches" in kinds)
     masked, rng = whole.without(glitches), np.random.default_rng(0)
-    response, instrument = first_sensor(masked, kinds, masked.step_squares)
+    response, instrument = first_sensor(masked, kinds, masked.record.step_squares)
     model, given = model_of(law, response), _opened(law, masked, fixed)
     found: list[Estimation] = []
     for attempt in range(_MOST_STARTS):
@@ -146,7 +150,7 @@ def _opened(law: Law, masked: Filter, fixed: Collection[str]) -> dict[str, Param
         if name not in in_drift and np.all(parameter.value >= 0):
             value = (
                 parameter.value
-                + (not np.any(parameter.value)) * np.sqrt(masked.step_squares.mean() / masked.record.dt) / 3
+                + (not np.any(parameter.value)) * np.sqrt(masked.record.step_squares.mean() / masked.record.dt) / 3
             )
             parameter = Parameter(value, float(np.mean(value)), 1e-3 * np.min(value))
         parameters[name] = parameter
@@ -158,7 +162,7 @@ def _from_start(law: Law, whole: Filter, glitches: np.ndarray, model: StateModel
     masked, record = whole.without(glitches), whole.record
     slack = {
         sensor_name("slack", name): Parameter(square / record.dt, square / record.dt, 0.0)
-        for name, square in zip(record.variables, masked.step_squares, strict=True)
+        for name, square in zip(record.variables, masked.record.step_squares, strict=True)
     }
     parameters = _with_hidden_starts(law, masked, model, {**parameters, **slack})
     in_drift = {symbol.name for drift in model.drifts for symbol in drift.free_symbols}
@@ -268,8 +272,9 @@ def _with_numbers_named(law: Law) -> tuple[Law, dict[str, str]]:
     """The law with a parameter for each decimal number, and by name what that multiplies. Equal sizes are one."""
     symbols: dict[sympy.Expr, sympy.Symbol] = {}
     labels = {}
+    delays = {past.args[1] for drift in law.drifts for past in drift.atoms(delayed)}
     for term in chain.from_iterable(sympy.Add.make_args(formula) for _, _, formula in _formulas(law)):
-        for number in sorted(term.atoms(sympy.Float) - {*symbols}, key=float):
+        for number in sorted(term.atoms(sympy.Float) - {*symbols, *delays}, key=float):
             if abs(number) not in symbols and abs(number) > 1e-100:
                 symbol = symbols[abs(number)] = sympy.Symbol(f"number{len(symbols)}of{len(law.parameters)}")
                 coefficient, rest = term.as_coeff_Mul()
@@ -279,13 +284,4 @@ def _with_numbers_named(law: Law) -> tuple[Law, dict[str, str]]:
                 )
     values = {symbol.name: float(number) for number, symbol in symbols.items()}
     replaced = symbols | {-number: -symbol for number, symbol in symbols.items()}
-    return _rewritten(law, replaced, law.parameters | values), labels
-
-
-def _rewritten(law: Law, replaced: Mapping[Any, Any], parameters: Mapping[str, Any]) -> Law:
-    def visit(part: Any) -> Any:
-        if isinstance(part, dict):
-            return {name: visit(value) for name, value in part.items()}
-        return [visit(value) for value in part] if isinstance(part, tuple) else part.xreplace(replaced)
-
-    return changed(law, own=visit(law.own), coupling=visit(law.coupling), noise=visit(law.noise), parameters=parameters)
+    return changed(law, **substituted(law, replaced), parameters=law.parameters | values), labels

@@ -11,11 +11,9 @@ import sympy
 from netlaw._discover.library import Library
 from netlaw._discover.terms import Term
 from netlaw._engine.program import LinkSum
-from netlaw._model.formula import at_source
 
 _MOST_QUADRATIC = 4  # Linear parts whose products are parts too.
 _MOST_PRODUCTS = 500
-_MANY_TURNS = 5
 _ONE = sympy.S.One
 
 
@@ -40,6 +38,7 @@ class Grammar:
     library: Library
     variable: str
     present: Sequence[Term]
+    only_links: bool = False  # Whether new shapes are sought for the couplings alone.
 
     @cached_property
     def plain(self) -> list[Term]:
@@ -65,22 +64,22 @@ class Grammar:
     def link(self) -> Site:
         names = [name for name in self._names if name in self.library.record.variables][:3]
         here = [u for name in names for u in self._coordinates(name)]
-        linear = self._varying([*map(at_source, here), *here])
+        linear = self._varying([*map(self.library.at_source, here), *here])
         parts, factors = list(linear), [_ONE, *linear]
         for name in names[:2]:
             u = self.library.bases[name]
-            difference = at_source(u) - u
+            difference = self.library.at_source(u) - u
             if u in here:
-                parts += [difference, difference**2, at_source(u) ** 2, u * at_source(u)]
-                factors += [difference, u * at_source(u)]
+                parts += [difference, difference**2, self.library.at_source(u) ** 2, u * self.library.at_source(u)]
+                factors += [difference, u * self.library.at_source(u)]
             if waves := self._waves(name):
-                parts += [*map(at_source, waves), sympy.cos(difference)]
+                parts += [*map(self.library.at_source, waves), sympy.cos(difference)]
                 factors += [*waves, sympy.sin(difference)]
         return Site(self.layers, linear, self._varying(parts), (_ONE, *self._varying(factors[1:])))
 
     @property
     def sites(self) -> list[Site]:
-        return [self.own, self.link] if self.layers else [self.own]
+        return [self.own] * (not self.only_links) + [self.link] * bool(self.layers)
 
     def site_of(self, term: Term) -> Site:
         return self.own if term.layer is None else self.link
@@ -97,7 +96,9 @@ class Grammar:
         """Of two plain curves: of a node's fields, or of a link's two ends."""
         curves = [curve for name in self._names[:3] for curve in self._curves(name)]
         ends = [
-            (a, (at_source(b), size)) for a in self._curves(self.variable) for b, size in self._curves(self.variable)
+            (a, (self.library.at_source(b), size))
+            for a in self._curves(self.variable)
+            for b, size in self._curves(self.variable)
         ]
         terms = [Term(a * b, complexity=m + n - 1) for (a, m), (b, n) in combinations(curves, 2)]
         terms += [Term(a * b, layer, complexity=m + n - 1) for (a, m), (b, n) in ends for layer in self.layers]
@@ -118,7 +119,12 @@ class Grammar:
         if not self.library.has_responses:
             return []
         names = [name for name in self._names if name in self.library.record.variables][:3]
-        sums = [LinkSum(k, at_source(u)) for name in names for u in self._coordinates(name) for k in self.layers]
+        sums = [
+            LinkSum(k, self.library.at_source(u))
+            for name in names
+            for u in self._coordinates(name)
+            for k in self.layers
+        ]
         couplings = [term for term in self.present if term.layer is not None and term.shape is None]
         sums += [term.column for term in sorted(couplings, key=lambda term: term.complexity)[:2]]
         for term in self.present:
@@ -126,9 +132,7 @@ class Grammar:
         return list(dict.fromkeys(total for total in sums if not total.args[1].is_number))
 
     def _coordinates(self, name: str) -> list[sympy.Expr]:
-        u = self.library.bases[name]
-        turns = np.ptp(self.library.values(u)) / (2 * np.pi)
-        return (self._waves(name) if name in self.library.record.wrapped or turns > _MANY_TURNS else []) or [u]
+        return (self._waves(name) if self.library.is_angle(name) else []) or [self.library.bases[name]]
 
     def _waves(self, name: str) -> list[sympy.Expr]:
         """The sine and the cosine of a field that goes round, and is known to be an angle."""

@@ -66,10 +66,11 @@ class Hypothesis:
     ) -> tuple[StateModel, Parameters]:
         """As a state model and its parameters. With `trials`, shapes are held, and zero coefficients only scored."""
         parameters: dict[str, Parameter] = {}
-        dt = whole.record.dt
+        dt, variables, ties = whole.record.dt, library.record.variables, dict(library.record.ties)
+        squares = np.append(whole.record.step_squares, library.record.step_squares[len(whole.record.variables) :])
         drifts, tried = [], []
         for k, drift in enumerate(self.drifts):
-            rate = np.sqrt(whole.step_squares[k]) / dt
+            rate = np.sqrt(squares[k]) / dt
             formulas = {shape: shape.formula for shape in shapes_of(drift)}
             for shape, names in () if trials else self._shape_names(k):
                 formulas[shape] = shape.with_constants({k: sympy.Symbol(name) for k, name in names.items()}).formula
@@ -83,6 +84,8 @@ class Hypothesis:
                 formula = term.factor * formulas[term.shape] if term.shape else term.factor
                 name = drift_name(k, place)
                 parameters[name] = Parameter(value, rate / size / _strength(library, term), steers=True)
+                if variables[k] in ties:
+                    parameters[name] = parameters[name].held_at(1.0)
                 column = formula if term.layer is None else LinkSum(term.layer, formula)
                 parts[trials and not np.any(value)].append(sympy.Symbol(name) * column)
             drifts.append(sympy.Add(*parts[False]))
@@ -93,7 +96,7 @@ class Hypothesis:
             terms = self.noises.get((a, b), {})
             labels = [noise_name((a, b), place) for place in range(len(terms))]
             total = sympy.Add(*(sympy.Symbol(name) * term for name, term in zip(labels, terms, strict=True)))
-            least = LEAST_VARIANCE * np.sqrt(whole.step_squares[a] * whole.step_squares[b]) / dt
+            least = LEAST_VARIANCE * np.sqrt(squares[a] * squares[b]) / dt
             usual = np.sqrt(self.usual_variance(library, a) * self.usual_variance(library, b))
             for name, value, size in zip(labels, terms.values(), _sizes(library, list(terms)), strict=True):
                 is_alone = a == b and len(terms) == 1 and value >= 0
@@ -103,7 +106,13 @@ class Hypothesis:
                 parameters[floor.name] = Parameter(least + _LEAST_SHARE * usual * varies, 1.0, free=False)
                 total = floor + (positive_part(total - floor) if varies else total)
             rows[a].append(total)
-        model = replace(like, drifts=tuple(drifts), diffusion=tuple(map(tuple, rows)), trials=tuple(tried) * trials)
+        model = replace(
+            like,
+            variables=variables,
+            drifts=tuple(drifts),
+            diffusion=tuple(map(tuple, rows)),
+            trials=tuple(tried) * trials,
+        )
         return model, parameters
 
     def at(self, parameters: Parameters) -> "Hypothesis":

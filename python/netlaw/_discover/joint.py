@@ -10,7 +10,7 @@ from scipy.stats import chi2
 
 from netlaw._discover.fit import Fit
 from netlaw._discover.kinds import split_kinds
-from netlaw._discover.links import Links, LinkSearch, link_cost
+from netlaw._discover.links import Links, LinkSearch, faint_rebate, link_cost
 from netlaw._discover.pairs import Coupling, couplings_of
 from netlaw._discover.probes import named, probes_for, unlike_probes, with_new_layer
 from netlaw._engine.derivative import derivative
@@ -62,9 +62,11 @@ def find_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[
     return found
 
 
-def refine_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
-    """From a fit on links that were found before."""
-    return _alternate(fit, whole, None, barred, report, _FINE[-1:])
+def refine_network(
+    fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[float], None], is_alike: bool
+) -> Rewired:
+    """From a fit on links that were found before. If nodes are alike, their own terms are not doubted."""
+    return _alternate(fit, whole, None, barred, report, _FINE[-1:], is_alike)
 
 
 def _with_equal_weights(fit: Fit) -> Fit | None:
@@ -122,6 +124,7 @@ def _alternate(
     barred: np.ndarray,
     report: Callable[[float], None],
     tolerances: Sequence[float],
+    is_alike: bool = False,
 ) -> Rewired:
     """Ends when the tolerances run out, or, if the last is 0, when neither links nor terms change."""
     links, pending = None, list(tolerances)
@@ -133,9 +136,12 @@ def _alternate(
         base = given or [sparse.csr_array(matrix.shape) for matrix in network.layers.values()]
         present = [matrix - start for matrix, start in zip(network.layers.values(), base, strict=True)]
         doubt = 2 * fit.design.tolerance / max(1, sum(matrix.nnz for matrix in present))
-        search = LinkSearch(fit.on(whole.on(network)).pairs(), couplings, present, barred, fit.design.threads, doubt)
+        if not (given or doubt) and links is not None:
+            doubt = -faint_rebate(links)
+        pairs = fit.on(whole.on(network)).pairs()
+        search = LinkSearch(pairs, couplings, present, barred, fit.design.threads, doubt, is_alike)
         links = search.links(_private(fit), _movable(fit, given is None))
-        del search
+        del search, pairs
         if given:
             layers = [_repaired(*parts) for parts in zip(given, links.changes, links.errors, strict=True)]
             fit = fit.on_layers(dict(zip(network.layers, layers, strict=True)), fit.equations)
@@ -146,7 +152,7 @@ def _alternate(
         now = fit.design.record.network.layers.values()
         moved = sum(((old != 0) != (new != 0)).nnz for old, new in zip(network.layers.values(), now, strict=False))
         count = sum(matrix.nnz for matrix in now)
-        steady = moved <= 0.05 * max(count - 200, 0) and (count > 200 or not doubt or not moved)
+        steady = moved <= 0.05 * max(count - 200, 0) and (count > 200 or doubt <= 0 or not moved)
         before = fit.outline
         while True:
             _law_round(fit, pending.pop(0) if pending else 0.0, links.gain)
@@ -154,7 +160,9 @@ def _alternate(
                 break
             del pending[:-1]
         report(1 - 0.6 ** (turn + 1))
-        if not pending and (tolerances[-1] or (steady and fit.outline == before)):
+        if not pending and (
+            tolerances[-1] or (steady and (turn or given or not faint_rebate(links)) and fit.outline == before)
+        ):
             break
     return Rewired(fit, links)
 

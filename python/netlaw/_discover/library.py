@@ -20,20 +20,27 @@ from netlaw._model.formula import as_formula, at_source, delayed, sum_j, with_na
 MOST_TERMS = 3000
 _MOST_MONOMIALS = 130
 _FAR = 15  # Monomials of a variable this many deviations from zero are taken about its mean.
+_MANY_TURNS = 30  # In radians.
 _ONE = sympy.S.One
 
 
 class Library:
-    """The default terms or those of `terms`, with those of `extra`."""
+    """The default terms or those of `terms`, with those of `extra`.
 
-    def __init__(self, record: Record, terms: Any = None, extra: Any = None) -> None:
-        self.record = record
+    `pasts` names, by variable, the input that holds its earlier value, through which it acts on links.
+    """
+
+    def __init__(
+        self, record: Record, terms: Any = None, extra: Any = None, pasts: Mapping[str, str] | None = None
+    ) -> None:
+        self.record, self.pasts = record, dict(pasts or {})
+        self._given = terms, extra
         self.open = terms is None  # Whether shapes beyond the listed terms may be fitted.
         self.has_responses = bool(record.network.layers)  # Links that are being sought must act one by one.
         self.bases: dict[str, sympy.Expr] = {}
         for name, values in zip(record.fields, record.sample, strict=True):
             mean, spread = values.mean(), values.std()
-            if spread > 0 or name in record.variables:
+            if (spread > 0 or name in record.variables) and name not in self.pasts.values():
                 centre = round(mean, 1 - int(np.log10(spread))) if 0 < _FAR * spread < abs(mean) else 0
                 self.bases[name] = sympy.Symbol(name) - sympy.Rational(str(centre))
         self._ends = self._sample_ends()
@@ -57,6 +64,18 @@ class Library:
         library.terms = library._on_layers()
         return library
 
+    def anew(self, record: Record) -> "Library":
+        """For a record with further variables."""
+        library = Library(record, *self._given, self.pasts)
+        library.has_responses = self.has_responses
+        return library
+
+    def at_source(self, formula: sympy.Expr) -> sympy.Expr:
+        return self._delayed(at_source(formula))
+
+    def _delayed(self, formula: sympy.Expr) -> sympy.Expr:
+        return formula.xreplace({sympy.Symbol(f"{v}_j"): sympy.Symbol(f"{past}_j") for v, past in self.pasts.items()})
+
     def _on_layers(self) -> list[Term]:
         terms = list(self._own_terms)
         for layer, matrix in enumerate(self.record.network.layers.values()):
@@ -70,6 +89,8 @@ class Library:
         return list(dict.fromkeys(terms))
 
     def terms_for(self, variable: str, complexity: float = np.inf) -> list[Term]:
+        if other := dict(self.record.ties).get(variable):
+            return [Term(sympy.Symbol(other))]
         return [t for t in self.terms if t.only in (None, variable) and t.complexity <= complexity]
 
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
@@ -89,6 +110,15 @@ class Library:
         if formula not in self._values:
             self._values[formula] = self.table([formula])[:, 0]
         return self._values[formula]
+
+    def is_angle(self, name: str) -> bool:
+        """Whether it was recorded modulo a turn, or moves on through many turns."""
+        if name in self.record.wrapped:
+            return True
+        x = self.record.filled[self.record.fields.index(name)]
+        travel = np.mean([np.abs(x[:, run.stop - 1] - x[:, run.start]) for run in self.record.runs])
+        swing = np.mean([x[:, run].std(1) for run in self.record.runs])
+        return bool(travel > _MANY_TURNS and travel > 2.5 * swing)
 
     def is_regular(self, layer: int) -> bool:
         """Whether all nodes have one in-strength, so that no fit can tell own from coupling."""
@@ -183,6 +213,8 @@ class Library:
                 if self.record.discrete:
                     yield Term(u)
                 continue
+            if name in self.record.hidden:
+                continue
             values, curves = self.values(u), self._curves(u)
             if np.quantile(values, 0.02) < 0 < np.quantile(values, 0.98):
                 curves.append((sympy.Abs(u), 3.5))
@@ -204,11 +236,14 @@ class Library:
     def _from_source(self, name: str) -> Iterator[Term]:
         """Couplings through one variable of the source."""
         u, plain = self.bases[name], self.unwrapped()
-        source = at_source(u)
+        source = self.at_source(u)
         difference = source - u
+        if name in self.record.hidden:
+            yield from (Term(source), Term(difference, complexity=1.25))
+            return
         waves = self.waves_of(difference, like=u)
         yield from self._terms([(wave, complexity - 0.5) for wave, complexity in waves], difference)
-        yield from (Term(at_source(wave) - wave, complexity=c + 0.25) for wave, c in self.waves_of(u))
+        yield from (Term(self.at_source(wave) - wave, complexity=c + 0.25) for wave, c in self.waves_of(u))
         if name not in plain:
             yield from self._terms(self.waves_of(source), source)
             for wave, _ in self.waves_of(u)[:2]:
@@ -227,7 +262,7 @@ class Library:
             w = self.bases[other]
             yield Term(w * source, complexity=2)
             if other < name:
-                yield Term(at_source(w) * source, complexity=2.5)
+                yield Term(self.at_source(w) * source, complexity=2.5)
             if len(plain) <= 4 or other == name:
                 yield from (replace(term, only=other) for term in self._terms(curves, source, w))
 
@@ -253,4 +288,4 @@ class Library:
                     raise ValueError(f"the term {given!r} uses {sorted(names - allowed)}; it may use {sorted(allowed)}")
                 if np.isfinite(self.values(formula)).mean() < 0.99:
                     raise ValueError(f"the term {given!r} is infinite or undefined on much of the record")
-                yield Term(formula, 0 if part == "coupling" or names - here else None)
+                yield Term(self._delayed(formula), 0 if part == "coupling" or names - here else None)

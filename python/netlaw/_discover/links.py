@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag
+from scipy.stats import norm
 
 from netlaw._discover.pairs import Coupling, NodeSystem, Pairs
 from netlaw._infer.selection import Selection, eliminated, solve_scaled
@@ -14,6 +15,7 @@ from netlaw._runtime.threads import parallel_map
 _CANDIDATES = 24  # Sources tried for a node in one round, beside those that it has.
 _SELF_CANDIDATES = 200
 _EXPECTED_COST = 6.0
+_FEWEST_FAINT = 10
 _TARGETS = 512  # Screened at once.
 
 
@@ -31,6 +33,21 @@ class Links:
 def link_cost(size: int, layers: int) -> float:
     """A false link then turns up in about one network of a hundred."""
     return float(2 * np.log(20 * layers * size**2) + 2)
+
+
+def faint_rebate(links: Links) -> float:
+    """Where links are faint, many lie just short of the cost. It then falls to where 9 in 10 are real (Efron, 2004)."""
+    z = np.concatenate(
+        [np.abs(change.data) / error.data for change, error in zip(links.changes, links.errors, strict=True)]
+    )
+    size = links.evidence.shape[0]
+    cost = link_cost(size, len(links.changes))
+    if len(z := z[z**2 > cost]) < _FEWEST_FAINT:
+        return 0.0
+    typical = np.median(z)
+    grid = np.linspace(2, np.sqrt(cost), 50)
+    odds = np.log(len(z) / size**2 / 2) + norm.logpdf(grid, typical, np.hypot(1, 0.3 * typical)) - norm.logpdf(grid)
+    return float(cost - grid[odds > np.log(9)].min(initial=grid[-1]) ** 2) * bool(np.any(odds > np.log(9)))
 
 
 @dataclass(frozen=True)
@@ -53,7 +70,8 @@ def _one_kind_each(selection: Selection, support: list[int], sources: int) -> li
 class LinkSearch:
     """`present` is what the fit's network adds to the base, by layer. Barred nodes get and give no links.
 
-    `tolerance` is what a link must gain beyond its cost, while the law is in doubt.
+    `tolerance` is what a link must gain beyond its cost, while the law is in doubt. If nodes are known to be
+    alike, their own terms are not.
     """
 
     def __init__(
@@ -64,7 +82,9 @@ class LinkSearch:
         barred: np.ndarray,
         threads: int,
         tolerance: float = 0.0,
+        is_alike: bool = False,
     ) -> None:
+        self._is_alike = is_alike
         self._pairs, self._couplings, self._present = pairs, couplings, present
         self._barred, self._threads = barred, threads
         self._size = len(barred)
@@ -144,7 +164,8 @@ class LinkSearch:
         # Here the node has own terms to itself, so that an error in them cannot pose as a link.
         others = sources != target
         columns = system.pairs[:, others].ravel()
-        gram = eliminated(system.gram, [*system.own, *system.pairs[:, ~others].ravel()], [*columns, -1])
+        own = [] if self._is_alike else [*system.own, *system.pairs[:, ~others].ravel()]
+        gram = eliminated(system.gram, own, [*columns, -1])
         costs = np.where(self._expected[[target]].toarray()[0, sources[others]], self._cost - self._rebate, self._cost)
         selection = Selection(gram, np.tile(costs, len(rows)), most=len(columns))
         start = np.flatnonzero(rows[:, sources[others]].ravel())

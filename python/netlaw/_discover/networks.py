@@ -11,10 +11,13 @@ from torch import nn
 
 from netlaw._discover.library import Library
 from netlaw._engine.program import on_pairs
+from netlaw._infer.record import Record
 from netlaw._model.formula import exact, read_back
 from netlaw._model.law import Law
+from netlaw._model.network import Network
 from netlaw._runtime.checks import real_array
 
+_COMPARED = 400_000  # Steps of nodes and of links.
 NOISE_FLOOR = 0.04  # Of a step's deviation. It keeps the likelihood finite where the noise vanishes.
 
 
@@ -75,6 +78,7 @@ class TrainedNetworks:
     Attributes:
         misfit: For own, each layer and noise, the RMS difference between the formula and the
             network on the record, relative to the network's RMS.
+        gain: The log-likelihood that they gain over the formulas, for each step of a variable that they did not train on.
     """
 
     modules: Modules
@@ -86,6 +90,7 @@ class TrainedNetworks:
     misfit: dict[str, float] = field(default_factory=dict)
     # For a layer whose nodes all have one in-strength: that, the fields, and the formulas that settle what is own.
     conventions: dict[str, tuple[float, tuple[str, ...], list[sympy.Expr]]] = field(default_factory=dict)
+    gain: float | None = None
 
     def own(self, x: Any) -> np.ndarray:
         """f(x_i)"""
@@ -109,8 +114,8 @@ class TrainedNetworks:
         """phi(x_i), as (..., variable, source)."""
         return self._run(self.modules.root, self._states(x)) * self.noise_scales[:, None]
 
-    def beside(self, law: Law, library: Library) -> "TrainedNetworks":
-        """With the formulas' convention for regular layers, and compared with the formulas."""
+    def beside(self, law: Law, library: Library, steps: Record) -> "TrainedNetworks":
+        """With the formulas' convention for regular layers, and compared with the formulas on the record's `steps`."""
         record = library.record
         numbers = {sympy.Symbol(name): float(np.mean(value)) for name, value in law.parameters.items()}
         couplings = {layer: [law.coupling[layer].get(v, sympy.S.Zero) for v in law.variables] for layer in self.layers}
@@ -126,7 +131,37 @@ class TrainedNetworks:
         pairs |= {name: (settled.coupling(x, source, name), library.table(g)) for name, g in couplings.items()}
         pairs["noise"] = settled.noise(x), np.sqrt(library.table(variances))
         misfit = {part: float(np.linalg.norm(a - b) / (np.linalg.norm(a) + 1e-300)) for part, (a, b) in pairs.items()}
-        return replace(settled, misfit=misfit)
+        return replace(settled, misfit=misfit, gain=self._gain(law, steps))
+
+    def drift(self, x: np.ndarray, network: Network) -> np.ndarray:
+        """Of states (..., node, field)."""
+        drift = self._run(self.modules.f, x) * self.drift_scales + self.drift_centres
+        for layer in self.layers:
+            links = network.layers[layer].tocoo()
+            messages = self._message(layer, x[..., links.row, :], x[..., links.col, :]) * links.data[:, None]
+            np.add.at(drift, (..., links.row, slice(None)), messages)
+        return drift
+
+    def stepped(self, x: np.ndarray, network: Network, dt: float | None, rng: np.random.Generator) -> np.ndarray:
+        """The variables one step of the record later. A map has no `dt`."""
+        roots = self.noise_matrix(x)
+        kicks = np.einsum("...ab,...b->...a", roots, rng.standard_normal(roots.shape[:-1]))
+        if dt is None:
+            return self.drift(x, network) + kicks
+        return x[..., : kicks.shape[-1]] + dt * self.drift(x, network) + dt**0.5 * kicks
+
+    def _gain(self, law: Law, record: Record) -> float | None:
+        """On the last tenth of the time."""
+        if record.fitted:
+            return None
+        length, links = len(record.steps), sum(matrix.nnz for matrix in record.network.layers.values())
+        times = np.arange(length * 9 // 10, length)[:: 1 + length // 10 * (record.size + links) // _COMPARED]
+        x, targets = record.filled.T[times], record.targets.T[times]
+        count = len(law.variables)
+        inputs = {name: x[..., count + k] for k, name in enumerate(record.inputs)}
+        formulas = law.drift(x[..., :count], record.network if law.layers else None, inputs=inputs)
+        squares = [np.nanmean((targets - drift) ** 2, (0, 1)) for drift in (formulas, self.drift(x, record.network))]
+        return float(np.mean(np.log((squares[0] + 1e-300) / (squares[1] + 1e-300))) / 2)
 
     def plain(self) -> dict[str, Any]:
         modules = self.modules
@@ -150,7 +185,17 @@ class TrainedNetworks:
             layer: (entry["strength"], tuple(entry["fields"]), [read_back(text) for text in entry["formulas"]])
             for layer, entry in content["conventions"].items()
         }
-        return cls(modules, layers, outputs[0], outputs[1], outputs[2], outputs[3], content["misfit"], conventions)
+        return cls(
+            modules,
+            layers,
+            outputs[0],
+            outputs[1],
+            outputs[2],
+            outputs[3],
+            content["misfit"],
+            conventions,
+            content["gain"],
+        )
 
     def _states(self, x: Any) -> np.ndarray:
         x = real_array("a state", x)

@@ -1,6 +1,6 @@
 """The last fit of the chosen terms on the whole record: by regression where that is exact, and else by the filter."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -10,8 +10,10 @@ from netlaw._discover.assembly import Final
 from netlaw._discover.design import Design
 from netlaw._discover.diagnosis import filter_findings, findings, imitations, innovation_equations, unsettled
 from netlaw._discover.equation import ROUNDING, Equation
+from netlaw._discover.findings import Estimate
 from netlaw._discover.fit import Fit
 from netlaw._discover.noise import Noise, NoiseFit
+from netlaw._discover.posing import start_estimates
 from netlaw._discover.refit import cross_validated, final_fits
 from netlaw._discover.search import Search
 from netlaw._discover.sensor import Sensor
@@ -37,6 +39,7 @@ class Outcome:
     check: str
     substeps: float = 1
     sensor: Sensor = field(default_factory=Sensor)
+    starts: Sequence[Estimate] = ()  # Of hidden variables.
 
 
 def by_regression(fit: Fit, stream: Stream) -> Outcome:
@@ -60,16 +63,18 @@ def by_filter(search: Search, stream: Stream) -> Outcome:
     is_whole = record.states.shape[1:] == (stream.network.size, sum(map(len, stream.series.runs)))
     maximum = fitted.maximum if is_whole else _on_all(fitted, stream)
     hypothesis, errors = search.hypothesis.at(maximum.parameters), errors_at(maximum)
-    noisy = np.flatnonzero(~fitted.exact).tolist()
-    noises = [hypothesis.noise((k, k), errors) if k in noisy else Noise() for k in range(len(record.variables))]
+    variables = fitted.model.variables
+    noisy = np.flatnonzero(~fitted.by_state(fitted.exact)).tolist()
+    noises = [hypothesis.noise((k, k), errors) if k in noisy else Noise() for k in range(len(variables))]
     covariances = {
         (b, a): hypothesis.noise((a, b), errors) for a, b in hypothesis.noises if a != b and a in noisy and b in noisy
     }
     equations = hypothesis.equations()
-    unexplained = [*filter_findings(fitted), *imitations(record.variables, equations)]
+    unexplained = [*filter_findings(fitted), *imitations(variables, equations)]
     if noisy:
         unexplained += unsettled(fitted)
         unexplained += ["the search for terms did not settle"] * (not search.settled)
+        unexplained += ["the search ran out of time, and this is its best law so far"] * search.cut_short
     return Outcome(
         hypothesis.finals(errors),
         noises,
@@ -79,6 +84,7 @@ def by_filter(search: Search, stream: Stream) -> Outcome:
         f"The filter's innovations {_TESTED}",
         fitted.substeps,
         Sensor.of(replace(fitted, maximum=maximum), errors),
+        start_estimates(variables, maximum.parameters, errors.of),
     )
 
 

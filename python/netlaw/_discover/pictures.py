@@ -16,7 +16,7 @@ from scipy.stats import binned_statistic_2d, norm
 
 from netlaw._discover.findings import Sample
 from netlaw._engine.program import on_pairs
-from netlaw._model.formula import sum_j
+from netlaw._model.formula import delayed, sum_j
 from netlaw._model.law import Law
 from netlaw._plot.panels import FORMULA, NETWORK, RECORD, Panel, literal, time_label
 from netlaw._simulate.run import Diverged
@@ -82,6 +82,7 @@ def _values(found: Pictured, formulas: Sequence[sympy.Expr], sources: np.ndarray
     formulas = [
         found.law.for_engine(sympy.sympify(f).replace(sum_j, lambda *_: sympy.S.Zero), sympy.S.Zero) for f in formulas
     ]
+    formulas = [formula.replace(delayed, lambda symbol, _: symbol) for formula in formulas]
     numbers = {
         sympy.Symbol(name + end): float(np.mean(value))
         for name, value in found.law.parameters.items()

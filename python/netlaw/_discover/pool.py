@@ -30,15 +30,20 @@ class ByNode:
     """Which coefficients differ by node: any that the record shows to, or exactly those of the stated terms."""
 
     stated: Collection[sympy.Expr] | None = None
+    couplings: bool = True  # Not where the weights are being found, as those differ already.
 
     def allows(self, term: Term) -> bool:
-        return self.stated is None or term.formula in self.stated
+        if self.stated is None:
+            return self.couplings or term.layer is None
+        return term.formula in self.stated
 
 
 def stated_by_node(by_node: Any, fields: Collection[str]) -> ByNode:
     """From a user's `by_node=`."""
     texts = [by_node] if isinstance(by_node, str | int) and by_node is not False else list(by_node or ())
-    if texts in (["auto"], ["none"]) or by_node is True:
+    if by_node is True:
+        raise ValueError("by_node takes 'auto', 'none' or the terms that differ, such as ['1', 'x'], and not True")
+    if texts in (["auto"], ["none"]):
         return ByNode(() if texts == ["none"] else None)
     formulas = [with_names(as_formula(text, f"by_node's term {text!r}"), fields) for text in texts]
     for formula in formulas:
@@ -62,11 +67,11 @@ class Pool:
         self._scores = fitted.masked.scores(model, {**parameters, **others}, by_node=True)
         self._position = {name: k for k, name in enumerate(self._scores.names)}
         self._others = [self._position[name] for name, parameter in others.items() if parameter.free]
-        self._terms = [(k, term) for k, drift in enumerate(pooled.drifts) for term in drift]
-        self._values = [value for drift in pooled.drifts for value in drift.values()]
-        self._columns = [
-            self._position[drift_name(k, place)] for k, drift in enumerate(pooled.drifts) for place in range(len(drift))
-        ]
+        self._tied = [name in dict(library.record.ties) for name in library.record.variables]
+        places = [(k, *item) for k, drift in enumerate(pooled.drifts) if not self._tied[k] for item in enumerate(drift)]
+        self._terms = [(k, term) for k, _, term in places]
+        self._values = [pooled.drifts[k][term] for k, term in self._terms]
+        self._columns = [self._position[drift_name(k, place)] for k, place, _ in places]
 
     @property
     def finite(self) -> bool:
@@ -93,9 +98,12 @@ class Pool:
             most = min(_MOST_TERMS * len(self._pooled.drifts), self._scores.samples // 5)
             return Selection(gram, costs, None, *shape_costs([term for _, term in self._terms]), most), responses
 
-        def criterion(own: Sequence[int], support: Sequence[int]) -> float:
+        def criterion(own: Sequence[int], support: Sequence[int], count_by_node: int) -> float:
             selection = selection_with(own)[0]
-            return selection.criterion(selection.independent(support)) + own_costs[list(own)].sum()
+            support = selection.independent(support)
+            if len(own) < count_by_node:  # Other terms may do what a coefficient by node did.
+                support = selection.search([support], thorough=False)
+            return selection.criterion(support) + own_costs[list(own)].sum()
 
         allowed = [k for k, (_, term) in enumerate(self._terms) if by_node.allows(term) and nodes > 1]
         own = [k for k in allowed if np.ndim(self._values[k])]
@@ -109,7 +117,7 @@ class Pool:
             changed = [trial for trial in changed if self._most_in_one(trial) <= _MOST_BY_NODE or by_node.stated]
             if by_node.stated is not None:
                 changed = [trial for trial in changed if len(trial) > len(own)]
-            best = min([own, *changed], key=lambda trial: criterion(trial, [*support, *own]))
+            best = min([own, *changed], key=lambda trial: criterion(trial, [*support, *own], len(own)))
             if by_node.stated is not None:
                 best = sorted({*best, *(k for k in allowed if k in support)})
             if best == own:
@@ -122,10 +130,13 @@ class Pool:
         chosen = dict(zip(support, coefficients.tolist(), strict=True))
         steps = responses[..., -1] - responses[..., support] @ coefficients
         chosen |= {k: values[:, k] + step for k, step in zip(own, steps.T, strict=True)}
-        return tuple(
-            {term: chosen[k] for k, (index, term) in enumerate(self._terms) if index == equation and k in chosen}
-            for equation in range(len(self._pooled.drifts))
-        )
+        drifts = [
+            dict(drift) if is_tied else {} for drift, is_tied in zip(self._pooled.drifts, self._tied, strict=True)
+        ]
+        for k, (index, term) in enumerate(self._terms):
+            if k in chosen:
+                drifts[index][term] = chosen[k]
+        return tuple(drifts)
 
     def noises(self) -> dict[Pair, dict[sympy.Expr, float]]:
         noises, scores = self._pooled.noises, self._scores
@@ -170,12 +181,10 @@ class Pool:
         return self._scores.parts[..., order, :][..., order].sum(1) / self._persistence
 
     def _drift_costs(self) -> np.ndarray:
-        variables, samples = self._library.record.variables, self._scores.samples / len(self._pooled.drifts)
+        record, samples = self._library.record, self._scores.samples / len(self._pooled.drifts)
+        untied = [k for k, is_tied in enumerate(self._tied) if not is_tied]
         return np.concatenate(
-            [
-                drift_costs(self._library, name, drift, samples)
-                for name, drift in zip(variables, self._pooled.drifts, strict=True)
-            ]
+            [drift_costs(self._library, record.variables[k], self._pooled.drifts[k], samples) for k in untied]
         )
 
     def _relevance(self, grams: np.ndarray, values: np.ndarray) -> np.ndarray:

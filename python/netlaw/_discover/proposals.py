@@ -34,17 +34,20 @@ def first_noises(record: Record, residuals: np.ndarray, levels: np.ndarray, is_n
     return noises
 
 
-def filtered_record(record: Record, trace: Trace, hypothesis: Hypothesis, threads: int) -> Record:
+def filtered_record(record: Record, trace: Trace, hypothesis: Hypothesis, like: Record, threads: int) -> Record:
     """The filtered means. A step's target is the shared drift plus what the next samples add to its forecast.
 
     A term that the law lacks shows in those additions, which are independent of the means before them.
+    The variables, hidden ones too, are those of `like`.
     """
-    states = np.concatenate([trace.after, record.filled[len(record.variables) :]])
-    filtered = replace(record, states=states, usable=None)
+    count = len(record.variables)
+    states = np.concatenate([trace.after, record.filled[count:]])
+    filtered = replace(record, variables=like.variables, ties=like.ties, states=states, usable=None)
     drifts = [equation.drift for equation in hypothesis.equations()]
     targets = Design(filtered, threads).evaluate(drifts, states[..., :-1])
     targets += (trace.after - trace.before)[..., 1:] / record.steps
-    targets[np.isnan(trace.innovations[..., 1:])] = np.nan
+    unseen = np.isnan(trace.innovations[..., 1:])
+    targets[:count][unseen] = targets[count:, unseen.all(0)] = np.nan
     return replace(filtered, filtered_targets=targets)
 
 
@@ -58,6 +61,7 @@ def pooled(hypothesis: Hypothesis, fit: Fit) -> Hypothesis:
         terms = [term for term in equation.terms if not term.shape or (term.form, term.shape.free) not in known]
         terms += _runners_up(choice)[: _RUNNERS_UP // len(variables)]
         terms += _divisors([*drift, *terms], fit.library.terms_for(name))
+        terms += _differences([*drift, *terms], fit.library.terms_for(name))
         own = (term for term in fit.library.terms_for(name, 1.1) if term.layer is None)
         terms += [term for term in own if term.formula in (1, fit.library.bases[name])]
         drifts.append({**drift, **{term: 0.0 for term in terms if term not in drift}})
@@ -69,6 +73,13 @@ def _divisors(terms: Sequence[Term], library: Sequence[Term]) -> list[Term]:
     higher = [term for term in terms if term.complexity > 2 and term.formula.is_polynomial()]
     lower = {(term.formula / u, term.layer) for term in higher for u in term.formula.free_symbols}
     return [term for term in library if term.shape is None and (term.formula, term.layer) in lower]
+
+
+def _differences(terms: Sequence[Term], library: Sequence[Term]) -> list[Term]:
+    """x_j - x beside x_j, as a coefficient by node can hide the second half from a regression."""
+    sources = [term for term in terms if term.layer is not None and term.formula.is_Symbol]
+    wanted = {(term.formula - sympy.Symbol(term.formula.name.removesuffix("_j")), term.layer) for term in sources}
+    return [term for term in library if term.shape is None and (term.formula, term.layer) in wanted]
 
 
 def _runners_up(choice: Choice) -> list[Term]:

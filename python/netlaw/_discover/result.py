@@ -15,7 +15,7 @@ from netlaw._infer.smoother import smoothed
 from netlaw._infer.state_model import StateModel
 from netlaw._model.law import Law, law_from_plain, plain_parts
 from netlaw._model.network import Network
-from netlaw._model.series import Series, as_series
+from netlaw._model.series import Series, as_series, checked_input
 from netlaw._results.predictor import Plain
 from netlaw._results.result import Account, Result, per_time
 from netlaw._results.wiring import Wiring
@@ -86,6 +86,11 @@ class Discovery(Result):
         """Whether the law, on the given network, explains the record."""
         return not self.unexplained
 
+    @property
+    def by_networks(self) -> bool:
+        """Whether `forecast` runs the trained networks, as no formula explains the record and they foresee it better."""
+        return not self.explained and (getattr(self.networks, "gain", None) or 0) > 0
+
     def table(self) -> "pandas.DataFrame":
         """The estimates, with their 95% intervals."""
         import pandas
@@ -106,6 +111,8 @@ class Discovery(Result):
 
         The mean over the runs is the forecast, and their spread its uncertainty.
         """
+        if self.by_networks:
+            return self._by_networks(start, whole_number("steps", steps, 0), runs, seed, inputs or {})
         every = simulated_substeps(self.substeps)
         if isinstance(start, Series):
             if self.sensor.kinds or set(start.variables) < set(self.law.variables):
@@ -114,6 +121,26 @@ class Discovery(Result):
         inputs = {name: np.repeat(values, every, axis=0) for name, values in (inputs or {}).items()}
         total = whole_number("steps", steps, 0) * every
         return simulate(self.law, self.network, start, self.dt / every, total, every, runs, seed, inputs=inputs)
+
+    def _by_networks(self, start: Any, steps: int, runs: int, seed: int | None, inputs: Mapping[str, Any]) -> Series:
+        law, rng = self.law, np.random.default_rng(seed)
+        network = self.network if self.networks.layers else None
+        first = simulate(
+            law,
+            network if law.layers else None,
+            start,
+            self.dt,
+            0,
+            1,
+            runs,
+            inputs={name: np.asarray(values)[:0] for name, values in inputs.items()},
+        )
+        states = [np.array([run[-1] for run in first.runs])]
+        signals = [checked_input(name, inputs[name], steps, first.size) for name in law.inputs]
+        for step in range(steps):
+            fields = np.dstack([states[-1], *(np.broadcast_to(u[step], states[-1].shape[:2]) for u in signals)])
+            states.append(self.networks.stepped(fields, network, None if law.discrete else self.dt, rng))
+        return Series(list(np.stack(states, 1)), self.dt, law.variables, discrete=law.discrete, nodes=first.nodes)
 
     def states(self, series: Any) -> Series:
         """The law's variables at the series' times, hidden ones too, as smoothed through the law and the sensor."""
@@ -138,7 +165,7 @@ class Discovery(Result):
 
     def _posed(self, series: Series) -> tuple[Filter, StateModel, Parameters]:
         network = self.law.network_for(self.network if self.law.layers else None, series.size, series.nodes)
-        whole = filter_for(self.law, series, network, Workers(None, None).local_threads)
+        whole = filter_for(self.law, series, network, Workers(None, None).local_threads, substeps=self.substeps)
         return as_found(self.law, self.sensor, self.estimates, self.substeps, whole)
 
     def headline(self) -> str:
@@ -162,6 +189,7 @@ class Discovery(Result):
             misfits = ", ".join(f"{part} {share:.1%}" for part, share in self.networks.misfit.items())
             checked.append(f"The trained networks differ from the formulas by: {misfits}.")
         checked.append("The law explains the record." if self.explained else "The law does not explain the record.")
+        checked += ["No formula fits as well as the trained networks, so forecasts come from those."] * self.by_networks
         checked += [f"Unexplained: {finding}." for finding in self.unexplained]
         untold = [f"The record cannot tell {doubt}." for doubt in self.ambiguities]
         if self.wiring is not None:

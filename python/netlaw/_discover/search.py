@@ -1,5 +1,6 @@
 """Propose, fit, choose: regression proposes terms on the filter's states, and the filter's likelihood judges them."""
 
+import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -41,10 +42,16 @@ _MOST_PROPOSED = 10  # In one equation.
 
 @dataclass(frozen=True)
 class Stated:
-    """What the user has said of the record. A sensor of None is to be inferred."""
+    """What the user has said of the record. A sensor, or a number of hidden variables, of None is to be inferred."""
 
     sensor: Collection[str] | None
     by_node: ByNode
+    hidden: int | None = 0
+    deadline: float = np.inf  # By `time.monotonic`. After it, no further formula or variable is sought.
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self.deadline
 
     @property
     def allows_glitches(self) -> bool:
@@ -59,6 +66,7 @@ class Search:
     fitted: Estimation
     proposed: Fit  # The last regression on the filter's states.
     settled: bool = False
+    cut_short: bool = False  # By the deadline.
     rounds: int = 0
     tried: set[object] = field(default_factory=set)
 
@@ -70,7 +78,7 @@ class Search:
         residuals = first.residuals
         levels = np.nanmean(residuals**2 * first.design.record.steps, (1, 2))
         # Euler steps may have fitted far better than the flow will at first.
-        least = 1e-3 * masked.step_squares / record.dt
+        least = 1e-3 * masked.record.step_squares / record.dt
         smooth = is_smooth(residuals) | is_differentiable(record)
         noises = first_noises(first.design.record, residuals, np.maximum(levels, least), ~smooth & (levels > least))
         hypothesis = Hypothesis.of(first.equations, noises)
@@ -85,6 +93,23 @@ class Search:
             fitted = fitted.refitted(fitted.model, {**fitted.parameters, EULER: UNKNOWN_STEPS}).with_scheme()
         return cls(first.library, stated, hypothesis.at(fitted.parameters), fitted, first)
 
+    @property
+    def hidden(self) -> int:
+        return len(self.library.record.variables) - len(self.fitted.whole.record.variables)
+
+    def on(self, library: Library, hypothesis: Hypothesis, others: Parameters, response: str) -> "Search":
+        """A search from another start, with further variables and these parameters beside the law's."""
+        fitted = self.fitted
+        like = replace(fitted.model, response=response, euler=fitted.whole.record.discrete)
+        count = len(fitted.whole.record.variables)
+        hidden = zip(library.record.variables[count:], library.record.sample[count:], strict=False)
+        whole = replace(fitted.whole, bounds={name: (x.min() - np.ptp(x), x.max() + np.ptp(x)) for name, x in hidden})
+        trial = _fitted(hypothesis, like, others, library, whole, fitted.glitches, 2 + fitted.slack)
+        return Search(library, self.stated, hypothesis.at(trial.parameters), trial, self.proposed)
+
+    def gain_a_sample(self, other: "Search") -> float:
+        return (self.fitted.deviance - other.fitted.deviance) / self.fitted.maximum.scores.samples
+
     def better(self, other: "Search") -> "Search":
         return other if self._gain(other) > 0 else self
 
@@ -93,6 +118,9 @@ class Search:
         self.settled = False
         for turn in range(most):
             if self.fitted.exact.all() and self.is_regression():
+                return
+            if turn and self.stated.is_late:
+                self.cut_short = True
                 return
             response = self.fitted.model.response
             self.look_for_glitches()
@@ -110,8 +138,10 @@ class Search:
                 return
 
     def extend(self, record: Record) -> None:
-        """Goes on to a longer record of the same nodes."""
-        whole, fitted = Filter(record, self.fitted.whole.threads), self.fitted
+        """Goes on to another record of the same nodes."""
+        if record is self.fitted.whole.record:
+            return
+        whole, fitted = replace(self.fitted.whole, record=record), self.fitted
         glitches = suspects(record) & self._may_have_glitches
         if fitted.glitches.any():
             glitches = found_glitches(whole, glitches, fitted.model, fitted.parameters)
@@ -145,7 +175,9 @@ class Search:
     def is_stepwise(self) -> bool:
         """Whether the record is whole and all but exact, with one Euler step a sample, and nothing else was stated."""
         fitted = self.fitted
-        if self.stated.sensor or self.stated.by_node.stated or np.isnan(fitted.masked.record.states).any():
+        if self.hidden or self.library.pasts or self.stated.sensor or self.stated.by_node.stated:
+            return False
+        if np.isnan(fitted.masked.record.states).any():
             return False
         errors = error_variances(fitted) / np.nanmean(fitted.trace.innovations**2, (1, 2)).clip(1e-300)
         is_slight = (errors < _SLIGHT_ERROR) | fitted.exact
@@ -155,7 +187,7 @@ class Search:
         """Holds what the record does not show at zero, and fits the rest closely."""
         self._fit_closely()
         longest = self.hypothesis
-        while any(map(self._tries, self._simpler())):
+        while any(map(self.tries, self._simpler())):
             pass
         if self.hypothesis is not longest:
             self._fit_closely()
@@ -180,12 +212,12 @@ class Search:
         trace, threads = fitted.trace, fitted.whole.threads
         record = fitted.whole.record if record is None else record.on(fitted.whole.record.network)
         if record.states.shape != fitted.whole.record.states.shape:
-            whole = Filter(record, threads)
+            whole = replace(fitted.whole, record=record)
             if fitted.glitches.any():
                 whole = whole.without(found_glitches(whole, suspects(record), fitted.model, fitted.parameters))
             trace = whole.trace(fitted.model, fitted.parameters)
         design = Design(
-            filtered_record(record, trace, self.hypothesis, threads),
+            filtered_record(record, trace, self.hypothesis, self.library.record, threads),
             threads,
             by_node=False,
             most_terms=_MOST_PROPOSED,
@@ -196,11 +228,19 @@ class Search:
         fit.reweight()
         return fit
 
+    def hypothesis_of(self, fit: Fit) -> Hypothesis:
+        """The regression's drifts, with the present noises and ties."""
+        hypothesis, record = Hypothesis.of(fit.equations, self.hypothesis.noises), self.library.record
+        for name, _ in record.ties:
+            k = record.variables.index(name)
+            hypothesis = hypothesis.with_drift(k, self.hypothesis.drifts[k])
+        return hypothesis
+
     def adopt(self, fit: Fit) -> None:
         """Goes on from a regression that has another network."""
         whole = replace(self.fitted.whole, record=self.fitted.whole.record.on(fit.design.record.network))
         self.library, self.tried = self.library.on(self.library.record.on(whole.record.network)), set()
-        hypothesis = Hypothesis.of(fit.equations, self.hypothesis.noises)
+        hypothesis = self.hypothesis_of(fit)
         drifts = [dict(drift) for drift in hypothesis.drifts]
         for k, term in self.hypothesis.differing:
             values = self.hypothesis.drifts[k][term]
@@ -239,13 +279,14 @@ class Search:
         """Returns whether any took the place of an equation's terms."""
         before = self.hypothesis
         for k in range(len(before.drifts)):
-            if not self.fitted.exact[k] or (self.fitted.model.euler and is_odd(self.hypothesis.drifts[k])):
+            is_exact = self.fitted.by_state(self.fitted.exact)[k]
+            if not is_exact or (self.fitted.model.euler and is_odd(self.hypothesis.drifts[k])):
                 self._try_equation(k)
         return self.hypothesis.outline != before.outline
 
     def try_slopes(self) -> None:
         """Splines do not depend on the present law, so all equations are replaced at once."""
-        if self.fitted.is_rounding or not is_differentiable(self.fitted.masked.record):
+        if self.hidden or self.fitted.is_rounding or not is_differentiable(self.fitted.masked.record):
             return
         record, errors = with_slopes(self.fitted.masked.record)
         design, hypothesis = Design(record, self.fitted.whole.threads, by_node=False), self.hypothesis
@@ -255,16 +296,19 @@ class Search:
                 for drift in self._formulas(design, equation, errors[k])[:1]:
                     hypothesis = hypothesis.with_drift(k, drift)
         if hypothesis is not self.hypothesis:
-            self._tries(hypothesis, replace(self.fitted.model, euler=False, response="prompt"))
+            self.tries(hypothesis, replace(self.fitted.model, euler=False, response="prompt"))
             self._take(self.fitted.with_scheme())
 
     def _try_equation(self, k: int) -> None:
         if (outline := outline_of(k, self.hypothesis.drifts[k])) in self.tried:
             return
+        if self.stated.is_late:
+            self.cut_short = True
+            return
         self.tried.add(outline)
         fit = self.regression()
         for drift in self._formulas(fit.design, fit.equations[k]):
-            if self._tries(self.hypothesis.with_drift(k, drift)) and not self.fitted.smooth[k]:
+            if self.tries(self.hypothesis.with_drift(k, drift)) and not self.fitted.by_state(self.fitted.smooth)[k]:
                 self.tried.add(outline_of(k, drift))
 
     def _formulas(self, design: Design, equation: Equation, errors: np.ndarray | None = None) -> list[Drift]:
@@ -280,18 +324,18 @@ class Search:
             return False
         drifts, present = pool.drifts(self.stated.by_node), self.hypothesis
         # What is smooth or exact is no noise, and is given no formula.
-        is_noise = ~(self.fitted.smooth | self.fitted.exact)
+        is_noise = ~self.fitted.by_state(self.fitted.smooth | self.fitted.exact)
         found = {pair: terms for pair, terms in present.noises.items() if not is_noise[list(pair)].all()}
         found |= {pair: terms for pair, terms in pool.noises().items() if is_noise[list(pair)].all()}
         for noises in (found, present.noises):
             hypothesis = Hypothesis(drifts, noises)
             if hypothesis.outline == present.outline:
                 return False
-            if self._tries(hypothesis):
+            if self.tries(hypothesis):
                 return True
         return False
 
-    def _tries(self, hypothesis: Hypothesis, like: StateModel | None = None) -> bool:
+    def tries(self, hypothesis: Hypothesis, like: StateModel | None = None) -> bool:
         """Fits it, and takes it if the criterion falls. Where it is exact, being shorter is enough."""
         trial, fitted = replace(self, hypothesis=hypothesis), self.fitted
         bar = np.inf if fitted.smooth.any() else fitted.deviance + (self._cost - trial._cost) * fitted.persistence
@@ -314,6 +358,6 @@ def _fitted(
     tolerance: float,
     bar: float = np.inf,
 ) -> Estimation:
-    masked = whole.without(glitches) if glitches.any() else whole
+    masked = whole.without(glitches)
     model, parameters = hypothesis.posed(like, library, masked)
     return Estimation.of(whole, glitches, model, {**parameters, **others}, tolerance, bar=bar)

@@ -16,6 +16,7 @@ from netlaw._infer.state_model import EULER, StateModel
 CLEAR = 9.0  # The fall in deviance that shows something clearly: three standard errors.
 UNKNOWN_STEPS = Parameter(0.0, 1.0, 0.0, 1.0, steers=True)  # For `EULER`: continuous, until shown otherwise.
 _BATCH = 16
+_SETTLING = 5  # Samples.
 SOLVER_ERROR, _ROUNDING = 3e-3, 2e-4  # Of a step. The first is smooth.
 
 
@@ -40,7 +41,7 @@ class Estimation:
         most: int = 12,
         bar: float = np.inf,
     ) -> "Estimation":
-        masked = whole.without(glitches) if glitches.any() else whole
+        masked = whole.without(glitches)
         maximum = maximise(partial(masked.scores, model), parameters, tolerance, most, bar)
         return cls(whole, glitches, masked, model, maximum)
 
@@ -53,9 +54,9 @@ class Estimation:
         return self.maximum.scores.deviance
 
     def refitted(
-        self, model: StateModel, parameters: Parameters, tolerance: float = 1.0, most: int = 12
+        self, model: StateModel, parameters: Parameters, tolerance: float = 1.0, most: int = 12, bar: float = np.inf
     ) -> "Estimation":
-        maximum = maximise(partial(self.masked.scores, model), parameters, tolerance + self.slack, most)
+        maximum = maximise(partial(self.masked.scores, model), parameters, tolerance + self.slack, most, bar)
         return replace(self, model=model, maximum=maximum)
 
     @cached_property
@@ -85,7 +86,7 @@ class Estimation:
 
     @cached_property
     def smooth(self) -> np.ndarray:
-        return is_smooth(self.trace.innovations)
+        return is_smooth(self._settled)
 
     @cached_property
     def exact(self) -> np.ndarray:
@@ -104,7 +105,20 @@ class Estimation:
 
     @cached_property
     def _shares(self) -> np.ndarray:
-        return np.sqrt(np.nanmean(self.trace.innovations**2, (1, 2)) / self.masked.step_squares)
+        return np.sqrt(np.nanmean(self._settled**2, (1, 2)) / self.masked.record.step_squares)
+
+    @cached_property
+    def _settled(self) -> np.ndarray:
+        """The innovations, but for the first of each stretch, which only show where the hidden variables are."""
+        hidden = len(self.model.variables) - len(self.trace.innovations)
+        innovations = self.trace.innovations.copy()
+        for first, last in self.masked.stretches if hidden else ():
+            innovations[..., first : min(first + _SETTLING * hidden, (first + last) // 2)] = np.nan
+        return innovations
+
+    def by_state(self, flags: np.ndarray) -> np.ndarray:
+        """Flags by measured variable, with the hidden ones after them. Those have a flag if all measured ones do."""
+        return np.append(flags, [flags.all()] * (len(self.model.variables) - len(flags))).astype(bool)
 
     def with_glitches(self) -> "Estimation":
         glitches = found_glitches(self.whole, self.glitches, self.model, self.parameters)

@@ -61,17 +61,7 @@ class Filter:
     restarts: bool = True
 
     def without(self, glitches: np.ndarray) -> "Filter":
-        """The same with these samples (variable, node, time) as gaps."""
-        states = self.record.states.copy()
-        states[: len(glitches)][glitches] = np.nan
-        return replace(self, record=replace(self.record, states=states))
-
-    @cached_property
-    def step_squares(self) -> np.ndarray:
-        """By measured variable, the mean square of a step."""
-        record = self.record
-        steps = np.diff(record.filled[: len(record.variables)])[..., np.isfinite(record.steps)]
-        return np.mean(steps**2, (1, 2)) + 1e-300
+        return replace(self, record=self.record.without(glitches)) if glitches.any() else self
 
     def scores(self, model: StateModel, parameters: Parameters, by_node: bool = False) -> Scores:
         """With derivatives by the free parameters, from differences between lanes. Nodes are summed unless needed."""
@@ -169,7 +159,7 @@ class Filter:
         measured = self.record.variables
         lanes: dict[str, Any] = {sensor_name(field, name): 0.0 for name in measured for field in SENSOR_FIELDS}
         lanes |= {EULER: 0.0, FINENESS: 1.0} | {sensor_name("widest", name): np.inf for name in model.variables}
-        for name, variance, square in zip(measured, self._variances, self.step_squares, strict=True):
+        for name, variance, square in zip(measured, self._variances, self.record.step_squares, strict=True):
             lanes[sensor_name("widest", name)] = len(measured) * (_WIDEST * variance + 2 * _VAGUE * square)
         lanes |= {name: parameter.value for name, parameter in parameters.items()}
         for lane, (name, change) in enumerate(changes.items(), 1):
@@ -202,7 +192,7 @@ class Filter:
         for channel, name in enumerate(record.variables):
             k, sensed = model.variables.index(name), len(model.variables) + channel
             starts[..., k] = record.filled[channel][:, self.stretches[:, 0]].T
-            starts[..., variance_of[k]] = _VAGUE * self.step_squares[channel]
+            starts[..., variance_of[k]] = _VAGUE * self.record.step_squares[channel]
             if model.response == "coloured":
                 from_parameter(variance_of[sensed], "coloured", name)
             if model.response == "lagging":
@@ -214,7 +204,9 @@ class Filter:
         """(3, state): the lowest and highest mean at which formulas are evaluated, and a vague variance."""
         states = model.states(self.record.variables)
         limits = np.tile([[-np.inf], [np.inf], [1.0]], len(states))
-        for name, (low, high), square in zip(self.record.variables, self._ranges, self.step_squares, strict=True):
+        for name, (low, high), square in zip(
+            self.record.variables, self._ranges, self.record.step_squares, strict=True
+        ):
             margin = (high - low) / 2
             lowest = max(low - margin, low / 2, _NEAREST_ZERO * square**0.5) if low >= 0 else low - margin
             limits[:, states.index(name)] = lowest, high + margin, _VAGUE * square

@@ -30,10 +30,16 @@ class Record:
     clamped: np.ndarray | None = None  # (node, time): samples that were held from outside
     times: np.ndarray | None = None  # (time,), if formulas may use them
     filtered_targets: np.ndarray | None = None  # the targets, if the states are a filter's
+    ties: tuple[tuple[str, str], ...] = ()  # variables whose drift is another variable, as hidden ones are defined
 
     @property
     def fields(self) -> tuple[str, ...]:
         return self.variables + self.inputs
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        """Each tie defines one, and they come last."""
+        return self.variables[len(self.variables) - len(self.ties) :]
 
     @property
     def size(self) -> int:
@@ -105,6 +111,20 @@ class Record:
         length = self.states.shape[2]
         moments = np.random.default_rng(0).choice(length, min(length, max(4, 20_000 // self.size)), replace=False)
         return self.filled[..., np.sort(moments)]
+
+    @cached_property
+    def step_squares(self) -> np.ndarray:
+        """By variable, the mean square of a step."""
+        steps = np.diff(self.filled[: len(self.variables)])[..., np.isfinite(self.steps)]
+        return np.mean(steps**2, (1, 2)) + 1e-300
+
+    def without(self, glitches: np.ndarray) -> "Record":
+        """With these samples (variable, node, time) as gaps."""
+        if not glitches.any():
+            return self
+        states = self.states.copy()
+        states[: len(glitches)][glitches] = np.nan
+        return replace(self, states=states)
 
     def complete_steps(self) -> np.ndarray:
         """(node, time - 1): the steps that start from a whole state."""

@@ -84,6 +84,7 @@ _TRAINED_NETWORKS = {
     "noise_scales": ARRAY,
     "strengths": ARRAY,
     "misfit": ByName(NUMBER),
+    "gain": NUMBER,
     "conventions": ByName({"strength": NUMBER, "fields": [TEXT], "formulas": [TEXT]}),
 }
 _SAMPLE = dict.fromkeys(["states", "residuals", "steps", "sources", "weights", "opening"], ARRAY)

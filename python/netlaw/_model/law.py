@@ -415,3 +415,14 @@ def law_from_plain(parts: Mapping[str, Any]) -> Law:
 def changed(law: Law, **parts: Any) -> Law:
     """The law with these of its arguments replaced."""
     return Law(**{name: getattr(law, name) for name in PARTS} | parts)
+
+
+def substituted(law: Law, replaced: Mapping[Any, Any]) -> dict[str, Any]:
+    """The law's formulas by part, with these replacements, as `changed` takes them."""
+
+    def visit(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {name: visit(value) for name, value in part.items()}
+        return [visit(value) for value in part] if isinstance(part, tuple) else part.xreplace(replaced)
+
+    return {"own": visit(law.own), "coupling": visit(law.coupling), "noise": visit(law.noise)}

@@ -56,7 +56,7 @@ def _converted(entry: Any, arrays: ArrayStore) -> Any:
                 fields["network"] = None
         case "TrainedNetworks":
             modules = fields.pop("modules")
-            fields |= {name: modules[name] for name in ("weights", "centres", "scales", "phases")}
+            fields |= {name: modules[name] for name in ("weights", "centres", "scales", "phases")} | {"gain": None}
             for layer, (strength, names, formulas) in fields["conventions"].items():
                 fields["conventions"][layer] = {"strength": strength, "fields": names, "formulas": formulas}
     return fields

@@ -1,0 +1,160 @@
+"""Adds variables that nobody measured, where the innovations remember what the measured ones cannot hold.
+
+A hidden variable is known only up to a transformation. A flow gets the rate of another variable, and a map its last value.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import sympy
+
+from netlaw._discover.design import Design
+from netlaw._discover.diagnosis import filter_findings
+from netlaw._discover.fit import first_fit
+from netlaw._discover.hypothesis import Hypothesis, without_law
+from netlaw._discover.search import Search
+from netlaw._discover.splines import is_differentiable
+from netlaw._discover.terms import CONSTANT, Drift, Term
+from netlaw._infer.estimation import UNKNOWN_STEPS, Estimation
+from netlaw._infer.record import Record
+from netlaw._infer.scoring import Parameter, log
+from netlaw._infer.sensors import first_sensor, for_smoothness
+from netlaw._infer.smoother import smoothed
+from netlaw._infer.state_model import EULER, sensor_name
+from netlaw._runtime.checks import whole_number
+
+MOST_HIDDEN = 3
+_LAGS = 20
+_MEMORY = 0.015  # A sum of squared autocorrelations: about the deviance that a sample could gain.
+
+
+def stated_hidden(hidden: Any) -> int | None:
+    """From a user's `hidden=`. None stands for "auto"."""
+    if hidden is None or hidden is False or (isinstance(hidden, str) and hidden in ("auto", "none")):
+        return None if hidden == "auto" else 0
+    if isinstance(hidden, str):
+        raise ValueError(f"hidden must be 'auto', 'none' or the number of hidden variables, not {hidden!r}")
+    return whole_number("hidden", int(hidden) if hidden is True else hidden, 0, MOST_HIDDEN)
+
+
+def may_hide(search: Search) -> bool:
+    """Whether a further variable is stated, or might explain what is left."""
+    fitted, stated = search.fitted, search.stated.hidden
+    if stated is not None:
+        return search.hidden < stated
+    if not search.library.open or search.hidden == MOST_HIDDEN - 1 or fitted.exact.all():
+        return False
+    # A lagging sensor is a hidden variable too, and may stand in for another.
+    is_lagging = fitted.model.response == "lagging" and not (search.stated.sensor or search.hidden)
+    remembers = _memories(fitted).max() > _MEMORY or is_lagging
+    return bool(remembers and filter_findings(fitted))
+
+
+def with_hidden(
+    search: Search, report: Callable[[float], None], part: Callable[[Record], Record] = lambda record: record
+) -> Search:
+    """With the stated variables, or with one more if it lowers the criterion and accounts for the memory.
+
+    Its terms are sought on a `part` of the record.
+    """
+    if not may_hide(search):
+        return search
+    if search.stated.hidden is None and search.stated.is_late:
+        search.cut_short = True
+        return search
+    record, deeper = search.fitted.whole.record, replace(search)
+    deeper.extend(part(record))
+    for _ in range(search.hidden, search.stated.hidden or search.hidden + 1):
+        deeper = _deepened(deeper, int(np.argmax(_memories(deeper.fitted))))
+        deeper.settle(report, shapes=False, most=3)
+    deeper.extend(record)
+    before, after = (_memories(found.fitted).sum() for found in (search, deeper))
+    gain = search.gain_a_sample(deeper)
+    log.info("a hidden variable gains %.3f a sample, and takes the memory from %.3f to %.3f", gain, before, after)
+    is_accounted = after < before / 2 or not filter_findings(deeper.fitted)
+    return deeper if search.stated.hidden or (is_accounted and search.better(deeper) is deeper) else search
+
+
+def _memories(fitted: Estimation) -> np.ndarray:
+    """By measured variable, beyond chance."""
+    correlations = fitted.autocorrelations(_LAGS)
+    chance = (_LAGS + 4 * np.sqrt(2 * _LAGS)) * len(correlations) / max(fitted.maximum.scores.samples, 1)
+    return np.sum(correlations**2, 1) - chance
+
+
+def _deepened(search: Search, measured: int) -> Search:
+    """A linear law gives the new variable's course, and regression on that course proposes its terms."""
+    fitted, known = search.fitted, search.library.record
+    record = _rough_record(search, measured)
+    start = _linear_start(search, record)
+    whole, noiseless = fitted.whole.record, np.full(len(fitted.smooth), is_differentiable(fitted.masked.record))
+    stated = search.stated.sensor
+    variances = np.nanmean(fitted.trace.innovations**2, (1, 2))
+    response, others = first_sensor(fitted.masked, stated, variances)
+    if (white := sensor_name("white", whole.variables[measured])) in others:
+        others = {**others, white: replace(others[white], value=float(variances[measured]) / 4)}
+    others = for_smoothness(others, whole.variables, noiseless)
+    others |= {EULER: UNKNOWN_STEPS.held_at(0.0)} | _starts(record, len(whole.variables))
+    linear = search.on(search.library.anew(record), start, others, response)
+
+    means = smoothed(linear.fitted.masked, linear.fitted.model, linear.fitted.parameters).T
+    record = replace(record, states=np.concatenate([means, record.states[len(means) :]]))
+    library = search.library.anew(record)
+    others = without_law(linear.fitted.parameters) | _starts(record, len(whole.variables))
+    others |= {} if known.discrete else {EULER: UNKNOWN_STEPS}
+    deeper = linear.on(library, linear.hypothesis, others, response)
+    design = Design(record, fitted.whole.threads, by_node=False, most_terms=8)
+    deeper.tries(deeper.hypothesis_of(first_fit(design, library, None)))
+    return deeper
+
+
+def _rough_record(search: Search, measured: int) -> Record:
+    """The filter's states, and a first guess of the new variable. It extends the chain that starts at this measured one."""
+    fitted, known = search.fitted, search.library.record
+    record, last = fitted.masked.record, known.variables[measured]
+    chain = {source: name for name, source in known.ties} if record.discrete else dict(known.ties)
+    while last in chain:
+        last = chain[last]
+    name = last + ("_before" if record.discrete else "_rate")
+    while name in known.fields:
+        name += "0"
+    x = fitted.trace.after[known.variables.index(last)]
+    guess = np.concatenate([x[:, :1], x[:, :-1]], 1)
+    if not record.discrete:
+        guess = np.nan_to_num(np.diff(x) / record.steps)
+        guess = np.concatenate([guess, guess[:, -1:]], 1)
+    states = np.concatenate([fitted.trace.after, guess[None], record.filled[len(record.variables) :]])
+    tie = (name, last) if record.discrete else (last, name)
+    return replace(record, variables=(*known.variables, name), states=states, ties=(*known.ties, tie))
+
+
+def _linear_start(search: Search, record: Record) -> Hypothesis:
+    """A map goes on as before. A flow's variable becomes a damped oscillator of the record's own pace."""
+    hypothesis, new = search.hypothesis, len(record.variables) - 1
+    tied, other = record.ties[-1]
+    drifts: list[Drift] = [*hypothesis.drifts, {}]
+    k = record.variables.index(tied)
+    drifts[k] = {Term(sympy.Symbol(other)): 1.0}
+    noises = {pair: terms for pair, terms in hypothesis.noises.items() if k not in pair}
+    noises[k, k] = {sympy.S.One: 0.0}
+    if not record.discrete:
+        x, v = record.sample[k], record.sample[new]
+        pace = float(np.sqrt(v.var() / np.var(x - x.mean(1, keepdims=True))))
+        drifts[new] = {Term(sympy.Symbol(other)): -pace, CONSTANT: pace * float(v.mean())}
+        if tied not in record.wrapped:
+            drifts[new] = {**drifts[new], Term(sympy.Symbol(tied)): -(pace**2) / 2}
+            drifts[new] = {**drifts[new], CONSTANT: drifts[new][CONSTANT] + pace**2 / 2 * float(x.mean())}
+        noises[new, new] = {sympy.S.One: pace * float(v.var())}
+        noises[k, k] = {sympy.S.One: 1e-2 * float(record.step_squares[k]) / record.dt}
+    return Hypothesis(tuple(drifts), noises)
+
+
+def _starts(record: Record, measured: int) -> dict[str, Parameter]:
+    """A run's hidden variables start anywhere in their range."""
+    starts = {}
+    for name, values in zip(record.variables[measured:], record.sample[measured:], strict=False):
+        starts[sensor_name("start", name)] = Parameter(float(values.mean()), 1.0, free=False)
+        starts[sensor_name("doubt", name)] = Parameter(float(values.var()), 1.0, free=False)
+    return starts
