@@ -49,7 +49,8 @@ def ode(name, noise, seed):
     system = odes.systems()[name]
     series = nl.Series(list(odes.record(system, noise)), odes.DT, list(system["rates"]))
     found, seconds = timed(lambda: nl.discover(series, threads=1))
-    recovered = odes.recovered(system, {v: str(f) for v, f in found.law.own.items()}, 0.05 if noise else 0.01)
+    rates = {v: str(f) for v, f in found.law.own.items()}
+    recovered = rates.keys() == system["rates"].keys() and odes.recovered(system, rates, 0.05 if noise else 0.01)
     return {"recovered": recovered, "explained": found.explained, "seconds": seconds}
 
 

@@ -85,8 +85,7 @@ class Expressions:
 
     def plain_columns(self, terms: Sequence[Term]) -> np.ndarray:
         if new := [term for term in terms if term not in self._columns]:
-            columns = self.rows.at_nodes([term.column for term in new]) * self.roots
-            columns[~(np.abs(columns) < _LARGEST).all(1)] = 0
+            columns = tamed(self.rows.at_nodes([term.column for term in new]) * self.roots)
             self._columns |= zip(new, columns, strict=True)
         return np.array([self._columns[term] for term in terms]).reshape(len(terms), len(self.roots))
 
@@ -200,7 +199,7 @@ class Expressions:
         others = [term for term in dict.fromkeys(others) if term not in held]
         widenings = [(term.shape, part) for term in leading.values() for part in self.grammar.further_parts(term)]
         extra = [self.linearised([*others, *held])[0], *self._widenings(candidate, widenings)]
-        extra = np.nan_to_num(np.vstack([*extra, slopes(candidate.coefficients), self.target]), posinf=0, neginf=0)
+        extra = tamed(np.vstack([*extra, slopes(candidate.coefficients), self.target]))
         cross = plain_columns @ extra.T
         gram = np.block([[plain_gram, cross], [cross.T, extra @ extra.T]])
         optional = [*plain, *others]
@@ -217,6 +216,15 @@ class Expressions:
                 shape, part = widenings[k - len(optional)]
                 shapes[shape] = shapes.get(shape, shape).widened(part, self._moderate(candidate, shape, part, weight))
         return with_shapes([*held, *(optional[k] for k in support if k < len(optional))], shapes)
+
+    def best_subsets(self, plain: Sequence[Term], most: int) -> Iterator[list[Term]]:
+        """Of each size up to the most, the plain terms that fit best."""
+        plain, columns, gram = self._pool(tuple(plain))
+        cross = columns @ self.target
+        gram = np.block([[gram, cross[:, None]], [cross, self.target @ self.target]])
+        for size in range(1, most + 1):
+            selection = Selection(gram, self.costs(plain), self.trusted, most=size, floor=self.floor / gram[-1, -1])
+            yield [plain[k] for k in selection.search([[]])]
 
     def _moderate(self, candidate: Candidate, shape: Shape, part: sympy.Expr, weight: float) -> float:
         """A new part starts with no more sway than the argument has, as a first-order step may overshoot."""
@@ -252,6 +260,12 @@ class Expressions:
             columns = self.plain_columns(terms)
             self._pools[terms] = list(terms), columns, columns @ columns.T
         return self._pools[terms]
+
+
+def tamed(columns: np.ndarray) -> np.ndarray:
+    """With those that overflow anywhere set to zero, in place."""
+    columns[~(np.abs(columns) < _LARGEST).all(1)] = 0
+    return columns
 
 
 def _inverse(columns: np.ndarray) -> np.ndarray:

@@ -25,6 +25,7 @@ _SETTLED, _VARIED = 14, 6  # Of all screened sums, and of those that vary a shap
 _BEAM, _DEPTH, _CONFIRMED = 3, 4, 5
 _PAIRED = 3
 _MARGIN = 30.0  # About what a shape costs, and how far a screened criterion may be off.
+_SHARPENING, _BLURRED_TRIES = 10, 8
 _MISFIT = 12.0  # The evidence of a flexible fit that shows a fault.
 _LONG = 5  # Terms.
 
@@ -45,6 +46,7 @@ def formulas(
     drift: Drift,
     errors: np.ndarray | None = None,
     may_share: bool = True,
+    is_blurred: bool = False,
 ) -> list[Drift]:
     """Drifts that promise a lower criterion, the best first.
 
@@ -52,14 +54,18 @@ def formulas(
         drift: The equation's, with its coefficients by node.
         errors: Of a noiseless record's targets, if they are known.
         may_share: Whether a law for all nodes may take the place of coefficients by node.
+        is_blurred: Whether the sensor's error outweighs the noise. An error of the drift then adds up over many
+            steps, which regression does not see, so the closest few are all returned.
     """
     grammar = Grammar(library, design.record.variables[equation.index], equation.terms, bool(design.tolerance))
     if not library.open or equation.samples < 20 or grammar.variable in dict(design.record.ties):
         return []
     surrogate = surrogate_of(design, grammar, equation, errors)
     log.info("d%s: a flexible fit has an evidence of %.1f", grammar.variable, surrogate.evidence)
+    sharpening = _SHARPENING if is_blurred else 1
     # While links are in doubt, so is any small gain.
-    surrogate = replace(surrogate, roots=surrogate.roots / np.sqrt(1 + design.tolerance / _MARGIN))
+    surrogate = replace(surrogate, roots=surrogate.roots * np.sqrt(sharpening / (1 + design.tolerance / _MARGIN)))
+
     private = {term: c - np.mean(c) for term, c in drift.items() if np.ndim(c)}
     found: list[Drift] = []
     with np.errstate(all="ignore"):
@@ -72,7 +78,10 @@ def formulas(
             alike = _Search(surrogate, grammar, target, {}, equation.samples)
             if alike.least_misfit() < limit:
                 found += [candidate.by_term for candidate in alike.better_than(limit, present)[:1]]
-        if not found and (_is_long(drift) or surrogate.evidence > _MISFIT):
+        if is_blurred and not private:
+            own.better_than(np.inf, present)
+            found += [candidate.by_term for candidate in own.closest(present)]
+        elif not found and (_is_long(drift) or surrogate.evidence > _MISFIT):
             candidates = own.better_than(present.criterion + _MARGIN / 3, present)
             for candidate in _confirmed(design, equation, candidates, present, surrogate.is_smooth):
                 shared = candidate.by_term
@@ -157,6 +166,15 @@ class _Search:
         best = [found for found in ranked[:_CONFIRMED] if found.criterion < limit]
         shorter = sorted(ranked[len(best) :], key=lambda found: found.misfit / 4 + found.cost)[:1]
         return [*best, *(found for found in shorter if found.misfit / 4 + found.cost < limit)]
+
+    def closest(self, present: Candidate) -> list[Candidate]:
+        """The best few that cost less than the present sum, and the best few of all."""
+        for terms in self.expressions.best_subsets([*self._plain, *self._grammar.products], min(len(present.terms), 4)):
+            self._fit(terms)
+        others = [found for found in self._ranked() if found.outline != present.outline]
+        cheaper = [found for found in others if found.cost < present.cost][:_BLURRED_TRIES]
+        cheaper += [min(others, key=lambda found: found.misfit + _SHARPENING * found.cost)] if others else []
+        return list({found.outline: found for found in [*others[:3], *cheaper]}.values())
 
     def _climb(self, single: Sequence[tuple[Site, Argument]], limit: float) -> None:
         for _ in range(_DEPTH):

@@ -46,8 +46,8 @@ def may_hide(search: Search) -> bool:
         return search.hidden < stated
     if not search.library.open or search.hidden == MOST_HIDDEN - 1 or fitted.exact.all():
         return False
-    # A lagging sensor is a hidden variable too, and may stand in for another.
-    is_lagging = fitted.model.response == "lagging" and not (search.stated.sensor or search.hidden)
+    # At first, a lagging sensor may stand in for one.
+    is_lagging = fitted.model.response == "lagging" and not search.stated.sensor and search.rounds == 1
     remembers = _memories(fitted).max() > _MEMORY or is_lagging
     return bool(remembers and filter_findings(fitted))
 
@@ -67,7 +67,11 @@ def with_hidden(
     record, deeper = search.fitted.whole.record, replace(search)
     deeper.extend(part(record))
     for _ in range(search.hidden, search.stated.hidden or search.hidden + 1):
-        deeper = _deepened(deeper, int(np.argmax(_memories(deeper.fitted))))
+        start, deeper = deeper, _deepened(deeper, int(np.argmax(_memories(deeper.fitted))))
+        if not (
+            search.stated.hidden or deeper.fitted.deviance < start.fitted.deviance + start.fitted.maximum.scores.samples
+        ):
+            return search
         deeper.settle(report, shapes=False, most=3)
     deeper.extend(record)
     before, after = (_memories(found.fitted).sum() for found in (search, deeper))

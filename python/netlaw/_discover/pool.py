@@ -15,13 +15,12 @@ from netlaw._discover.terms import Term
 from netlaw._infer.estimation import Estimation, log
 from netlaw._infer.scoring import without_own
 from netlaw._infer.selection import Selection, eliminated, term_costs
-from netlaw._infer.sensors import error_variances
+from netlaw._infer.sensors import is_steering
 from netlaw._model.formula import as_formula, rounded, with_names
 
 # Leftovers that persist are no noise, and any term gains on them. There it must change the drift by this share.
 _RELEVANT_DRIFT = 7e-4
 _RELEVANT_VARIANCE = 2e-3  # Of the deviance, for each sample: a change of the variance by about 6%.
-_STEERING = 0.3  # The sensor's share of an innovation's variance.
 _MOST_TERMS, _MOST_BY_NODE = 12, 4  # In one equation.
 
 
@@ -60,8 +59,7 @@ class Pool:
     def __init__(self, fitted: Estimation, pooled: Hypothesis, library: Library) -> None:
         self._pooled, self._library, self._persistence = pooled, library, fitted.persistence
         model, parameters = pooled.posed(fitted.model, library, fitted.masked, trials=True)
-        if np.any(error_variances(fitted) > _STEERING * np.nanmean(fitted.trace.innovations**2, (1, 2))):
-            # The state is in doubt over many steps, so a term acts through the covariance too.
+        if is_steering(fitted):  # A term then acts through the covariance too.
             model = replace(model, drifts=tuple(map(sympy.Add, model.drifts, model.trials)), trials=())
         others = {name: replace(p, free=p.inside) for name, p in without_law(fitted.parameters).items()}
         self._scores = fitted.masked.scores(model, {**parameters, **others}, by_node=True)

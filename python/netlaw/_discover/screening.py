@@ -6,7 +6,7 @@ import numpy as np
 import sympy
 
 from netlaw._discover.choose import CONSTANT_COST
-from netlaw._discover.expressions import Expressions, curves
+from netlaw._discover.expressions import Expressions, curves, tamed
 from netlaw._discover.grammar import Site
 from netlaw._discover.terms import FAMILIES, Shape, Term, shaped
 
@@ -24,7 +24,7 @@ def screened(
     simple = sorted(few.grammar.plain, key=lambda term: (term not in few.grammar.present, term.complexity))
     plain = [term for term in simple[:_MOST_PLAIN] if term not in known]
     columns, slopes = few.linearised(known)
-    held = np.linalg.qr(np.nan_to_num(np.vstack([columns, slopes(np.ones(len(known)))]).T))[0]
+    held = np.linalg.qr(tamed(np.vstack([columns, slopes(np.ones(len(known)))])).T)[0]
     base = np.vstack([few.plain_columns(plain), few.target])
     base -= base @ held @ held.T
     base[:-1] /= np.linalg.norm(few.plain_columns(plain), axis=1, keepdims=True) + 1e-300
@@ -66,7 +66,7 @@ def _groups(
             shapes += [Shape(family, parts, (*map(float, start), *weights), free) for start in starts]
             outputs = np.delete(curves(family, u, np.array(starts, float)), 1, 0)
             values.append(np.pad(outputs, [(0, 3 - len(outputs)), (0, 0), (0, 0)]).swapaxes(0, 1))
-    flat = np.nan_to_num(np.concatenate(values), posinf=0, neginf=0).reshape(-1, len(u))
+    flat = tamed(np.concatenate(values).reshape(-1, len(u)))
     if on_links:
         flat = np.asfortranarray(flat)
     for factor, scale in zip(site.factors, few.values(site.factors, on_links), strict=True):

@@ -27,16 +27,19 @@ from netlaw._infer.sensors import (
     error_variances,
     first_sensor,
     for_smoothness,
+    is_steering,
     kinds_of,
+    response_cost,
     sensor_costs,
     with_response,
-    without_idle_response,
+    without_response,
 )
 from netlaw._infer.state_model import EULER, StateModel
 
 _MOST_ROUNDS = 6
 _RESPONSE_ROUNDS = 3  # The first rounds try the sensor anew, and so does one after a change of record or network.
 _SLIGHT_ERROR = 0.02  # Of an innovation's variance.
+_SHORT = 20_000  # Samples, of which a fit costs less than a proposal.
 _MOST_PROPOSED = 10  # In one equation.
 
 
@@ -185,6 +188,7 @@ class Search:
 
     def finish(self) -> None:
         """Holds what the record does not show at zero, and fits the rest closely."""
+        self._try_prompt_sensor()
         self._fit_closely()
         longest = self.hypothesis
         while any(map(self.tries, self._simpler())):
@@ -193,9 +197,19 @@ class Search:
             self._fit_closely()
         log.info("the sensor is %s", " and ".join(kinds_of(self.fitted)) or "exact")
 
+    def _try_prompt_sensor(self) -> None:
+        """A response may have made up for terms, and then have hidden them. So on a short record they are sought again."""
+        if self.stated.sensor or not (prompt := without_response(self.fitted)):
+            return
+        rival = replace(self, stated=replace(self.stated, sensor=["glitches"]), tried=set())
+        rival._take(prompt)
+        if prompt.maximum.scores.samples < _SHORT:
+            rival.settle(lambda _: None)
+        if self._gain(rival) + response_cost(self.fitted) > 0:
+            vars(self).update(vars(rival) | {"stated": self.stated})
+
     def _fit_closely(self) -> None:
-        fitted = self.fitted if self.stated.sensor else without_idle_response(self.fitted)
-        fitted = fitted.with_scheme().with_whole_steps()
+        fitted = self.fitted.with_scheme().with_whole_steps()
         costs = {} if self.stated.sensor else sensor_costs(fitted)
         costs |= {noise_name(pair, 0): CLEAR for pair, terms in self.hypothesis.noises.items() if len(terms) == 1}
         fitted = fitted.pruned(costs)
@@ -312,8 +326,9 @@ class Search:
                 self.tried.add(outline_of(k, drift))
 
     def _formulas(self, design: Design, equation: Equation, errors: np.ndarray | None = None) -> list[Drift]:
-        drift = self.hypothesis.drifts[equation.index]
-        return formulas(design, self.library, equation, drift, errors, may_share=self.stated.by_node.stated is None)
+        drift, may_share = self.hypothesis.drifts[equation.index], self.stated.by_node.stated is None
+        is_blurred = errors is None and self.fitted.maximum.scores.samples < _SHORT and is_steering(self.fitted)
+        return formulas(design, self.library, equation, drift, errors, may_share, is_blurred)
 
     def _improve(self) -> bool:
         """One round among the library's terms. Returns whether the law's form changed."""

@@ -20,6 +20,7 @@ KINDS = (*ERRORS, *RESPONSES, "glitches")
 _LAGS = 6
 _WHITE_ENOUGH = 0.05  # An autocorrelation.
 _DECISIVE = 0.15  # A gain in deviance, for each sample, beside which no other response is tried.
+_STEERING = 0.3
 _LONGEST_MEMORY = 0.97
 
 
@@ -45,7 +46,7 @@ def first_sensor(whole: Filter, kinds: Collection[str] | None, variances: np.nda
         mean, is_positive = np.abs(values).mean(), np.quantile(values, 0.05) >= 0
         for kind, size in zip(ERRORS, (1, mean**2, mean), strict=True):
             if kinds is None:
-                is_tried = kind == "white" or (is_positive and name not in record.wrapped)
+                is_tried = kind == "white" or ((is_positive or kind == "relative") and name not in record.wrapped)
             else:
                 is_tried = kind in kinds or (kind == "white" and response != "prompt")
             if is_tried:
@@ -86,12 +87,20 @@ def with_response(fitted: Estimation, only_decisive: bool = False) -> Estimation
     return best
 
 
-def without_idle_response(fitted: Estimation) -> Estimation:
-    """A response may have made up for terms that have since been found."""
+def without_response(fitted: Estimation) -> Estimation | None:
+    """With a prompt sensor, unless it has one already or its response is beyond doubt."""
     if fitted.model.response == "prompt":
-        return fitted
+        return None
     prompt = _with(fitted, "prompt")
-    return prompt if _gain(fitted, prompt) > 0 or not _is_plausible(fitted) else fitted
+    is_decisive = _gain(prompt, fitted) > _DECISIVE * fitted.maximum.scores.samples + 100 * CLEAR
+    return None if is_decisive and _is_plausible(fitted) else prompt
+
+
+def response_cost(fitted: Estimation) -> float:
+    """That of its two constants for each variable."""
+    if fitted.model.response == "prompt":
+        return 0.0
+    return 2 * CLEAR * len(fitted.whole.record.variables) + _incidental(fitted) if _is_plausible(fitted) else np.inf
 
 
 def _with(fitted: Estimation, response: str) -> Estimation:
@@ -175,3 +184,8 @@ def _response_parameters(whole: Filter, response: str, variances: np.ndarray) ->
                 pair = pair[0], pair[1].held_at(1.0)
         parameters |= {sensor_name(field, name): p for field, p in zip(RESPONSES.get(response, ()), pair, strict=False)}
     return parameters
+
+
+def is_steering(fitted: Estimation) -> bool:
+    """Whether the sensor's error is much of an innovation. The state is then in doubt over many steps."""
+    return bool(np.any(error_variances(fitted) > _STEERING * np.nanmean(fitted.trace.innovations**2, (1, 2))))
