@@ -73,7 +73,7 @@ def choose(
 ) -> list[Choice]:
     """The best terms for each equation among its library and its present terms.
 
-    With `ranked`, the search also starts from the two-phase selection on the increments. It does from any `rival` terms.
+    With `ranked`, the search also starts from the two-phase selection on the increments, and from any `rival`.
     """
     pools = [list(dict.fromkeys([*e.terms, *terms])) for e, terms in zip(equations, libraries, strict=True)]
     requests = [Request(e, [term.column for term in pool]) for e, pool in zip(equations, pools, strict=True)]

@@ -80,8 +80,8 @@ def _ambiguities(fit: Fit, outcome: Outcome) -> Iterator[str]:
     record = fit.design.record
     layers = list(record.network.layers)
     for name, other in record.ties:
-        choice = f"{name} is {other} one step earlier" if record.discrete else f"{other} is the rate of {name}"
-        yield f"a hidden variable from any transformation of it; here {choice}"
+        meaning = f"{name} is {other} one step earlier" if record.discrete else f"{other} is the rate of {name}"
+        yield f"a hidden variable from any transformation of it; here {meaning}"
     for k, layer in enumerate(layers):
         if record.network.layers[layer].nnz and fit.library.is_regular(k):
             yield (

@@ -94,7 +94,7 @@ class Delay:
 
 
 def scanned(fit: Fit, series: Series) -> Delay | None:
-    """The lag at which sources explain a regression's steps best, if they beat the present ones and those add little."""
+    """The lag at which sources explain the steps best, if they beat the present ones and those add little."""
     record = fit.design.record
     longest = min(LONGEST, int(record.typical_run) // 3)
     if longest < 2 or series.dt is None or not any(matrix.nnz for matrix in record.network.layers.values()):

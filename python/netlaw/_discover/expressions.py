@@ -161,7 +161,7 @@ class Expressions:
         return Candidate(moved, coefficients, float(self.misfit(left @ left)), self.cost(moved))
 
     def simpler(self, candidate: Candidate) -> Iterator[tuple[Term, ...]]:
-        """Without a term, or with a constant at its plain value, where Wald's test allows it. The likeliest is first."""
+        """Without a term, or with a constant at its plain value, where Wald's test allows it; the best first."""
         terms = candidate.terms
         free = [(shape, which) for shape in shapes_of(terms) for which in shape.free]
         columns, slopes = self.linearised(terms)
@@ -198,8 +198,8 @@ class Expressions:
             others += [shaped(term.shape, factor, layer) for factor in site.factors for layer in site.layers]
         others = [term for term in dict.fromkeys(others) if term not in held]
         widenings = [(term.shape, part) for term in leading.values() for part in self.grammar.further_parts(term)]
-        extra = [self.linearised([*others, *held])[0], *self._widenings(candidate, widenings)]
-        extra = tamed(np.vstack([*extra, slopes(candidate.coefficients), self.target]))
+        added = [self.linearised([*others, *held])[0], *self._widenings(candidate, widenings)]
+        extra = tamed(np.vstack([*added, slopes(candidate.coefficients), self.target]))
         cross = plain_columns @ extra.T
         gram = np.block([[plain_gram, cross], [cross.T, extra @ extra.T]])
         optional = [*plain, *others]

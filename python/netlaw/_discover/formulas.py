@@ -115,7 +115,7 @@ def _confirmed(
 def with_formulas(design: Design, library: Library, equation: Equation) -> Equation:
     """The equation with a formula in place of the terms that imitate it, if regression on the record agrees."""
     for drift in formulas(design, library, equation, equation.by_term)[:1]:
-        constants = drift[CONSTANT] if np.ndim(drift.get(CONSTANT)) else None
+        constants = drift[CONSTANT] if np.ndim(drift.get(CONSTANT, 0)) else None
         shared = {term: c for term, c in drift.items() if not np.ndim(c)}
         trial = replace(equation, terms=tuple(shared), coefficients=np.array([*shared.values()]), constants=constants)
         simple = library.terms_for(design.record.variables[equation.index], 2.5)

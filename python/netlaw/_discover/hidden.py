@@ -1,6 +1,6 @@
 """Adds variables that nobody measured, where the innovations remember what the measured ones cannot hold.
 
-A hidden variable is known only up to a transformation. A flow gets the rate of another variable, and a map its last value.
+A hidden variable is known only up to a transformation. A flow gets the rate of another, and a map its last value.
 """
 
 from collections.abc import Callable
@@ -115,7 +115,7 @@ def _deepened(search: Search, measured: int) -> Search:
 
 
 def _rough_record(search: Search, measured: int) -> Record:
-    """The filter's states, and a first guess of the new variable. It extends the chain that starts at this measured one."""
+    """The filter's states, and a guess of the new variable, which extends the chain from this measured one."""
     fitted, known = search.fitted, search.library.record
     record, last = fitted.masked.record, known.variables[measured]
     chain = {source: name for name, source in known.ties} if record.discrete else dict(known.ties)

@@ -146,7 +146,7 @@ class Job:
             return None
         other = job._among_formulas(other)
         delay = delay.judged(other)
-        return delay and Found(job._audited(other), other, delay)
+        return Found(job._audited(other), other, delay) if delay else None
 
     def _with_links(self, search: Search) -> Found:
         """Links are sought on the filter's states, which are then filtered anew with those links."""

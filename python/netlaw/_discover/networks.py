@@ -78,7 +78,7 @@ class TrainedNetworks:
     Attributes:
         misfit: For own, each layer and noise, the RMS difference between the formula and the
             network on the record, relative to the network's RMS.
-        gain: The log-likelihood that they gain over the formulas, for each step of a variable that they did not train on.
+        gain: The log-likelihood that they gain over the formulas, for a step of a variable that was held out.
     """
 
     modules: Modules
@@ -139,7 +139,7 @@ class TrainedNetworks:
         for layer in self.layers:
             links = network.layers[layer].tocoo()
             messages = self._message(layer, x[..., links.row, :], x[..., links.col, :]) * links.data[:, None]
-            np.add.at(drift, (..., links.row, slice(None)), messages)
+            np.add.at(np.moveaxis(drift, -2, 0), links.row, np.moveaxis(messages, -2, 0))
         return drift
 
     def stepped(self, x: np.ndarray, network: Network, dt: float | None, rng: np.random.Generator) -> np.ndarray:

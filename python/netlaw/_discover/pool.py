@@ -77,7 +77,7 @@ class Pool:
 
     def drifts(self, by_node: ByNode) -> tuple[dict[Term, Any], ...]:
         grams, costs = self._drift_grams(), self._drift_costs()
-        count, nodes = len(self._terms), np.count_nonzero(grams[:, -1, -1])
+        count, nodes = len(self._terms), int(np.count_nonzero(grams[:, -1, -1]))
         values = np.array([np.broadcast_to(value, len(grams)) for value in self._values]).reshape(count, len(grams)).T
         relevance = self._relevance(grams, values)
         costs = costs + relevance

@@ -88,7 +88,7 @@ class Discovery(Result):
 
     @property
     def by_networks(self) -> bool:
-        """Whether `forecast` runs the trained networks, as no formula explains the record and they foresee it better."""
+        """Whether `forecast` runs the trained networks, as they foresee an unexplained record better."""
         return not self.explained and (getattr(self.networks, "gain", None) or 0) > 0
 
     def table(self) -> "pandas.DataFrame":

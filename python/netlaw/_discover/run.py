@@ -44,8 +44,8 @@ def discover(
 
     The terms minimise an extended BIC (Chen and Chen, Biometrika 95, 759, 2008): the deviance of a Gaussian
     filter's innovations, plus a cost for each term. The sensor, coarse steps, gaps, phases and coefficients that
-    differ by node are noticed and allowed for. Where the library's terms misfit or are many, formulas beyond it are sought,
-    and so are hidden variables and a delay of the links. There is no threshold to set.
+    differ by node are noticed and allowed for. Where the library's terms misfit or are many, formulas beyond it
+    are sought, and so are hidden variables and a delay of the links. There is no threshold to set.
 
     Args:
         series: A Series with one or more variables of every node.

@@ -117,7 +117,7 @@ class Search:
         return other if self._gain(other) > 0 else self
 
     def settle(self, report: Callable[[float], None], shapes: bool = True, most: int = _MOST_ROUNDS) -> None:
-        """Ends early where regression on the record itself is the right fit. `shapes` allows formulas beyond the library."""
+        """Ends early where regression on the record itself is the right fit. `shapes` allows any formula."""
         self.settled = False
         for turn in range(most):
             if self.fitted.exact.all() and self.is_regression():
@@ -198,7 +198,7 @@ class Search:
         log.info("the sensor is %s", " and ".join(kinds_of(self.fitted)) or "exact")
 
     def _try_prompt_sensor(self) -> None:
-        """A response may have made up for terms, and then have hidden them. So on a short record they are sought again."""
+        """A response may have made up for terms, and so hidden them. On a short record they are sought again."""
         if self.stated.sensor or not (prompt := without_response(self.fitted)):
             return
         rival = replace(self, stated=replace(self.stated, sensor=["glitches"]), tried=set())

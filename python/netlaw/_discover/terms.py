@@ -207,7 +207,7 @@ class Shape:
         return self.with_constants({which: float(self.constants[which] + change)})
 
     def simpler(self) -> Iterator[tuple[int, float, "Shape"]]:
-        """Each with a free constant at a plain value nearby, or without a part: its number, its change, and the shape."""
+        """Each with a free constant at a plain value, or without a part: the constant's number, its change, the shape."""
         count = len(self.family.constants)
         plain = *self.family.plain(*self.own_constants), *(int(np.sign(weight)) for weight in self.weights[1:])
         for which in self.free:
@@ -285,7 +285,7 @@ def _size(formula: sympy.Expr) -> float:
 
 def with_shapes(terms: Iterable[Term], shapes: Mapping[Shape, Shape]) -> tuple[Term, ...]:
     """With these shapes replaced."""
-    return tuple(shaped(shapes[t.shape], t.factor, t.layer) if t.shape in shapes else t for t in terms)
+    return tuple(shaped(shapes[t.shape], t.factor, t.layer) if t.shape and t.shape in shapes else t for t in terms)
 
 
 def shapes_of(terms: Iterable[Term]) -> list[Shape]:

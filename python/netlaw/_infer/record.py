@@ -11,6 +11,7 @@ from netlaw._model.network import Network
 from netlaw._model.series import Series
 
 _SHORTEST_STRETCH = 40
+_CROWDED = 4  # A step this many times shorter or longer than usual is left out of an uneven record.
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,10 @@ class Record:
     def dt(self) -> float:
         """The usual step."""
         return float(np.nanmedian(self.steps))
+
+    @cached_property
+    def is_even(self) -> bool:
+        return not np.any(np.abs(self.steps - self.dt) > 1e-6 * self.dt)
 
     @cached_property
     def ends(self) -> list[int]:
@@ -226,25 +231,30 @@ def joined_clamps(parts: Sequence[Series], nodes: Any = slice(None)) -> np.ndarr
     return np.concatenate(masks).T if masks else None
 
 
-def even_record(series: Series, longest: int, network: Network | None = None) -> Record:
-    """The fields at one step. Samples that skip whole steps leave a gap, cut to the `longest` rows."""
-    runs, dt = _even_runs(series, longest)
+def even_record(series: Series, longest: int, network: Network | None = None, or_uneven: bool = False) -> Record:
+    """The fields at one step. Samples that skip whole steps leave a gap, cut to the `longest` rows.
+
+    With `or_uneven`, times on no grid are taken as they are, and a pause starts a new run.
+    """
+    runs, by_run = _even_runs(series, longest, or_uneven)
     states = np.ascontiguousarray(np.concatenate(runs).T, float)
     states, clamped = (states[:-1], states[-1] == 1) if series.clamped else (states, None)
-    steps = joined_steps([np.full(len(run) - 1, dt) for run in runs])
+    steps = joined_steps(by_run)
     network = network or Network({}, series.size, series.nodes)
     return Record(series.variables, tuple(series.inputs), states, steps, series.discrete, network, clamped=clamped)
 
 
-def _even_runs(series: Series, longest: int) -> tuple[list[np.ndarray], float]:
-    """Each as (time, node, field), with the clamps as a last field if there are any."""
+def _even_runs(series: Series, longest: int, or_uneven: bool) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Each as (time, node, field), with the clamps as a last field if there are any; and their steps."""
     extras = [*series.inputs.values(), *([series.clamped] if series.clamped else [])]
     whole = [np.dstack(parts) for parts in zip(series.runs, *extras, strict=True)] if extras else series.runs
     if series.dt:
-        return whole, series.dt
+        return whole, [np.full(len(run) - 1, series.dt) for run in whole]
     steps = np.concatenate([np.diff(times) for times in series.times])
     dt = float(np.median(steps[steps < 1.5 * steps.min()]))
     if np.abs(steps / dt - np.round(steps / dt)).max() > 0.05 or np.median(steps) > 1.5 * dt:
+        if or_uneven:
+            return _uneven_runs(whole, series.times, float(np.median(steps)))
         raise ValueError(
             f"this needs even steps, but they range from {steps.min():g} to {steps.max():g}; bring the "
             "channels onto one grid with netlaw.resample"
@@ -254,7 +264,18 @@ def _even_runs(series: Series, longest: int) -> tuple[list[np.ndarray], float]:
         places = np.append(0, np.minimum(np.round(np.diff(times) / dt), longest + 1).cumsum()).astype(int)
         runs.append(np.full((places[-1] + 1, *run.shape[1:]), np.nan))
         runs[-1][places] = run
-    return runs, dt
+    return runs, [np.full(len(run) - 1, dt) for run in runs]
+
+
+def _uneven_runs(
+    runs: Sequence[np.ndarray], times: Sequence[np.ndarray], usual: float
+) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Without the samples that follow another so closely that their step is all noise."""
+    kept = [np.diff(clock, prepend=-np.inf) > usual / _CROWDED for clock in times]
+    steps = [np.diff(clock[rows]) for clock, rows in zip(times, kept, strict=True)]
+    return [run[rows] for run, rows in zip(runs, kept, strict=True)], [
+        np.where(part > _CROWDED * usual, np.nan, part) for part in steps
+    ]
 
 
 def in_fixed_order(record: Record) -> Record:

@@ -32,6 +32,8 @@ _PREDICTOR = {
     "scales": ARRAY,
     "window": NUMBER,
     "trend_degree": NUMBER,
+    "baseline": NUMBER,
+    "unmixing": ARRAY,
     "stages": [{"function": TEXT, "matrix": MATRIX, "groups": ARRAY}],
     "low": ARRAY,
     "high": ARRAY,

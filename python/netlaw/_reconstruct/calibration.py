@@ -16,3 +16,8 @@ def inflation(squares: np.ndarray, freedom: int = 1) -> float:
 def null_scale(z: np.ndarray) -> float:
     """The spread of the z-scores of pairs without a link."""
     return float(np.sqrt(inflation(z**2)))
+
+
+def neg_log_chi2(squares: np.ndarray, freedom: int) -> np.ndarray:
+    """-log p. Where that underflows, it goes on rising with the statistic."""
+    return np.minimum(-chi2.logsf(squares, freedom), squares / 2 + 5)

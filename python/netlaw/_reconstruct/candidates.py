@@ -1,23 +1,26 @@
-"""Chooses the model whose evidence counts, and keeps pairs that only move together out of its links."""
+"""Weighs the models' evidence by their held-out likelihood, and keeps pairs that only move together out of the links."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit
 
-from netlaw._infer.record import Record
 from netlaw._infer.scoring import log
-from netlaw._reconstruct import linear, products
+from netlaw._reconstruct import linear, phases, products
 from netlaw._reconstruct.default import Ranked
+from netlaw._reconstruct.forms import Form, is_coarse
 from netlaw._reconstruct.linear import Autoregression
 from netlaw._reconstruct.nuisance import Nuisances
+from netlaw._reconstruct.phases import Phases
 from netlaw._reconstruct.products import Products
-from netlaw._reconstruct.validation import Trial, difference, held_out_losses
-from netlaw._reconstruct.windows import detrended
+from netlaw._reconstruct.validation import difference, losses_of
 from netlaw._reconstruct.witness import Links, Witness
 from netlaw._results.predictor import Units
 
-_DECISIVE = 0.5  # In twice the log-likelihood of a sample.
-_TIED = 0.3  # With this share of steps zero, as for rare counts or rounding, no local variance holds.
+# In twice the log-likelihood of a sample.
+_DECISIVE = 0.5
+_CLOSE = 0.05  # Models that differ by less see a record about equally well.
+_MIXED = 0.05  # A share that one channel picks up of another.
 
 
 @dataclass(frozen=True)
@@ -27,83 +30,83 @@ class Verdict:
     simultaneous: np.ndarray | None = None
 
 
-def verdict(record: Record, units: Units, nuisances: Nuisances, local: Ranked, judged: np.ndarray) -> Verdict:
-    """The local linear models' evidence, unless a model of all nodes at once suits the record better."""
-    if len(record.variables) > 1 or record.size > linear.MOST_NODES:
+def verdict(form: Form, units: Units, local: Ranked, judged: np.ndarray) -> Verdict:
+    """The local linear models' evidence, with or in place of which stands that of a model of all nodes at once."""
+    record, nuisances = Nuisances.split_off(form.record)
+    if len(record.variables) > 1:
         return Verdict("local", local.links)
-    record = detrended(record, local.settings["trend_degree"])
     record = replace(record, states=np.where(judged[:, None], record.states, 0))
-    probes = [target.node for target in local.trial.targets]
+    probes, ratios = [target.node for target in local.trial.targets], units.scales / units.scales.T
 
-    def listed(witness: Witness) -> Links:
-        ratios = units.scales / units.scales.T
-        links = witness._replace(weights=witness.weights * ratios, errors=witness.errors * ratios).listed()
+    def listed(witness: Witness, factors: np.ndarray = ratios) -> Links:
+        links = witness._replace(weights=witness.weights * factors, errors=witness.errors * factors).listed()
         return Links(*(values[judged[links.targets] & judged[links.sources]] for values in links))
 
-    if record.size <= products.MOST_NODES and not len(nuisances.inputs):
+    def gain(name: str, residuals: np.ndarray) -> float:
+        """Over the local models, on their held-out samples, less its own error."""
+        loss = sum(difference(local.trial.losses, losses_of(local.on_held_out(residuals))) * np.array([-1, 1]))
+        log.info("on held-out samples, the %s model gains %.3f over the local ones", name, -loss)
+        return -loss if np.isfinite(loss) else -np.inf
+
+    has_inputs = bool(len(nuisances.inputs))
+    for reading in Phases.readings(form.level, units) if record.size <= phases.MOST_NODES and not has_inputs else ():
+        if reading.is_promising and gain("phase", reading.fair_residuals(probes, len(local.training))) > 0:
+            return Verdict("phases", listed(reading.witness(), units.scales))
+    if record.size <= products.MOST_NODES and not has_inputs:
         polynomial = Products.of(record)
         if len(polynomial.rows) > 5 * record.size:
             residuals, count = polynomial.held_out_residuals(local.training, probes)
-            if count >= len(probes) and _gain(residuals, local.trial, "product") > _DECISIVE:
+            if count >= len(probes) and gain("product", residuals) > _DECISIVE:
                 return Verdict("products", listed(polynomial.witness()))
+    if record.size > linear.MOST_NODES:
+        return Verdict("local", local.links)
 
     plain = Autoregression.of(record, nuisances)
-    is_coarse = np.mean(np.diff(record.held[0, judged]) == 0) > _TIED
-    gain = _gain(plain.held_out_residuals(local.training)[probes], local.trial, "linear") if plain.is_full else 0.0
-    if not is_coarse and gain < -2 * _DECISIVE:
-        return Verdict("local", local.links)
-    if plain.is_fast and _agrees(plain, local.links):
-        model, links = "fast", listed(plain.fast_witness())
+    lead = gain("linear", plain.held_out_residuals(local.training)[probes]) if plain.is_full else -_DECISIVE
+    lead = np.inf if plain.is_full and is_coarse(record) else lead
+    given = plain if form.unmixing is None else Autoregression.of(*Nuisances.split_off(form.mixed()))
+    if lead > -2 * _DECISIVE and given.is_fast and _are_links(given, local.links):
+        model, links = "fast", listed(given.fast_witness())
     else:
-        is_linear = plain.is_full and (is_coarse or gain > 0)
-        model, links = ("linear", listed(plain.lagged_witness())) if is_linear else ("local", local.links)
-        if is_linear and local.settings["common_drive"] and not is_coarse:
-            links = _agreed(links, local.links, record.size)
-        doubtful = plain.maybe_mixed[links.targets, links.sources]
+        model, links = "local", local.links
+        if lead > -4 * _CLOSE:
+            model = "linear" if lead > 0 else "local"
+            links = _averaged(listed(plain.lagged_witness()), local.links, float(expit(lead / _CLOSE)), record.size)
+        mixed = plain.maybe_mixed if lead > -2 * _DECISIVE else np.zeros((record.size, record.size), bool)
+        if form.unmixing is not None:
+            mixed = mixed | _undirected(links, np.abs(form.unmixing - np.eye(record.size)) > _MIXED)
+        doubtful = mixed[links.targets, links.sources]
         links = links._replace(
             neg_log_p=np.where(doubtful, 0, links.neg_log_p),
-            odds=np.where(doubtful & (links.odds > 0), np.log1p(np.abs(links.odds)), links.odds),
+            odds=np.where(doubtful & (links.odds > 0), np.log1p(np.abs(links.odds)) - 2, links.odds),
         )
-    directed = _clear(links, record.size, record.size)
-    return Verdict(model, links, plain.undirected_pairs() & ~directed)
+    directed = _matrix(links, links.neg_log_p, record.size) > np.log(20 * record.size)
+    return Verdict(model, links, given.undirected_pairs() & ~(directed | directed.T))
 
 
-def _gain(residuals: np.ndarray, local: Trial, name: str) -> float:
-    """Over the local models, in twice the log-likelihood of a held-out sample, less its own error."""
-    losses = np.full(residuals.shape, np.nan)
-    for out, row in zip(losses, residuals, strict=True):
-        if (known := np.isfinite(row)).any():
-            out[known] = held_out_losses(row[known])
-    loss = sum(difference(losses, local.losses))
-    log.info("on held-out samples, the %s model gains %.3f over the local ones", name, -loss)
-    return -loss if np.isfinite(loss) else -np.inf
+def _matrix(links: Links, values: np.ndarray, size: int) -> np.ndarray:
+    matrix = np.zeros((size, size))
+    matrix[links.targets, links.sources] = values
+    return matrix
 
 
-def _agreed(links: Links, local: Links, size: int) -> Links:
-    """Only the local models allow for a hidden common drive, so a link needs their evidence too."""
-    odds, neg_log_p = np.zeros((2, size, size))
-    odds[local.targets, local.sources], neg_log_p[local.targets, local.sources] = local.odds, local.neg_log_p
-    pairs = links.targets, links.sources
-    return links._replace(odds=(links.odds + odds[pairs]) / 2, neg_log_p=np.minimum(links.neg_log_p, neg_log_p[pairs]))
+def _averaged(lagged: Links, local: Links, share: float, size: int) -> Links:
+    """The odds are averaged, with this share for the linear model. The tests and estimates are the better model's."""
+    main, other, share = (lagged, local, share) if share > 0.5 else (local, lagged, 1 - share)
+    odds = _matrix(other, other.odds, size)[main.targets, main.sources]
+    return main._replace(odds=share * main.odds + (1 - share) * odds)
 
 
-def _clear(links: Links, size: int, tests: int) -> np.ndarray:
-    """(node, node): the pairs with a link either way that is clear among so many tests."""
-    clear = np.zeros((size, size), bool)
-    clear[links.targets, links.sources] = links.neg_log_p > np.log(20 * tests)
-    return clear | clear.T
+def _undirected(links: Links, is_mixed: np.ndarray) -> np.ndarray:
+    """The mixed pairs whose evidence is not far stronger one way, as what is left of the mixing acts both ways."""
+    sizes = np.sqrt(2 * _matrix(links, links.neg_log_p, len(is_mixed)))
+    return is_mixed & (sizes < 2 * sizes.T + linear.CLEAR_LEAD)
 
 
-def _agrees(plain: Autoregression, local: Links) -> bool:
+def _are_links(plain: Autoregression, local: Links) -> bool:
     """Whether the pairs that move together are links: they have leads, or no other pairs show lagged links."""
     size = len(plain.fitted)
-    pairs = np.triu(np.ones((size, size), bool), 1)
-    leads, within = np.abs(plain.leads)[pairs], np.abs(plain.partial)[pairs]
-    strongest = within >= np.sort(within)[-min(size, len(within))]
-    lagged = _clear(local, size, size**2)[pairs]
-    log.info(
-        "the pairs that move together most lead by %.1f errors; %d others show lags",
-        np.median(leads[strongest]),
-        np.sum(lagged & ~strongest),
-    )
-    return bool(np.median(leads[strongest]) > linear.CLEAR_LEAD / 2 or np.sum(lagged & ~strongest) < size / 4)
+    lagged = _matrix(local, local.neg_log_p, size) > np.log(2 * size**2)
+    others = np.sum(lagged & ~plain.strongest)
+    log.info("the pairs that move together most lead by %.1f errors; %d others show lags", plain.typical_lead, others)
+    return bool(plain.typical_lead > linear.CLEAR_LEAD / 2 or others < max(3, size / 10))

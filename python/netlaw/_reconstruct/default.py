@@ -38,6 +38,10 @@ class Ranked:
     trial: Trial
     training: np.ndarray
 
+    def on_held_out(self, residuals: np.ndarray) -> np.ndarray:
+        """Residuals (probe, time) at the trial's held-out samples alone."""
+        return np.where(np.isfinite(self.trial.losses), residuals, np.nan)
+
 
 def default(
     record: Record,
@@ -90,13 +94,10 @@ def default(
         "late_lags": list(settings.late_lags),
         "shared_course": settings.course is not None,
         "common_drive": settings.drive is not None,
-        "trend_degree": settings.trend_degree,
         "shared_law": alike is not None,
     }
     step = 1.0 if record.discrete else record.dt
-    predictor = local_linear_predictor(
-        units, step, for_weights.reach, for_weights.trend_degree, vars(last.model), list(models.values())
-    )
+    predictor = local_linear_predictor(units, step, for_weights.reach, None, vars(last.model), list(models.values()))
     links = Links(nodes, sources_of, odds, neg_log_p, weights * factors, errors * factors, delays, stability)
     return Ranked(links, shown, predictor, trial, search.training)
 

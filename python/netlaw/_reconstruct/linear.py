@@ -8,17 +8,17 @@ from scipy.stats import chi2, norm, rankdata
 
 from netlaw._infer.record import Record
 from netlaw._infer.selection import solve_scaled
-from netlaw._reconstruct.calibration import inflation, null_scale
+from netlaw._reconstruct.calibration import inflation, neg_log_chi2, null_scale
 from netlaw._reconstruct.nuisance import Nuisances
 from netlaw._reconstruct.ranking import leading_direction, log_factors, log_odds
 from netlaw._reconstruct.windows import delayed
-from netlaw._reconstruct.witness import Witness
+from netlaw._reconstruct.witness import PARTS, Witness
 
 MOST_NODES = 500
 _MOST_LAGS, _MOST_COLUMNS, _MOST_ROWS = 6, 1200, 40_000
-_PARTS = 4
 _FAST_SHARE = 0.1  # The least correlation of innovations that counts as moving together.
 _MIXED = 0.15  # A typical node's largest correlation of innovations, beyond chance, if channels are mixed.
+_WIDESPREAD = 0.15  # A factor spreads over more nodes than the inverse of this.
 _SURE = 1e-3
 CLEAR_LEAD = 3.0  # A z-score.
 _STAND_IN = 0.2  # The share of a node's strongest association that its errors can lend to another.
@@ -115,6 +115,7 @@ class Autoregression:
         """Each pair's whitened effects by lag, its summed effect with that error, and the lag of the largest effect."""
         size, lags = len(self.fitted), self.order
         coefficients, inverse, left = self._fit
+        coefficients, left = _beside_factors(coefficients, left)
         effects = coefficients.reshape(size, lags, size)
         blocks = np.einsum("ajbj->jab", inverse.reshape(lags, size, lags, size))
         counts = self.fitted.sum(1, keepdims=True)
@@ -162,6 +163,22 @@ class Autoregression:
         variance = np.sum([u[:, k:] ** 2 @ u[:, :-k].T ** 2 for k in (1, 2)], 0)
         return (lagged - lagged.T) / np.sqrt(variance + variance.T + 1e-300) * np.sign(self.partial)
 
+    @property
+    def together(self) -> tuple[np.ndarray, np.ndarray]:
+        """The correlations of the nodes' own innovations, with large ones tamed, and those innovations' sizes."""
+        tamed = self.own_innovations / np.sqrt(1 + np.mean(self.own_innovations**2, 0))
+        return _correlations(tamed), np.mean(self.windows[0] * self.own_innovations, 1)
+
+    @cached_property
+    def strongest(self) -> np.ndarray:
+        """(node, node): as many pairs as there are nodes, that move together most."""
+        within = np.abs(self.partial)
+        return within >= np.sort(within[self._others])[-min(2 * len(within), self._others.sum())]
+
+    @property
+    def typical_lead(self) -> float:
+        return float(np.median(np.abs(self.leads[self.strongest])))
+
     @cached_property
     def maybe_mixed(self) -> np.ndarray:
         """The links whose ends move together markedly, more than over any lag, and with no sign of a direction."""
@@ -202,14 +219,14 @@ class Autoregression:
         # Links mostly share a time course, along which one test is sharper than one for each lag.
         along, squares = np.abs(vectors @ leading_direction(vectors)), np.sum(vectors**2, 1)
         along /= null_scale(along)
-        whole = np.minimum(-chi2.logsf(squares, self.order), squares / 2 + 5)
+        whole = neg_log_chi2(squares, self.order)
         odds, neg_log_p = np.zeros((2, *weights.shape))
         neg_log_p[others] = np.maximum(np.maximum(-norm.logsf(along) - np.log(2 / 0.8), whole + np.log(0.2)), 0)
         factors, share = log_factors(vectors)
         odds[others] = log_odds(factors, np.nonzero(others)[1], share)
         signs = []
-        for part in range(_PARTS):
-            rows = np.arange(len(self.roots)) * _PARTS // len(self.roots) == part
+        for part in range(PARTS):
+            rows = np.arange(len(self.roots)) * PARTS // len(self.roots) == part
             effects = self._regression(self.order, rows)[0].reshape(len(weights), self.order, -1)
             signs.append(effects.sum(1) * weights > 0)
         return Witness(odds, neg_log_p, weights, errors * np.sqrt(scale), delays, np.mean(signs, 0))
@@ -226,7 +243,7 @@ class Autoregression:
         reliability = max(0.0, 1 - 1.5 / np.mean(self.leads.flat[np.argsort(within, None)[-2 * len(within) :]] ** 2))
         odds = within * (2 + np.tanh(reliability * self.leads / 2)) - np.log(len(within)) - 4
         u = self.own_innovations * self.roots
-        parts = np.array_split(u, _PARTS, 1)
+        parts = np.array_split(u, PARTS, 1)
         sizes = np.mean(self.windows[0] * self.own_innovations, 1)
         precision = np.linalg.pinv(_correlations(u), hermitian=True)
         ratios = np.outer(sizes, 1 / (sizes + 1e-300))
@@ -243,6 +260,29 @@ class Autoregression:
         return (within > norm.isf(0.05 / self._others.sum())) & (
             np.abs(self.partial) > _FAST_SHARE * np.sqrt(len(self.roots))
         )
+
+
+def _beside_factors(coefficients: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both, less what hidden factors account for.
+
+    Each source foretells a factor a little, which shows at all targets in proportion to their loadings. A link shows
+    at one. So the loadings are fitted to each source's coefficients by least absolute deviations.
+    """
+    size, count = residuals.shape
+    scales = residuals.std(1, keepdims=True) + 1e-300
+    values, axes = np.linalg.eigh(_correlations(residuals))
+    is_factor = (values > 1.5 * (1 + np.sqrt(size / count)) ** 2 * np.median(values)) & (
+        np.sum(axes**4, 0) < _WIDESPREAD
+    )
+    loadings = axes[:, is_factor][:, ::-1][:, : size // 6]
+    if not loadings.size:
+        return coefficients, residuals
+    effects, weights = coefficients / scales, np.ones(coefficients.shape)
+    for _ in range(15):
+        grams = np.einsum("ia,ic,ib->cab", loadings, weights, loadings)
+        left = effects - loadings @ np.linalg.solve(grams, (loadings.T @ (weights * effects)).T[..., None])[..., 0].T
+        weights = 1 / np.maximum(np.abs(left), np.median(np.abs(left), 0) + 1e-300)
+    return left * scales, residuals - scales * loadings @ (loadings.T @ (residuals / scales))
 
 
 def _correlations(rows: np.ndarray) -> np.ndarray:

@@ -4,17 +4,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.stats import chi2
 
 from netlaw._infer.record import Record
 from netlaw._infer.selection import Selection, persistence_factor, solve_scaled, term_costs
+from netlaw._reconstruct.calibration import neg_log_chi2
 from netlaw._reconstruct.windows import delayed
-from netlaw._reconstruct.witness import Witness
+from netlaw._reconstruct.witness import PARTS, Witness
 
 MOST_NODES = 40
 _MOST_ROWS = 4000
 _MOST_TERMS = 12
-_PARTS = 4
 _SLIGHT = 2e-3  # Of the square of the steps.
 
 
@@ -71,11 +70,9 @@ class Products:
         statistics, weights, errors, stability = np.zeros((4, size, size))
         for node in range(size):
             everywhere = np.ones(count, bool)
-            support = self._selection(node, self._gram, everywhere, count).search([[]], thorough=False)
-            left = (
-                self.steps[node]
-                - self._selection(node, self._gram, everywhere, count).coefficients(support) @ self.terms[support]
-            )
+            selection = self._selection(node, self._gram, everywhere, count)
+            support = selection.search([[]], thorough=False)
+            left = self.steps[node] - selection.coefficients(support) @ self.terms[support]
             sums = np.add.reduceat(left, np.arange(0, count, 8))
             selection = self._selection(
                 node, self._gram, everywhere, count / persistence_factor(sums @ sums / (left @ left + 1e-300))
@@ -90,13 +87,15 @@ class Products:
             gains[support] = removals
             gains = np.where(gains > slight, gains, gains * np.minimum(1, 4 / (slight + 1e-300)))
             coefficients = selection.coefficients(support)
+            # A weight is a root mean square, so that of no link is about the residuals' over the root of their number.
+            errors[node] = np.sqrt(max(selection.residual(support), 0) / count / (selection.samples or count))
             for source in np.setdiff1d(range(size), node):
                 involved = (self.pairs == source).any(1)
                 statistics[node, source] = gains[involved].max()
                 if (own := involved[support]).any():
                     weights[node, source], stability[node, source] = self._effect(node, support, coefficients, own)
-        neg_log_p = np.maximum(-np.maximum(chi2.logsf(statistics, 1), -statistics / 2 - 5) - np.log(size + 1), 0)
-        errors = np.abs(weights) / np.sqrt(statistics + 1e-9)
+        neg_log_p = np.maximum(neg_log_chi2(statistics, 1) - np.log(size + 1), 0)
+        errors = np.where(weights != 0, np.abs(weights) / np.sqrt(statistics + 1e-9), errors)
         return Witness(
             statistics / 2 - 2 * np.log(size) - 2, neg_log_p, weights, errors, np.ones((size, size)), stability
         )
@@ -105,6 +104,6 @@ class Products:
         """The size of a source's terms with the sign of the largest, and how often that sign recurs in parts."""
         terms = self.terms[support]
         largest = np.argmax(own * np.abs(coefficients) * terms.std(1))
-        parts = zip(np.array_split(terms, _PARTS, 1), np.array_split(self.steps[node], _PARTS), strict=True)
+        parts = zip(np.array_split(terms, PARTS, 1), np.array_split(self.steps[node], PARTS), strict=True)
         signs = [solve_scaled(x @ x.T, x @ y)[largest] * coefficients[largest] > 0 for x, y in parts]
         return float(np.copysign(np.std((coefficients * own) @ terms), coefficients[largest])), float(np.mean(signs))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -17,17 +18,17 @@ from netlaw._model.spikes import Spikes
 from netlaw._reconstruct.allowed import Allowed
 from netlaw._reconstruct.candidates import verdict
 from netlaw._reconstruct.default import default
+from netlaw._reconstruct.forms import best_form
 from netlaw._reconstruct.nips import nips
-from netlaw._reconstruct.nuisance import Nuisances, without_trial_mean
+from netlaw._reconstruct.nuisance import Nuisances
 from netlaw._reconstruct.search import Search
 from netlaw._reconstruct.synapses import MOST_UNITS, synapses
-from netlaw._reconstruct.validation import improves
 from netlaw._reconstruct.windows import by_node, standardised
 from netlaw._reconstruct.witness import Links, by_pair, matrix_of
 from netlaw._results.predictor import Units
 from netlaw._results.result import per_time
 from netlaw._results.wiring import Wiring
-from netlaw._runtime.checks import one_of, whole_number
+from netlaw._runtime.checks import counted, one_of, whole_number
 from netlaw._runtime.threads import progress, serial_blas
 from netlaw._runtime.workers import Workers
 
@@ -97,8 +98,8 @@ def reconstruct(
         )
     possible = _possible(candidates, series, undirected)
     # One missing row marks a pause of any length.
-    whole, units = standardised(in_fixed_order(even_record(series, 1)))
-    record, nuisances = Nuisances.split_off(whole)
+    whole, units = standardised(in_fixed_order(even_record(series, 1, or_uneven=not published)))
+    record = Nuisances.split_off(whole)[0]
     units = Units(*(values[:, : len(series.variables)] for values in units))
     unjudged = unjudged_nodes(by_node(record.states).reshape(size, -1))
     allowed = Allowed(~np.isin(np.arange(size), list(unjudged)), possible)
@@ -126,27 +127,20 @@ def reconstruct(
 
     with progress("Finding the links") as report:
         seed = whole_number("seed", seed, 0)
-        deviations = _better_deviations(whole, allowed, seed, workers.local_threads)
-        record, nuisances = Nuisances.split_off(deviations) if deviations else (record, nuisances)
-        ranked = default(record, nuisances, units, allowed, seed, workers, report)
-    found = verdict(record, units, nuisances, ranked, allowed.judged)
+
+        def own_losses(form: Record) -> np.ndarray:
+            return Search(*Nuisances.split_off(form), allowed, seed, workers.local_threads).own_losses()
+
+        form = best_form(whole, units, allowed.judged, own_losses)
+        ranked = default(*Nuisances.split_off(form.record), units, allowed, seed, workers, report)
+    found = verdict(form, units, ranked, allowed.judged)
     step = 1.0 if record.discrete else record.dt
     links = by_pair(found.links, size, allowed, undirected)
     links = links._replace(weights=links.weights / step, errors=links.errors / step, delays=links.delays * step)
-    chosen = {"model": found.model, **ranked.settings, "trial_mean": deviations is not None}
-    return _wiring(links, size, allowed, found.simultaneous, predictor=ranked.predictor, **described(chosen))
-
-
-def _better_deviations(whole: Record, allowed: Allowed, seed: int, threads: int) -> Record | None:
-    """The record less its mean over trials, if nodes foresee that better. Oscillators that start alike do not."""
-    deviations = without_trial_mean(whole)
-    if deviations is None:
-        return None
-    before, after = (
-        Search(*Nuisances.split_off(form), allowed, seed, threads).own_losses() for form in (whole, deviations)
-    )
-    # The mean holds each trial's own noise too, which flatters the deviations by so much.
-    return deviations if improves(before, after, margin=-np.log1p(-1 / len(whole.ends))) else None
+    chosen = {"model": found.model, **ranked.settings, "trial_mean": form.trial_mean, "glitches": form.glitches}
+    chosen |= {"baseline": form.baseline, "unmixed": form.unmixing is not None and found.model != "fast"}
+    predictor = replace(ranked.predictor, baseline=form.baseline, unmixing=form.unmixing)
+    return _wiring(links, size, allowed, found.simultaneous, predictor=predictor, **described(chosen))
 
 
 def _of_spikes(spikes: Spikes, possible: sparse.csr_array | None, undirected: bool, threads: int) -> Wiring:
@@ -189,15 +183,22 @@ def _remarks(series: Series, settings: dict[str, Any], published: bool) -> Itera
     is_map = series.discrete or settings.get("map")
     effect = "next value" if is_map else f"rate of change, {per_time(series.time_unit)}"
     size = "size of the effect" if published or settings.get("model") == "products" else "effect"
-    yield f"A weight is the {size} of one unit of the source on the target's {effect}."
+    if settings.get("model") == "phases":
+        yield f"Links act through differences of phase. A weight is the amplitude of that sine in the target's {effect}."
+    else:
+        yield f"A weight is the {size} of one unit of the source on the target's {effect}."
     if settings.get("model") == "fast":
         yield "Links act mostly within one sample, so they were found there, and directed by which end leads."
     if settings.get("trial_mean"):
         yield "The response that all trials share was taken out."
     if settings.get("common_drive") and settings.get("model") == "local":
         yield "What all nodes share was taken out."
-    if settings.get("trend_degree") is not None:
-        yield "A slow trend was taken out of each run."
+    if memory := settings.get("baseline"):
+        yield f"Each node's baseline, its mean over about the last {memory} samples, was taken out."
+    if settings.get("unmixed"):
+        yield "Channels pick each other up within a sample, which was undone."
+    if count := settings.get("glitches"):
+        yield f"{counted(count, 'sample')} looked like glitches, and were bridged."
     if series.inputs:
         yield "The measured inputs were " + ("not used, so they may pass for links." if published else "allowed for.")
     if series.clamped:

@@ -17,7 +17,7 @@ from netlaw._reconstruct.drive import Drive, share_a_pattern, tones_in
 from netlaw._reconstruct.nuisance import Nuisances
 from netlaw._reconstruct.sources import SHARP_WINDOW, Settings, Sources
 from netlaw._reconstruct.target import Target, fit_targets
-from netlaw._reconstruct.validation import Trial, difference, held_out_losses, improves
+from netlaw._reconstruct.validation import Trial, difference, improves, losses_of
 from netlaw._reconstruct.windows import by_node, spread
 from netlaw._runtime.threads import parallel_map
 
@@ -28,6 +28,7 @@ _STRETCHES = 20
 _PROBED_SAMPLES = 80_000
 _LONGEST_DELAY = 64
 _PATIENCE = 12
+_FORM_PROBES = 8
 _AMPLE_GAIN = 0.15
 _LEAP = 6.0  # A window that the next one beats by this much does not embed the node at all.
 _NEAR = 0.5
@@ -95,11 +96,12 @@ class Search:
 
     def own_losses(self) -> np.ndarray:
         """Of a middling model without sources, by which forms of the record can be compared."""
-        return self._alone(replace(self._first, window=int(np.clip(self._record.typical_run // 4, 1, 3)), pieces=8))
+        window = max(w for w in _WINDOWS if w == 1 or w <= min(_PATIENCE, self._record.typical_run / 8))
+        return self._losses(self._targets(replace(self._first, window=window, pieces=8), self.probes[:_FORM_PROBES]))
 
     def _climb(self, report: Callable[[float], None]) -> Trial:
         windows = [w for w in _WINDOWS if w == 1 or w <= self._record.typical_run / 4]
-        settings, best, trials = self._trend(self._first), None, self.trials
+        settings, best, trials = self._first, None, self.trials
         for k, window in enumerate(windows):
             report(k / len(windows))
             settings, alone = self._with_pieces(replace(settings, window=window, knots=0))
@@ -138,13 +140,12 @@ class Search:
         return list(parallel_map(start, probes, self._threads))
 
     def _losses(self, targets: Sequence[Target], alone: bool = False) -> np.ndarray:
-        losses = np.full((len(targets), len(self.training)), np.nan)
-        for row, target in zip(losses, targets, strict=True):
-            held_out = target.known & ~target.fitted
-            if target.usable and held_out.any():
-                residuals = target.residuals_alone() if alone else target.residuals
-                row[target.sources.rows[held_out]] = held_out_losses(residuals[held_out])
-        return losses
+        residuals = np.full((len(targets), len(self.training)), np.nan)
+        for row, target in zip(residuals, targets, strict=True):
+            if target.usable:
+                held_out = target.known & ~target.fitted
+                row[target.sources.rows[held_out]] = (target.residuals_alone() if alone else target.residuals)[held_out]
+        return losses_of(residuals)
 
     def _trial(self, settings: Settings, earlier: Sequence[Trial]) -> Trial:
         targets = self._targets(settings, self.probes)
@@ -183,18 +184,6 @@ class Search:
                 break
             settings, least = additive, trial
         return settings, least
-
-    def _trend(self, settings: Settings) -> Settings:
-        if self._record.typical_run < 200:
-            return settings
-        probe = replace(settings, window=3, pieces=8)
-        best, losses = None, self._alone(probe)
-        for degree in (3, 8, 20):
-            trial = self._alone(replace(probe, trend_degree=degree))
-            # The trend is fitted to the held-out samples too, which flatters it a little.
-            if improves(losses, trial, margin=0.002 + 2 * (degree - (best or -1)) / self._record.typical_run):
-                best, losses = degree, trial
-        return replace(settings, trend_degree=best)
 
     def _with_source_order(self, trial: Trial) -> Trial:
         """Each window up to 2 tries again, as a coupling may have no linear part at all."""

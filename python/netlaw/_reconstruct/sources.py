@@ -10,7 +10,7 @@ from netlaw._infer.record import Record
 from netlaw._reconstruct.drive import Drive
 from netlaw._reconstruct.nuisance import Nuisances
 from netlaw._reconstruct.own import filters, whitening
-from netlaw._reconstruct.windows import by_node, delayed, detrended, spread
+from netlaw._reconstruct.windows import by_node, delayed, spread
 from netlaw._runtime.threads import parallel_map
 
 SHARP_WINDOW = 6  # Up to this, each lag of a source is a column; beyond, a few smooth averages are.
@@ -29,7 +29,6 @@ class Settings:
     course: tuple[float, ...] | None = None  # One mix of a source's columns that serves every link.
     drive: Drive | None = None  # What all nodes share, if that is taken out.
     nuisances: Nuisances | None = None  # Measured inputs, if there are any.
-    trend_degree: int | None = None  # Of the polynomial in time that is taken out of each run.
 
     @property
     def reach(self) -> int:
@@ -65,7 +64,7 @@ class Sources:
 
     def __init__(self, record: Record, settings: Settings, judged: np.ndarray, threads: int) -> None:
         self._threads = threads
-        self.record, self.settings, self._judged = detrended(record, settings.trend_degree), settings, judged
+        self.record, self.settings, self._judged = record, settings, judged
         self.clamped = np.broadcast_to(False if record.clamped is None else record.clamped, record.states.shape[1:])
         self._lags = [-1, *range(settings.reach)]
         held = by_node(self.record.held)

@@ -15,7 +15,7 @@ from scipy.stats import norm
 from netlaw import _core
 from netlaw._model.spikes import Spikes
 from netlaw._reconstruct.calibration import null_scale
-from netlaw._reconstruct.witness import Witness
+from netlaw._reconstruct.witness import PARTS, Witness
 from netlaw._runtime.threads import parallel_map
 
 # In seconds. These are the time scales of chemical synapses.
@@ -25,7 +25,6 @@ _TESTS = 5  # Kernels overlap, so they count as so many tests of a pair.
 _SHARED = 0.8e-3
 _COARSEST = 5e-3
 MOST_UNITS = 3000
-_PARTS = 4
 _PAIRS = 4096  # Tested at once.
 _CHANCE = 1e-3  # Of so sharp a peak at zero, for any pair.
 
@@ -70,9 +69,9 @@ def synapses(spikes: Spikes, threads: int) -> tuple[Witness, np.ndarray]:
     odds = logsumexp(z**2 / 2, 1) - np.log(z.shape[1])
 
     likely = np.flatnonzero(neg_log_p > 2)
-    edges = np.linspace(0, len(ticks), _PARTS + 1).astype(int)
+    edges = np.linspace(0, len(ticks), PARTS + 1).astype(int)
     signs = [
-        tested(slice(*edges[k : k + 2]), pairs[likely])[1][np.arange(len(likely)), best[likely]] for k in range(_PARTS)
+        tested(slice(*edges[k : k + 2]), pairs[likely])[1][np.arange(len(likely)), best[likely]] for k in range(PARTS)
     ]
     stability = np.full(len(pairs), np.nan)
     stability[likely] = np.mean(np.array(signs) * excess[likely, best[likely]] > 0, 0)

@@ -10,13 +10,14 @@ from scipy.special import chdtri, fdtrc
 from netlaw import _core
 from netlaw._reconstruct.own import OwnModel, own_model, sample_weights, solve_ridge
 from netlaw._reconstruct.sources import Sources
+from netlaw._reconstruct.witness import PARTS
 from netlaw._runtime.threads import parallel_map
 
 _ALL_TRIED = 160  # Sources with at most this many columns between them are all candidates.
 _CANDIDATES = 16
 _REFERENCES = 12
 _MOST_PASSES = 5
-_BLOCKS, _PARTS = 60, 4
+_BLOCKS = 60
 _TRUSTED = 1e-3  # Up to this share of the target's variance, a residual may be misfit and not noise.
 _MISFIT_SHARE, _LINK_SHARE = 0.015, 0.03  # Of that, and of the strongest link, what a false one may gain.
 _DRIVE_SHARE = 0.01
@@ -235,7 +236,7 @@ class Target:
         free = np.maximum(shares.sum(1) ** 2 / ((shares**2).sum(1) + 1e-300), 2 * width + 2)
         statistics = beyond * squares * self._samples / len(seen)
         agreement = effects[:, 0] * (residuals + effects[:, 0] * chosen[places, None])
-        stability = np.mean(np.add.reduceat(agreement, seen[np.arange(_PARTS) * len(seen) // _PARTS], axis=1) > 0, 1)
+        stability = np.mean(np.add.reduceat(agreement, seen[np.arange(PARTS) * len(seen) // PARTS], axis=1) > 0, 1)
         return _f_test(statistics * (free - width + 1) / free, width, free - width + 1), stability
 
 

@@ -56,3 +56,12 @@ def held_out_losses(residuals: np.ndarray) -> np.ndarray:
     """The log of the local mean square: twice the negative log-likelihood, were that variance known."""
     squares = np.pad(residuals**2, (0, -len(residuals) % 4), mode="edge").reshape(-1, 4).mean(1)
     return np.log(np.repeat(squares, 4)[: len(residuals)] + 1e-26)
+
+
+def losses_of(residuals: np.ndarray) -> np.ndarray:
+    """For residuals (probe, time) that are NaN where they are not held out."""
+    losses = np.full(residuals.shape, np.nan)
+    for out, row in zip(losses, residuals, strict=True):
+        if (known := np.isfinite(row)).any():
+            out[known] = held_out_losses(row[known])
+    return losses

@@ -1,9 +1,8 @@
-"""A record on a common scale, without its trend, and as delay windows."""
+"""A record on a common scale, and as delay windows."""
 
 from dataclasses import replace
 
 import numpy as np
-from numpy.polynomial import legendre
 
 from netlaw import _core
 from netlaw._infer.record import Record
@@ -23,21 +22,34 @@ def standardised(record: Record) -> tuple[Record, Units]:
     return replace(record, states=x), Units(centres.T, scales.T)
 
 
-def detrended(record: Record, degree: int | None) -> Record:
-    """Less a polynomial in time, fitted to each node in each run."""
-    if degree is None:
-        return record
-    x = record.states.copy()
-    for run in record.runs:
-        basis = np.linalg.qr(legendre.legvander(np.linspace(-1, 1, run.stop - run.start), degree))[0]
-        x[..., run] -= record.held[..., run] @ basis @ basis.T
-    return replace(record, states=x)
-
-
 def delayed(record: Record, values: np.ndarray, lags: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """For values (..., time): their delay matrix (..., lag, row), and each row's time."""
+    """For values (..., time): their delay matrix (..., lag, row), and each row's time.
+
+    At uneven times a lag is a usual step, and is interpolated among samples up to the row's own. The lag -1 is
+    where the next step would lead, at its own rate, in a usual step.
+    """
+    if not record.is_even:
+        return _interpolated(record, values, lags)
     z, rows = _core.delay_matrix(values.reshape(-1, values.shape[-1]).T, record.ends, lags, 1)
     return z.reshape(*values.shape[:-1], len(lags), len(rows)), rows
+
+
+def _interpolated(record: Record, values: np.ndarray, lags: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    clock = np.append(0, np.nancumsum(record.steps)) / record.dt
+    firsts = np.repeat([run.start for run in record.runs], np.diff([0, *record.ends]))
+    has_next = np.append(np.isfinite(record.steps), False) | (min(lags) >= 0)
+    rows = np.flatnonzero(has_next & (clock - clock[firsts] >= max(*lags, 0) - 1e-9))
+    z = np.empty((*values.shape[:-1], len(lags), len(rows)))
+    for k, lag in enumerate(lags):
+        before = (
+            rows if lag < 0 else np.clip(np.searchsorted(clock, clock[rows] - lag, "right") - 1, firsts[rows], rows)
+        )
+        after = rows + 1 if lag < 0 else np.minimum(before + 1, rows)
+        share = (
+            (clock[rows] - lag - clock[before]) / np.maximum(clock[after] - clock[before], 1e-300) * (after > before)
+        )
+        z[..., k, :] = values[..., before] + share * (values[..., after] - values[..., before])
+    return z, rows
 
 
 def by_node(states: np.ndarray) -> np.ndarray:

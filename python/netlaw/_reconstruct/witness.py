@@ -8,6 +8,8 @@ from scipy import sparse
 from netlaw._reconstruct.allowed import Allowed
 from netlaw._results.wiring import LARGEST_DENSE
 
+PARTS = 4  # Of the record, over which stability is counted.
+
 
 class Links(NamedTuple):
     """Tests of links, as lists. A pair may have one for each variable of its target."""

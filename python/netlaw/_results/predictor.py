@@ -14,6 +14,7 @@ import numpy as np
 import sympy
 from numpy.polynomial import legendre
 from scipy import sparse
+from scipy.signal import lfilter
 
 from netlaw._engine.program import values_of
 from netlaw._model.formula import as_formula
@@ -23,6 +24,7 @@ from netlaw._runtime.checks import one_of, whole_number
 Plain = Mapping[str, Any]
 Block = tuple[np.ndarray, Any]  # A dense matrix, and the numbers of the values that its columns stand for.
 STANDARDISED, RANGED = sympy.symbols("u w")  # A source's value at unit variance, and with its range as [-1, 1].
+_REMEMBERED = 5  # Times a baseline's memory.
 _FLOOR = -60  # Of exponents: smaller powers would make denormal products, which are slow.
 _FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "identity": np.asarray,
@@ -31,6 +33,13 @@ _FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "clip": lambda u: np.clip(u, -1, 1),
     "bell": lambda u: np.exp(np.maximum(-(u**2), _FLOOR)),
 }
+
+
+def baseline_of(x: np.ndarray, memory: int) -> np.ndarray:
+    """(..., time + 1): the exponential mean of the samples before each. It starts at the mean of the first few."""
+    start = x[..., :memory].mean(-1, keepdims=True)
+    later = lfilter([1 / memory], [1, 1 / memory - 1], x - start)
+    return start + np.concatenate([np.zeros(start.shape), later], -1)
 
 
 class Units(NamedTuple):
@@ -114,6 +123,8 @@ class Predictor:
     basis: Sequence[sympy.Expr]
     links: np.ndarray
     coefficients: np.ndarray
+    baseline: int | None = None
+    unmixing: np.ndarray | None = None
 
     def coupling(self, source: int, target: int, values: np.ndarray) -> np.ndarray:
         rows = np.flatnonzero((self.links[:, 0] == target) & (self.links[:, 1] == source))
@@ -134,7 +145,10 @@ class Predictor:
                 values = np.append(values, stage(values))
             sample = values[-self.centres.size :].reshape(self.centres.shape)
             past = np.concatenate([sample[..., None], past[..., :-1]], 2)
-            following.append((sample + level) * self.scales + self.centres)
+            nodes = sample + level
+            channels = nodes if self.unmixing is None else np.linalg.solve(self.unmixing, nodes)
+            following.append(channels * self.scales + self.centres)
+            level = level + sample / self.baseline if self.baseline else level
         return np.array(following)[..., 0] if past.shape[1] == 1 else np.array(following)
 
     def plain(self) -> dict[str, Any]:
@@ -151,6 +165,7 @@ class Predictor:
     def _start(self, run: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The window (node, variable, lag) less its trend, and the level at which the run leaves that trend."""
         length = self.window if self.trend_degree is None else max(len(run), self.window)
+        length = max(length, min(len(run), _REMEMBERED * (self.baseline or 0)))
         has_gaps = bool(np.isnan(run[-length:]).any())
         if run.shape[1:] != self.centres.shape or len(run) < length or has_gaps:
             raise ValueError(
@@ -159,6 +174,10 @@ class Predictor:
                 + (" and gaps" if has_gaps else "")
             )
         x = ((run[-length:] - self.centres) / self.scales).transpose(1, 2, 0)
+        x = x if self.unmixing is None else np.tensordot(self.unmixing, x, 1)
+        if self.baseline:
+            levels = baseline_of(x, self.baseline)
+            return (x - levels[..., :-1])[..., ::-1][..., : self.window], levels[..., -1]
         trend = np.zeros(x.shape)
         if self.trend_degree is not None:
             basis = np.linalg.qr(legendre.legvander(np.linspace(-1, 1, length), self.trend_degree))[0]

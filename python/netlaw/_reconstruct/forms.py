@@ -1,0 +1,108 @@
+"""Undoes what the instrument and the experiment did to a record, where each node then foresees itself better.
+
+Each form is judged by one score: the held-out likelihood of the record as it was given, under a model without links.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from netlaw._infer.glitches import suspects
+from netlaw._infer.record import Record, fill_gaps
+from netlaw._infer.scoring import log
+from netlaw._reconstruct.mixing import unmixings
+from netlaw._reconstruct.nuisance import without_trial_mean
+from netlaw._reconstruct.validation import difference, improves
+from netlaw._results.predictor import Units, baseline_of
+
+_MEMORIES = (256, 64, 16)  # Of a baseline, in samples.
+_TIED = 0.3  # With this share of steps zero, as for rare counts or rounding, no local variance holds.
+_LEAST_GAIN = 2e-3  # In twice the log-likelihood of a sample.
+
+
+@dataclass(frozen=True)
+class Form:
+    """The record to fit, and what was done to it. `level` is that record with its baselines still in."""
+
+    record: Record
+    level: Record
+    glitches: int = 0
+    trial_mean: bool = False
+    unmixing: np.ndarray | None = None  # (node, node): from the channels to the nodes.
+    baseline: int | None = None
+
+    def mixed(self) -> Record:
+        """The record with its channels as they were."""
+        states = self.record.states.copy()
+        if self.unmixing is not None:
+            states[0] += (np.linalg.inv(self.unmixing) - np.eye(len(self.unmixing))) @ self.record.held[0]
+        return replace(self.record, states=states)
+
+
+def best_form(record: Record, units: Units, judged: np.ndarray, losses_of: Callable[[Record], np.ndarray]) -> Form:
+    glitches = _glitches(record)
+    if glitches.any():
+        bridged = fill_gaps(record.without(glitches).states, record.steps)
+        record = replace(record, states=np.where(np.isnan(record.states), np.nan, bridged))
+    form, losses = Form(record, record, int(glitches.sum())), losses_of(record)
+
+    def take_best(name: str, options: Iterator[tuple[Form, float]]) -> None:
+        """Each option comes with what it must gain to be even."""
+        nonlocal form, losses
+        before, best = losses, 0.0
+        for option, cost in options:
+            other = losses_of(option.record)
+            gain = difference(before, other)[0] - cost
+            log.info("%s gains %.4f a sample", name, gain)
+            if gain > best and improves(before, other, margin=cost + _LEAST_GAIN):
+                form, losses, best = option, other, gain
+
+    take_best("taking out the mean over trials", _without_trial_mean(form))
+    take_best("unmixing the channels", _unmixed(form, units, judged))
+    take_best("taking out a baseline", _without_baseline(form))
+    return form
+
+
+def is_coarse(record: Record) -> bool:
+    """Whether most steps are zero, as for rare counts or coarse rounding."""
+    steps = np.diff(record.held[0, :200])
+    moving = steps[steps.any(1)]
+    return bool(moving.size and np.mean(moving == 0) > _TIED)
+
+
+def _glitches(record: Record) -> np.ndarray:
+    """Samples far from both neighbours, unless they leave a trace, as spikes do."""
+    found = suspects(record) & (not is_coarse(record))
+    found[..., [0, -1]] = False
+    variable, node, time = np.nonzero(found)
+    before, peak, after = (record.filled[variable, node, time + k] for k in (-1, 0, 1))
+    usual = np.sqrt(record.step_squares[variable])
+    traces = np.clip(np.sign(peak - before) * (after - before) / usual, -5, 5)
+    return found & bool(len(time) and abs(traces.mean()) < 0.2 + 3 * max(traces.std(), 1) / np.sqrt(len(time)))
+
+
+def _without_trial_mean(form: Form) -> Iterator[tuple[Form, float]]:
+    if deviations := without_trial_mean(form.record):
+        # The mean holds each trial's own noise too, which flatters the deviations by so much.
+        yield replace(form, record=deviations, level=deviations, trial_mean=True), -np.log1p(-1 / len(deviations.ends))
+
+
+def _unmixed(form: Form, units: Units, judged: np.ndarray) -> Iterator[tuple[Form, float]]:
+    record = form.record
+    for unmixing in unmixings(record, units, judged):
+        states = record.states.copy()
+        states[0] += (unmixing - np.eye(record.size)) @ record.held[0]
+        unmixed = replace(record, states=states)
+        volume = np.linalg.slogdet(unmixing)[1] / judged.sum()
+        yield replace(form, record=unmixed, level=unmixed, unmixing=unmixing), -2 * volume
+
+
+def _without_baseline(form: Form) -> Iterator[tuple[Form, float]]:
+    """A baseline is made of earlier samples alone, so that what is left is as hard to foresee as the record."""
+    record, count = form.record, len(form.record.variables)
+    for memory in (memory for memory in _MEMORIES if record.typical_run > 8 * memory):
+        states = record.states.copy()
+        for run in record.runs:
+            states[:count, :, run] -= baseline_of(record.held[:count, :, run], memory)[..., :-1]
+        yield replace(form, record=replace(record, states=states), baseline=memory), 0.0
