@@ -16,6 +16,7 @@ using Columns = Eigen::Map<const Matrix>;
 constexpr double kRidge = 3e-7;
 // Directions of a Gram matrix below this relative eigenvalue are rounding error.
 constexpr double kResolved = 1e-14;
+constexpr Index kPanel = 64;
 constexpr double kResolvedSchur = 1e-11;
 
 Matrix gram(const Eigen::Ref<const Matrix>& columns) {
@@ -42,23 +43,30 @@ Matrix factor_sources(const Columns& sources, int threads, Monitor& monitor) {
   const Index p = sources.cols(), block = std::max<Index>(2048, 4 * p);
   // The number of parts does not follow the thread count, so that neither does the result.
   const Index parts = std::clamp<Index>(sources.rows() / block, 1, 4);
-  const auto absorb = [p](Matrix& factor, const Eigen::Ref<const Matrix>& rows) {
-    Matrix stacked(p + rows.rows(), p);
-    stacked << factor, rows;
-    const Eigen::HouseholderQR<Eigen::Ref<Matrix>> qr(stacked);
-    factor = stacked.topRows(p).triangularView<Eigen::Upper>();
+  // A panel of columns at a time, which skips the factor's zeros, and lets Ctrl-C through.
+  const auto absorb = [&](Matrix& factor, const Eigen::Ref<const Matrix>& rows, bool polls) {
+    Matrix stacked(kPanel + rows.rows(), p);
+    stacked.bottomRows(rows.rows()) = rows;
+    for (Index first = 0; first < p && !monitor.cancelled(); first += kPanel) {
+      const Index width = std::min(kPanel, p - first), rest = p - first - width;
+      auto active = stacked.bottomRightCorner(width + rows.rows(), p - first);
+      active.topRows(width) = factor.block(first, first, width, p - first);
+      const Eigen::HouseholderQR<Matrix> qr(active.leftCols(width));
+      active.rightCols(rest).applyOnTheLeft(qr.householderQ().transpose());
+      active.topLeftCorner(width, width) =
+          qr.matrixQR().topRows(width).triangularView<Eigen::Upper>();
+      factor.block(first, first, width, p - first) = active.topRows(width);
+      if (polls) monitor.poll(0);
+    }
   };
   std::vector<Matrix> factors(parts, Matrix::Zero(p, p));
   factors[0].diagonal() = kRidge * unit_scales(sources).cwiseInverse();
   parallel_for(parts, threads, [&](Index part, int rank) {
     const Index end = sources.rows() * (part + 1) / parts;
-    for (Index row = sources.rows() * part / parts; row < end && !monitor.cancelled();
-         row += block) {
-      absorb(factors[part], sources.middleRows(row, std::min(block, end - row)));
-      if (rank == 0) monitor.poll(0);
-    }
+    for (Index row = sources.rows() * part / parts; row < end && !monitor.cancelled(); row += block)
+      absorb(factors[part], sources.middleRows(row, std::min(block, end - row)), rank == 0);
   });
-  for (Index part = 1; part < parts; ++part) absorb(factors[0], factors[part]);
+  for (Index part = 1; part < parts; ++part) absorb(factors[0], factors[part], true);
   return factors[0];
 }
 

@@ -55,6 +55,13 @@ void System::densify() {
     const Graph& graph = *layers[layer];
     const Index size = round_up(nodes, kDenseRows) * nodes;
     if (lags[layer] || nodes > 1024 || graph.starts[nodes] < size / 5) continue;
+    // A full matrix adds a row's links by source, so they must be in that order to keep their bits.
+    bool is_sorted = true;
+    for (Index i = 0; i < nodes; ++i)
+      is_sorted &=
+          std::adjacent_find(graph.sources + graph.starts[i], graph.sources + graph.starts[i + 1],
+                             std::greater_equal<>()) == graph.sources + graph.starts[i + 1];
+    if (!is_sorted) continue;
     dense[layer].setZero(size);
     for (Index i = 0; i < nodes; ++i)
       for (Index k = graph.starts[i]; k < graph.starts[i + 1]; ++k)

@@ -320,12 +320,17 @@ class Evaluator {
     while (k < size) one();
   }
 
-  static void add_by_row(const double* summands, const double* weights, const std::int32_t* ends,
+  // The weights are applied first. A compiler would fuse only some products with their sums, and a
+  // row's bits would then depend on where a chunk of links starts.
+  static void add_by_row(double* summands, const double* weights, const std::int32_t* ends,
                          Index begin, Index size, double* out) {
+    if constexpr (W == 1)
+      Eigen::Map<Buffer>(summands, size) *= Eigen::Map<const Buffer>(weights, size);
+    for (Index k = 0; W > 1 && k < size; ++k) write(summands, k) *= weights[k];
     for (Index row = 0, k = 0; k < size; ++row) {
       const Index stop = std::min<Index>(size, ends[row] - begin);
       Lanes total = read(out, row);
-      const auto add = [&] { total += weights[k] * read(summands, k), ++k; };
+      const auto add = [&] { total += read(summands, k++); };
       while (k + 4 <= stop) add(), add(), add(), add();
       if (k + 2 <= stop) add(), add();
       if (k < stop) add();

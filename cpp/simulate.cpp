@@ -20,6 +20,7 @@ struct Job {
   const Schedule& schedule;
   const Cube<const double>& starts;
   const Cube<const double>& inputs;
+  const Share& share;
   Index runs;
   double* out;
   Monitor& monitor;
@@ -30,7 +31,7 @@ struct Job {
 
   Index variables() const { return starts.shape[2]; }
   double* frame(Index run, Index row) const {
-    return out + (run * (schedule.steps / schedule.every + 1) + row) * system.nodes * variables();
+    return out + (run * (schedule.steps / schedule.every + 1) + row) * share.own * variables();
   }
   Index work_before(Index node) const {
     Index work = kLinksPerNode * node;
@@ -42,8 +43,12 @@ struct Job {
     const std::lock_guard lock(mutex);
     limit = std::min<Index>(limit, step);
   }
+  bool has_overflowed() {
+    const std::lock_guard lock(mutex);
+    return overflow.has_value();
+  }
   void report(const Overflow& found) {
-    stop_at(std::get<0>(found));
+    if (!share.exchange) stop_at(std::get<0>(found));
     const std::lock_guard lock(mutex);
     if (!overflow || found < *overflow) overflow = found;
   }
@@ -182,6 +187,16 @@ class Stepper {
       normals<W>(schedule.seed, schedule.first_step + step + ahead, schedule.first_run + first_run_,
                  from, count, lanes);
     };
+    if (const Share& share = job_.share; share.exchange) {
+      const Index all = share.all_nodes, stride = all <= kBlock ? all : round_up(all, kDraws);
+      for (Index k = 0; k < noises_; ++k) {
+        const Index from = k * stride + share.first_node + first, skipped = from % kDraws;
+        double* const lanes = noise_.data() + k * kBlock * kPack;
+        fill(0, from - skipped, skipped + last - first, lanes);
+        evaluator_.set_noise(k, lanes + skipped);
+      }
+      return;
+    }
     if (nodes_ <= kBlock) {
       // A draw is one long chain of dependent operations, and those of several steps overlap.
       constexpr Index kSteps = kPack / W;
@@ -249,7 +264,7 @@ class Stepper {
 template <Index W>
 void integrate(Job& job, Index first_run, int threads, bool polls) {
   constexpr Index kNodes = Stepper<W>::kNodes;
-  const Index nodes = job.system.nodes, work = job.work_before(nodes);
+  const Index nodes = job.share.own, work = job.work_before(nodes);
   const Index steps_per_poll = std::max<Index>(1, 100'000 / work);
   const Index stages = job.stages.size();
   const bool delayed = !job.memory.variables.empty();
@@ -275,12 +290,27 @@ void integrate(Job& job, Index first_run, int threads, bool polls) {
         visit(first, std::min(first + kNodes, end));
     };
     Stepper<W>* const own = &steppers[rank * stages];
+    // Brings in the other machines' nodes, and completes their fields as it did its own.
+    const auto exchange = [&](Stepper<W>& stepper, const Fields<W>& states, Index step) {
+      if (!job.share.exchange) return false;
+      barrier(size);
+      if (rank > 0) return false;
+      const Index all = job.system.nodes;
+      const bool stops = job.share.exchange(states[0], round_up(all, kPack), job.has_overflowed());
+      for (Index first = round_up(nodes, kPack); first < all; first += kNodes) {
+        const Index last = std::min(first + kNodes, all);
+        if (delayed) stepper.recall(history, states, first, last, step);
+        if (step < job.schedule.steps) stepper.prepare(states, first, last, step);
+      }
+      return stops;
+    };
     const Fields<W>* now = &fields[0];
     each_block([&](Index first, Index last) {
       own->load(*now, first, last);
       if (delayed) own->recall(history, *now, first, last, 0);
       own->prepare(*now, first, last, 0);
     });
+    if (exchange(*own, *now, 0)) job.stop_at(1);
     barrier(size);
     // A stop raised during a step sets the limit to the step's end, never lower, so that all of
     // the team leave the loop together.
@@ -307,9 +337,10 @@ void integrate(Job& job, Index first_run, int threads, bool polls) {
             if (goes_on) following.prepare(*next, first, last, its_step);
           });
         }
+        if (exchange(following, *next, its_step)) job.stop_at(step + 1);
         now = next;
       }
-      if (rank == 0 && --until_poll == 0) {
+      if (rank == 0 && !job.share.exchange && --until_poll == 0) {
         until_poll = steps_per_poll;
         const double done = job.steps_done += steps_per_poll * W;
         if (polls) job.monitor.poll(done / job.schedule.steps / job.runs);
@@ -325,14 +356,14 @@ void integrate(Job& job, Index first_run, int threads, bool polls) {
 
 std::optional<Overflow> simulate(const std::vector<const Stage*>& stages, const Memory& memory,
                                  const Schedule& schedule, const Cube<const double>& starts,
-                                 const Cube<const double>& inputs, double* out, int threads,
-                                 Monitor& monitor) {
+                                 const Cube<const double>& inputs, const Share& share, double* out,
+                                 int threads, Monitor& monitor) {
   const Index runs = starts.shape[0];
   const System& system = stages[0]->system;
-  Job job{stages, system, memory, schedule, starts, inputs, runs, out, monitor, schedule.steps};
+  Job job{stages, system, memory, schedule, starts,        inputs,
+          share,  runs,   out,    monitor,  schedule.steps};
   if (schedule.steps == 0) return std::nullopt;
-  const Index shares =
-      std::min(job.work_before(system.nodes) / kWorkPerThread, system.nodes / kBlock);
+  const Index shares = std::min(job.work_before(share.own) / kWorkPerThread, share.own / kBlock);
   const int team = static_cast<int>(std::clamp<Index>(shares, 1, threads));
   const auto each = [&](Index groups, int workers, auto body) {
     parallel_for(groups, workers, [&](Index group, int rank) {
@@ -340,7 +371,9 @@ std::optional<Overflow> simulate(const std::vector<const Stage*>& stages, const 
       if (!monitor.cancelled()) body(group, rank == 0);
     });
   };
-  if (system.nodes <= kBlock && runs >= kPack) {
+  if (share.exchange) {
+    for (Index run = 0; run < runs; ++run) integrate<1>(job, run, team, true);
+  } else if (system.nodes <= kBlock && runs >= kPack) {
     each((runs + kPack - 1) / kPack, threads,
          [&](Index group, bool polls) { integrate<kPack>(job, group * kPack, 1, polls); });
   } else if (team < threads && runs > team) {

@@ -29,15 +29,24 @@ struct Memory {
   double* states;
 };
 
+// One machine's part of a network. Its own nodes come first in the system. From the next whole pack
+// on follow the other machines' nodes that its links read, which `exchange` fills after each stage.
+// That takes the variables as (variable, node), their stride, and whether a state here has
+// overflowed. It returns whether all machines stop, and must not throw.
+struct Share {
+  Index own, first_node, all_nodes;
+  std::function<bool(double*, Index, bool)> exchange;  // Empty for a whole network.
+};
+
 // Steps taken, run, node and variable at which a state first stopped being finite.
 using Overflow = std::tuple<Index, Index, Index, Index>;
 
-// `starts` is (run, node, variable), and `out` is (run, steps / every + 1, node, variable). Its row
-// 0 is left to the caller, so that it takes no memory while the working states do. `inputs` is
+// `starts` is (run, own node, variable), and `out` is (run, steps / every + 1, node, variable). Its
+// row 0 is left to the caller, so that it takes no memory while the working states do. `inputs` is
 // (step, node, input): the varying fields that follow those which a stage is handed.
 std::optional<Overflow> simulate(const std::vector<const Stage*>& stages, const Memory& memory,
                                  const Schedule& schedule, const Cube<const double>& starts,
-                                 const Cube<const double>& inputs, double* out, int threads,
-                                 Monitor& monitor);
+                                 const Cube<const double>& inputs, const Share& share, double* out,
+                                 int threads, Monitor& monitor);
 
 }  // namespace netlaw

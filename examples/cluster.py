@@ -10,7 +10,7 @@ from mpi4py.futures import MPIPoolExecutor
 
 if __name__ == "__main__":
     series, links = sys.argv[1:]
-    with MPIPoolExecutor() as pool:
+    with MPIPoolExecutor(use_pkl5=True) as pool:  # Plain messages end at 2 GiB.
         wiring = nl.reconstruct(nl.read_series(series), executor=pool, checkpoint=f"{links}.blocks", threads=8)
     wiring.write(links)
     print(wiring)

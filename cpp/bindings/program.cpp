@@ -82,7 +82,8 @@ std::optional<Overflow> bound_simulate(const std::vector<const OwnedStage*>& own
                                        const Schedule& schedule, const Strided& starts,
                                        const Strided& inputs, std::vector<Index> remembered,
                                        Output past, Output out, int threads,
-                                       const py::object& progress) {
+                                       const py::object& progress, Index first_node,
+                                       Index all_nodes, const py::object& exchange) {
   std::vector<const Stage*> stages;
   for (const OwnedStage* stage : owned) {
     require(stage, "a stage is missing");
@@ -96,10 +97,16 @@ std::optional<Overflow> bound_simulate(const std::vector<const OwnedStage*>& own
               schedule.first_step < (Index{1} << 62) && schedule.first_run >= 0 &&
               schedule.first_run < (Index{1} << 32),
           "the schedule or the program cannot be simulated");
-  require_shape(out, {kAny, schedule.steps / schedule.every + 1, system.nodes, variables},
+  require_shape(out, {kAny, schedule.steps / schedule.every + 1, kAny, variables},
                 "the output must be (run, time, node, variable)");
+  Share share{out.shape(2), first_node, all_nodes, {}};
+  require(exchange.is_none()
+              ? share.own == system.nodes
+              : share.own > 0 && round_up(share.own, kPack) <= system.nodes && first_node >= 0 &&
+                    first_node <= all_nodes - share.own && all_nodes < (Index{1} << 40),
+          "the output must hold the system's own nodes");
   require_shape(inputs, {schedule.steps, system.nodes, kAny}, "inputs must be (step, node, input)");
-  require_shape(starts, {out.shape(0), system.nodes, variables},
+  require_shape(starts, {out.shape(0), share.own, variables},
                 "starts must be (run, node, variable)");
   require_shape(past, {out.shape(0), kAny, system.nodes, static_cast<Index>(remembered.size())},
                 "the past must be (run, time, node, remembered variable)");
@@ -107,10 +114,23 @@ std::optional<Overflow> bound_simulate(const std::vector<const OwnedStage*>& own
   check_stages(stages, memory, inputs.shape(2));
   const Cube<const double> first = view(starts), cube = view(inputs);
   double* const states = out.mutable_data();
+  std::exception_ptr error;
+  if (!exchange.is_none())
+    share.exchange = [&](double* lanes, Index stride, bool has_overflowed) {
+      const py::gil_scoped_acquire acquired;
+      try {
+        const Output fields({variables, stride}, lanes, py::none());
+        return error || exchange(fields, has_overflowed).cast<bool>();
+      } catch (...) {
+        error = std::current_exception();
+        return true;
+      }
+    };
   std::optional<Overflow> overflow;
   monitored(progress, [&](Monitor& monitor) {
-    overflow = simulate(stages, memory, schedule, first, cube, states, threads, monitor);
+    overflow = simulate(stages, memory, schedule, first, cube, share, states, threads, monitor);
   });
+  if (error) std::rethrow_exception(error);
   return overflow;
 }
 
@@ -129,7 +149,10 @@ void register_program(py::module_& module) {
                     std::vector<std::pair<Index, Tape>>, Tape>())
       .def("evaluate", &bound_evaluate);
   py::class_<OwnedStage>(module, "Stage", py::module_local()).def(py::init(&make_stage));
-  module.def("simulate", &bound_simulate);
+  module.def("simulate", &bound_simulate, py::arg("stages"), py::arg("schedule"), py::arg("starts"),
+             py::arg("inputs"), py::arg("remembered"), py::arg("past"), py::arg("out"),
+             py::arg("threads"), py::arg("progress"), py::arg("first_node") = 0,
+             py::arg("all_nodes") = 0, py::arg("exchange") = py::none());
 }
 
 }  // namespace netlaw

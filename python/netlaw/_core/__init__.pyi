@@ -64,7 +64,9 @@ def simulate(
     out: np.ndarray,
     threads: int,
     progress: _Progress,
-    /,
+    first_node: int = 0,
+    all_nodes: int = 0,
+    exchange: Callable[[np.ndarray, bool], bool] | None = None,
 ) -> tuple[int, int, int, int] | None: ...
 
 class LassoOptions:

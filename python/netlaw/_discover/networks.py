@@ -12,6 +12,7 @@ from torch import nn
 from netlaw._discover.library import Library
 from netlaw._engine.program import on_pairs
 from netlaw._infer.record import Record
+from netlaw._infer.training import plain_torch
 from netlaw._model.formula import exact, read_back
 from netlaw._model.law import Law
 from netlaw._model.network import Network
@@ -178,7 +179,7 @@ class TrainedNetworks:
         layers = tuple(content["layers"])
         inputs = [content[name] for name in ("centres", "scales", "phases")]
         outputs = [content[name] for name in ("drift_centres", "drift_scales", "noise_scales", "strengths")]
-        with torch.random.fork_rng(devices=[]):
+        with plain_torch(), torch.random.fork_rng(devices=[]):
             modules = Modules(inputs[0], inputs[1], inputs[2], len(outputs[0]), len(layers)).float()
         modules.load_state_dict({name: torch.from_numpy(values) for name, values in content["weights"].items()})
         conventions = {
@@ -204,7 +205,7 @@ class TrainedNetworks:
         return x
 
     def _run(self, network: Any, *states: np.ndarray) -> np.ndarray:
-        with torch.no_grad():
+        with plain_torch(), torch.no_grad():
             return network(torch.cat([self.modules.encode(x) for x in states], -1)).cpu().numpy().astype(float)
 
     def _message(self, layer: str, x: np.ndarray, source: np.ndarray) -> np.ndarray:

@@ -207,7 +207,7 @@ class Shape:
         return self.with_constants({which: float(self.constants[which] + change)})
 
     def simpler(self) -> Iterator[tuple[int, float, "Shape"]]:
-        """Each with a free constant at a plain value, or without a part: the constant's number, its change, the shape."""
+        """Each with a free constant at a plain value, or without a part; after its number and its change."""
         count = len(self.family.constants)
         plain = *self.family.plain(*self.own_constants), *(int(np.sign(weight)) for weight in self.weights[1:])
         for which in self.free:

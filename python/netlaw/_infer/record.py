@@ -33,6 +33,10 @@ class Record:
     filtered_targets: np.ndarray | None = None  # the targets, if the states are a filter's
     ties: tuple[tuple[str, str], ...] = ()  # variables whose drift is another variable, as hidden ones are defined
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the cached copies of its states, which a worker can make again."""
+        return {name: vars(self)[name] for name in self.__dataclass_fields__}
+
     @property
     def fields(self) -> tuple[str, ...]:
         return self.variables + self.inputs

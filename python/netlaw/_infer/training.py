@@ -28,13 +28,20 @@ _SETTINGS = RLock()
 
 
 @contextmanager
+def plain_torch() -> Iterator[None]:
+    """Outside of the caller's inference mode and mixed precision."""
+    with torch.inference_mode(False), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        yield
+
+
+@contextmanager
 def torch_settings(seed: int, threads: int) -> Iterator[None]:
     """Leaves torch's thread count and random state as the caller had them. They are global, so callers take turns."""
     with _SETTINGS:
         before = torch.get_num_threads()
         torch.set_num_threads(min(threads, 4))
         try:
-            with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            with torch.random.fork_rng(devices=[]), plain_torch(), torch.enable_grad():
                 torch.default_generator.manual_seed(seed)
                 yield
         finally:

@@ -1,4 +1,4 @@
-"""Weighs the models' evidence by their held-out likelihood, and keeps pairs that only move together out of the links."""
+"""Weighs the models' evidence by held-out likelihood, and keeps pairs that only move together out of the links."""
 
 from dataclasses import dataclass, replace
 
@@ -44,7 +44,7 @@ def verdict(form: Form, units: Units, local: Ranked, judged: np.ndarray) -> Verd
 
     def gain(name: str, residuals: np.ndarray) -> float:
         """Over the local models, on their held-out samples, less its own error."""
-        loss = sum(difference(local.trial.losses, losses_of(local.on_held_out(residuals))) * np.array([-1, 1]))
+        loss = sum(difference(losses_of(local.on_held_out(residuals)), local.trial.losses))
         log.info("on held-out samples, the %s model gains %.3f over the local ones", name, -loss)
         return -loss if np.isfinite(loss) else -np.inf
 
@@ -53,7 +53,7 @@ def verdict(form: Form, units: Units, local: Ranked, judged: np.ndarray) -> Verd
         if reading.is_promising and gain("phase", reading.fair_residuals(probes, len(local.training))) > 0:
             return Verdict("phases", listed(reading.witness(), units.scales))
     if record.size <= products.MOST_NODES and not has_inputs:
-        polynomial = Products.of(record)
+        polynomial = Products.of(replace(form.level, states=np.where(judged[:, None], form.level.states, 0)))
         if len(polynomial.rows) > 5 * record.size:
             residuals, count = polynomial.held_out_residuals(local.training, probes)
             if count >= len(probes) and gain("product", residuals) > _DECISIVE:
@@ -63,31 +63,50 @@ def verdict(form: Form, units: Units, local: Ranked, judged: np.ndarray) -> Verd
 
     plain = Autoregression.of(record, nuisances)
     lead = gain("linear", plain.held_out_residuals(local.training)[probes]) if plain.is_full else -_DECISIVE
-    lead = np.inf if plain.is_full and is_coarse(record) else lead
-    given = plain if form.unmixing is None else Autoregression.of(*Nuisances.split_off(form.mixed()))
-    if lead > -2 * _DECISIVE and given.is_fast and _are_links(given, local.links):
-        model, links = "fast", listed(given.fast_witness())
+    lead = np.inf if plain.is_full and is_coarse(form.level) else lead
+    is_mixed = np.zeros((record.size, record.size), bool)
+    if form.unmixing is not None:
+        is_mixed = np.abs(form.unmixing - np.eye(record.size)) > _MIXED
+        is_mixed |= is_mixed.T
+    if lead > -2 * _DECISIVE and form.unmixing is None and plain.has_fast_links:
+        model, links = "fast", listed(plain.fast_witness())
+        inside, outside = plain.lagged_evidence
+        lagged = _matrix(local.links, local.links.odds, record.size)[links.targets, links.sources]
+        share = inside / (inside + outside + linear.CHANCE_EVIDENCE) * plain.lags_agree
+        links = links._replace(odds=links.odds + share * lagged)
     else:
         model, links = "local", local.links
         if lead > -4 * _CLOSE:
             model = "linear" if lead > 0 else "local"
-            links = _averaged(listed(plain.lagged_witness()), local.links, float(expit(lead / _CLOSE)), record.size)
-        mixed = plain.maybe_mixed if lead > -2 * _DECISIVE else np.zeros((record.size, record.size), bool)
-        if form.unmixing is not None:
-            mixed = mixed | _undirected(links, np.abs(form.unmixing - np.eye(record.size)) > _MIXED)
+            links = _averaged(
+                listed(_sparser_form(plain, local.training)), local.links, float(expit(lead / _CLOSE)), record.size
+            )
+        mixed = _undirected(links, is_mixed) | (lead > -2 * _DECISIVE and plain.maybe_mixed)
         doubtful = mixed[links.targets, links.sources]
         links = links._replace(
             neg_log_p=np.where(doubtful, 0, links.neg_log_p),
             odds=np.where(doubtful & (links.odds > 0), np.log1p(np.abs(links.odds)) - 2, links.odds),
         )
     directed = _matrix(links, links.neg_log_p, record.size) > np.log(20 * record.size)
-    return Verdict(model, links, given.undirected_pairs() & ~(directed | directed.T))
+    return Verdict(model, links, (plain.undirected_pairs() | is_mixed) & ~(directed | directed.T))
 
 
 def _matrix(links: Links, values: np.ndarray, size: int) -> np.ndarray:
     matrix = np.zeros((size, size))
     matrix[links.targets, links.sources] = values
     return matrix
+
+
+def _sparser_form(plain: Autoregression, training: np.ndarray) -> Witness:
+    """A link through a source's shocks takes many through its states to imitate, and the other way round."""
+    shocks, witness = plain.on_shocks(), plain.lagged_witness()
+    states_loss, shocks_loss = (
+        np.log(np.nanmean(m.held_out_residuals(training) ** 2, 1) + 1e-300) for m in (plain, shocks)
+    )
+    if np.mean(shocks_loss - states_loss) > _CLOSE:
+        return witness
+    other, clear = shocks.lagged_witness(), 2 * np.log(len(witness.odds))
+    return other if 0 < np.sum(other.neg_log_p > clear) < 0.75 * np.sum(witness.neg_log_p > clear) else witness
 
 
 def _averaged(lagged: Links, local: Links, share: float, size: int) -> Links:
@@ -101,12 +120,3 @@ def _undirected(links: Links, is_mixed: np.ndarray) -> np.ndarray:
     """The mixed pairs whose evidence is not far stronger one way, as what is left of the mixing acts both ways."""
     sizes = np.sqrt(2 * _matrix(links, links.neg_log_p, len(is_mixed)))
     return is_mixed & (sizes < 2 * sizes.T + linear.CLEAR_LEAD)
-
-
-def _are_links(plain: Autoregression, local: Links) -> bool:
-    """Whether the pairs that move together are links: they have leads, or no other pairs show lagged links."""
-    size = len(plain.fitted)
-    lagged = _matrix(local, local.neg_log_p, size) > np.log(2 * size**2)
-    others = np.sum(lagged & ~plain.strongest)
-    log.info("the pairs that move together most lead by %.1f errors; %d others show lags", plain.typical_lead, others)
-    return bool(plain.typical_lead > linear.CLEAR_LEAD / 2 or others < max(3, size / 10))

@@ -32,13 +32,6 @@ class Form:
     unmixing: np.ndarray | None = None  # (node, node): from the channels to the nodes.
     baseline: int | None = None
 
-    def mixed(self) -> Record:
-        """The record with its channels as they were."""
-        states = self.record.states.copy()
-        if self.unmixing is not None:
-            states[0] += (np.linalg.inv(self.unmixing) - np.eye(len(self.unmixing))) @ self.record.held[0]
-        return replace(self.record, states=states)
-
 
 def best_form(record: Record, units: Units, judged: np.ndarray, losses_of: Callable[[Record], np.ndarray]) -> Form:
     glitches = _glitches(record)
@@ -47,7 +40,7 @@ def best_form(record: Record, units: Units, judged: np.ndarray, losses_of: Calla
         record = replace(record, states=np.where(np.isnan(record.states), np.nan, bridged))
     form, losses = Form(record, record, int(glitches.sum())), losses_of(record)
 
-    def take_best(name: str, options: Iterator[tuple[Form, float]]) -> None:
+    def take_best(name: str, options: Iterator[tuple[Form, float]], errors: float = 2.5) -> None:
         """Each option comes with what it must gain to be even."""
         nonlocal form, losses
         before, best = losses, 0.0
@@ -55,11 +48,12 @@ def best_form(record: Record, units: Units, judged: np.ndarray, losses_of: Calla
             other = losses_of(option.record)
             gain = difference(before, other)[0] - cost
             log.info("%s gains %.4f a sample", name, gain)
-            if gain > best and improves(before, other, margin=cost + _LEAST_GAIN):
+            if gain > best and improves(before, other, errors, cost + _LEAST_GAIN):
                 form, losses, best = option, other, gain
 
     take_best("taking out the mean over trials", _without_trial_mean(form))
-    take_best("unmixing the channels", _unmixed(form, units, judged))
+    # Mixing is proposed only where it is beyond doubt, so undoing it need not gain clearly.
+    take_best("unmixing the channels", _unmixed(form, units, judged), errors=0.0)
     take_best("taking out a baseline", _without_baseline(form))
     return form
 
@@ -73,7 +67,9 @@ def is_coarse(record: Record) -> bool:
 
 def _glitches(record: Record) -> np.ndarray:
     """Samples far from both neighbours, unless they leave a trace, as spikes do."""
-    found = suspects(record) & (not is_coarse(record))
+    # Where a sample says little of the next, a glitch cannot be told from a kick.
+    is_persistent = (record.step_squares < 1)[:, None, None]
+    found = suspects(record) & is_persistent & (not is_coarse(record))
     found[..., [0, -1]] = False
     variable, node, time = np.nonzero(found)
     before, peak, after = (record.filled[variable, node, time + k] for k in (-1, 0, 1))
@@ -101,7 +97,7 @@ def _unmixed(form: Form, units: Units, judged: np.ndarray) -> Iterator[tuple[For
 def _without_baseline(form: Form) -> Iterator[tuple[Form, float]]:
     """A baseline is made of earlier samples alone, so that what is left is as hard to foresee as the record."""
     record, count = form.record, len(form.record.variables)
-    for memory in (memory for memory in _MEMORIES if record.typical_run > 8 * memory):
+    for memory in (memory for memory in _MEMORIES if record.typical_run > 8 * memory and not is_coarse(record)):
         states = record.states.copy()
         for run in record.runs:
             states[:count, :, run] -= baseline_of(record.held[:count, :, run], memory)[..., :-1]

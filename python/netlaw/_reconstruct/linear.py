@@ -1,12 +1,13 @@
 """The plain linear model: a vector autoregression, and what its innovations share within a sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.stats import chi2, norm, rankdata
 
 from netlaw._infer.record import Record
+from netlaw._infer.scoring import log
 from netlaw._infer.selection import solve_scaled
 from netlaw._reconstruct.calibration import inflation, neg_log_chi2, null_scale
 from netlaw._reconstruct.nuisance import Nuisances
@@ -19,6 +20,7 @@ _MOST_LAGS, _MOST_COLUMNS, _MOST_ROWS = 6, 1200, 40_000
 _FAST_SHARE = 0.1  # The least correlation of innovations that counts as moving together.
 _MIXED = 0.15  # A typical node's largest correlation of innovations, beyond chance, if channels are mixed.
 _WIDESPREAD = 0.15  # A factor spreads over more nodes than the inverse of this.
+CHANCE_EVIDENCE = 8.0  # In -log p, beyond the correction for all pairs.
 _SURE = 1e-3
 CLEAR_LEAD = 3.0  # A z-score.
 _STAND_IN = 0.2  # The share of a node's strongest association that its errors can lend to another.
@@ -193,8 +195,33 @@ class Autoregression:
         return is_together & (closest > _MIXED) & (self.leads < CLEAR_LEAD) & (sizes - sizes.T < CLEAR_LEAD)
 
     @property
-    def is_fast(self) -> bool:
-        """Whether links act mostly within a sample: the strongest pairs' evidence lies there."""
+    def has_fast_links(self) -> bool:
+        """Whether the pairs that move together are the links: they have leads, or no other pairs show lags."""
+        return self._is_fast and (self.typical_lead > CLEAR_LEAD or self.lags_agree)
+
+    @cached_property
+    def lagged_evidence(self) -> tuple[float, float]:
+        """In -log p beyond chance: in the pairs that move together, and in the others."""
+        beyond = np.maximum(neg_log_chi2(self._squares, self.order) - 2 * np.log(len(self.fitted)), 0) * self._others
+        is_together = self.strongest | (self._within > CLEAR_LEAD)
+        inside, outside = float(beyond[is_together].sum()), float(beyond[~is_together].sum())
+        log.info("at lags, the pairs that move together have an evidence of %.1f, and the others %.1f", inside, outside)
+        return inside, outside
+
+    @property
+    def lags_agree(self) -> bool:
+        inside, outside = self.lagged_evidence
+        return outside < inside / 2 + CHANCE_EVIDENCE
+
+    def on_shocks(self) -> "Autoregression":
+        """The moving-average form, in which sources act through their innovations (Hannan and Rissanen, 1982)."""
+        shocks = np.pad(self._fit[2] / self.roots, [(0, 0), (len(self.windows), 0)])
+        past = [shocks[:, len(self.windows) - lag : -lag] for lag in range(1, len(self.windows))]
+        return replace(self, windows=np.array([self.windows[0], *past]))
+
+    @property
+    def _is_fast(self) -> bool:
+        """Whether the strongest pairs' evidence lies mostly within a sample."""
         strongest = len(self.fitted)
         within = np.sort(self.partial[self._others] ** 2)[-2 * strongest :]
         lagged = np.sort(self._squares[self._others])[-strongest:]
@@ -237,6 +264,8 @@ class Autoregression:
         # A target's partners are weighed against its strongest, as each stands in a little for the others' errors.
         strongest = np.minimum.outer(within.max(1), within.max(1))
         beyond = np.maximum(within - _STAND_IN * strongest, 0)
+        # Two sources of one target look opposed once it is allowed for, and their plain correlation gives that away.
+        beyond *= self.partial * self.together[0] > 0
         # The lead is tested only for a node's few partners.
         neg_log_p = np.minimum(-np.log(2) - norm.logsf(beyond), np.log(len(within) / 4) - norm.logsf(self.leads))
         # The leads of the strongest pairs show how far any lead is more than noise.
@@ -266,7 +295,7 @@ def _beside_factors(coefficients: np.ndarray, residuals: np.ndarray) -> tuple[np
     """Both, less what hidden factors account for.
 
     Each source foretells a factor a little, which shows at all targets in proportion to their loadings. A link shows
-    at one. So the loadings are fitted to each source's coefficients by least absolute deviations.
+    at one, and so stands out from a robust fit of the loadings.
     """
     size, count = residuals.shape
     scales = residuals.std(1, keepdims=True) + 1e-300
@@ -277,12 +306,21 @@ def _beside_factors(coefficients: np.ndarray, residuals: np.ndarray) -> tuple[np
     loadings = axes[:, is_factor][:, ::-1][:, : size // 6]
     if not loadings.size:
         return coefficients, residuals
-    effects, weights = coefficients / scales, np.ones(coefficients.shape)
+    # The sources whose own noise is least reveal a factor best, so a target may be corrected for it through them.
+    revealing = loadings * np.diagonal(np.linalg.pinv(_correlations(residuals), hermitian=True))[:, None]
+    effects = _beside(loadings, coefficients / scales).reshape(-1, size) * scales.T
+    effects = (_beside(revealing, effects.T) / scales).T.reshape(size, -1)
+    return effects * scales, residuals - scales * loadings @ (loadings.T @ (residuals / scales))
+
+
+def _beside(patterns: np.ndarray, effects: np.ndarray) -> np.ndarray:
+    """Each column of effects, less its fit to the patterns by least absolute deviations."""
+    left, weights = effects, np.ones(effects.shape)
     for _ in range(15):
-        grams = np.einsum("ia,ic,ib->cab", loadings, weights, loadings)
-        left = effects - loadings @ np.linalg.solve(grams, (loadings.T @ (weights * effects)).T[..., None])[..., 0].T
-        weights = 1 / np.maximum(np.abs(left), np.median(np.abs(left), 0) + 1e-300)
-    return left * scales, residuals - scales * loadings @ (loadings.T @ (residuals / scales))
+        grams = np.einsum("ia,ic,ib->cab", patterns, weights, patterns)
+        left = effects - patterns @ np.linalg.solve(grams, (patterns.T @ (weights * effects)).T[..., None])[..., 0].T
+        weights = 1 / np.maximum(np.abs(left), np.median(np.abs(left), 0) + 1e-150)
+    return left
 
 
 def _correlations(rows: np.ndarray) -> np.ndarray:

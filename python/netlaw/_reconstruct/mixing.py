@@ -14,7 +14,6 @@ from netlaw._results.predictor import Units
 
 _FRAMES = (1, 4, 12)  # Samples in a mean. In a smooth record's single steps, each channel's own error hides the mixing.
 _MIXED = 0.1  # A typical node's largest correlation of innovations, beyond chance.
-_LEADING = 1.6  # The median z-score of the strongest pairs' leads, above which they are links.
 _ROUNDS = 12
 
 
@@ -36,7 +35,9 @@ def unmixings(record: Record, units: Units, judged: np.ndarray) -> Iterator[np.n
         )
         if strength < _MIXED:
             continue
-        if model.typical_lead > _LEADING:
+        # What most pairs share is a common drive.
+        is_shared = np.median(np.abs(correlations)) > max(strength / 2, _MIXED)
+        if is_shared or model.typical_lead > linear.CLEAR_LEAD or (frame == 1 and model.has_fast_links):
             return
         is_mixed = np.abs(model.partial) > max(1.5 * chance, _MIXED) * np.sqrt(count)
         for scales in (units.scales[nodes, 0], np.ones(len(nodes))):

@@ -1,4 +1,4 @@
-"""Links that act through differences of phase, where phases or their rates were measured (Rosenblum and Pikovsky, 2001).
+"""Links that act through differences of phase, where phases or their rates were measured.
 
 A rate gives its phase only up to a constant, which drifts. So each stretch of it has a sine and a cosine of its own.
 """
@@ -6,6 +6,7 @@ A rate gives its phase only up to a constant, which drifts. So each stretch of i
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy.stats import chi2
@@ -60,10 +61,7 @@ class Phases:
         changes = -np.diff(windows, axis=1)
         known = [np.ones((len(x), 1, len(rows))), changes[:, 1:], *[windows[:, 1:2]] * is_rate]
         edges = np.array([0, *np.flatnonzero(np.diff(rows) > 1) + 1, len(rows)])
-        starts = [
-            np.linspace(a, b, -(-(b - a) // _STRETCH) + 1).astype(int)[:-1]
-            for a, b in zip(edges, edges[1:], strict=False)
-        ]
+        starts = [np.linspace(a, b, -(-(b - a) // _STRETCH) + 1).astype(int)[:-1] for a, b in pairwise(edges)]
         firsts = np.concatenate(starts) if is_rate and len(rows) else np.zeros(1, int)
         stretches = [slice(a, b) for a, b in zip(firsts, [*firsts[1:], len(rows)], strict=True)]
         # Half of the last step on, as the step itself holds the noise that is to be explained.
@@ -96,7 +94,10 @@ class Phases:
         return self.is_fittable and bool(np.quantile(self._screened.max(1), 0.75) > least)
 
     def fit(self, node: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Its likeliest sources, their chi-squares, their coefficients (source, stretch) as sine + i cosine, and the residuals."""
+        """Its likeliest sources, their chi-squares, their effects (source, stretch), and the residuals.
+
+        An effect is the coefficient of the sine, plus i times that of the cosine.
+        """
         sources = np.argsort(-self._screened[node], kind="stable")[: min(_CANDIDATES, len(self.waves) - 1)]
         differences = self.waves[sources] * self.waves[node].conj()
         squares, effects = np.zeros(len(sources)), []

@@ -138,7 +138,7 @@ def reconstruct(
     links = by_pair(found.links, size, allowed, undirected)
     links = links._replace(weights=links.weights / step, errors=links.errors / step, delays=links.delays * step)
     chosen = {"model": found.model, **ranked.settings, "trial_mean": form.trial_mean, "glitches": form.glitches}
-    chosen |= {"baseline": form.baseline, "unmixed": form.unmixing is not None and found.model != "fast"}
+    chosen |= {"baseline": form.baseline, "unmixed": form.unmixing is not None}
     predictor = replace(ranked.predictor, baseline=form.baseline, unmixing=form.unmixing)
     return _wiring(links, size, allowed, found.simultaneous, predictor=predictor, **described(chosen))
 
@@ -184,7 +184,7 @@ def _remarks(series: Series, settings: dict[str, Any], published: bool) -> Itera
     effect = "next value" if is_map else f"rate of change, {per_time(series.time_unit)}"
     size = "size of the effect" if published or settings.get("model") == "products" else "effect"
     if settings.get("model") == "phases":
-        yield f"Links act through differences of phase. A weight is the amplitude of that sine in the target's {effect}."
+        yield f"A weight is the amplitude of a sine of the phases' difference in the target's {effect}."
     else:
         yield f"A weight is the {size} of one unit of the source on the target's {effect}."
     if settings.get("model") == "fast":

@@ -31,7 +31,7 @@ _PATIENCE = 12
 _FORM_PROBES = 8
 _AMPLE_GAIN = 0.15
 _LEAP = 6.0  # A window that the next one beats by this much does not embed the node at all.
-_NEAR = 0.5
+_NEAR, _NEAR_SAMPLES = 0.5, 500  # In the loss of a sample, and of a trace.
 _REFERENCES = 32
 _NONE = np.zeros(0, int)
 
@@ -71,7 +71,8 @@ class Search:
             # and the shortest window near it keeps the most of a short record.
             for trial in self.trials:
                 best = trial if improves(best.losses, trial.losses, 1.0) else best
-            short = next(trial for trial in self.trials if difference(trial.losses, best.losses)[0] < _NEAR)
+            near = min(_NEAR, _NEAR_SAMPLES / len(self.training))
+            short = next(trial for trial in self.trials if difference(trial.losses, best.losses)[0] < near)
             used = [best] if short is best else [short, best]
         with_lags = self._with_late_lags(best)
         if best.settings.window > SHARP_WINDOW and (sharp := [t for t in self.trials if t.settings.window <= 3]):
@@ -240,10 +241,10 @@ class Search:
             fewer = other.links <= 0.8 * trial.links
             better = not present and improves(trial.losses, other.losses, 2.0, 0.2 * trial.gain)
             as_good = plausible and other.gain <= 0.25 * trial.gain and not improves(other.losses, trial.losses)
-            if fewer and (better or as_good):
+            # A drive may also have drowned the links.
+            reveals = other.gain > 1.3 * trial.gain and improves(trial.losses, other.losses)
+            if reveals or (fewer and (better or as_good)):
                 trial = other
-            if not trial.links:
-                break
         return trial
 
     def _innovations(self, targets: Sequence[Target], alone: bool) -> np.ndarray:

@@ -98,7 +98,16 @@ class Workers:
         )
 
 
-def _serve(job: str, attempt: int, task: tuple | None, *common: Any) -> tuple[str, list[Any]]:
+@dataclass(frozen=True)
+class _Task:
+    """No tuple, as Dask would run one that starts with a function."""
+
+    function: Callable
+    part: Any
+    threads: int
+
+
+def _serve(job: str, attempt: int, task: _Task | None, *common: Any) -> tuple[str, list[Any]]:
     """The worker's name, and the task's result if it has the common data. `attempt` keeps a cache from answering."""
     worker = f"{socket.gethostname()}:{os.getpid()}"
     if common:
@@ -108,9 +117,8 @@ def _serve(job: str, attempt: int, task: tuple | None, *common: Any) -> tuple[st
     held = _LED.get(job, _SERVED.get(job, *common or [None]))
     if held is None or task is None:
         return worker, [None] * (held is not None)
-    function, part, threads = task
     with serial_blas:
-        return worker, [function(held, part, threads)]
+        return worker, [task.function(held, task.part, task.threads)]
 
 
 def _distributed(function: Callable, common: Any, parts: Sequence[Any], threads: int, executor: Executor) -> Iterator:
@@ -125,8 +133,8 @@ def _distributed(function: Callable, common: Any, parts: Sequence[Any], threads:
 
     _LED[job] = common
     try:
-        tasks: Sequence[tuple | None]
-        for tasks in ([None] * len(parts) * (len(parts) > 1), [(function, part, threads) for part in parts]):
+        tasks: Sequence[_Task | None]
+        for tasks in ([None] * len(parts) * (len(parts) > 1), [_Task(function, part, threads) for part in parts]):
             for k in range(len(tasks)):
                 submit(k, "anyone" if len(parts) == 1 else None)
             while running:

@@ -17,29 +17,42 @@ from netlaw._simulate.scheme import Delay
 
 def link_delays(delays: Any, law: Law, network: Network) -> dict[int, np.ndarray]:
     """By the number of each layer that has any, its links' delays in the order of its entries."""
-    names = law.layers if len(law.layers) == len(network.layers) else tuple(network.layers)
     if delays is None:
         return {}
+    found = {}
+    for k, (given, matrix) in enumerate(
+        zip(delays_by_layer(delays, law, network), network.layers.values(), strict=True)
+    ):
+        targets = np.repeat(np.arange(network.size), np.diff(matrix.indptr))
+        values = checked_delays(
+            _on_links(given, targets, matrix.indices, network), targets, matrix.indices, network.nodes
+        )
+        if values.any():
+            found[k] = values
+    return found
+
+
+def delays_by_layer(delays: Any, law: Law, network: Network) -> list[Any]:
+    """What the user gave for each of the network's layers."""
+    names = law.layers if len(law.layers) == len(network.layers) else tuple(network.layers)
     if hasattr(delays, "layers"):
         delays = {name: Network({name: m}, delays.size, delays.nodes) for name, m in delays.layers.items()}
         delays = next(iter(delays.values())) if len(delays) == 1 else delays
     by_layer = delays if isinstance(delays, Mapping) and not sparse.issparse(delays) else dict.fromkeys(names, delays)
     if not names or not by_layer.keys() <= set(names):
         raise ValueError(f"delays= is for links, and the network's layers are {list(names)}, not {list(by_layer)}")
-    found = {}
-    for k, (name, matrix) in enumerate(zip(names, network.layers.values(), strict=True)):
-        targets = np.repeat(np.arange(network.size), np.diff(matrix.indptr))
-        values = _on_links(by_layer.get(name, 0), targets, matrix.indices, network)
-        for link in np.flatnonzero(~((values >= 0) & (values < np.inf)))[:1]:
-            source, target = (
-                network.nodes[end] if network.nodes else end for end in (matrix.indices[link], targets[link])
-            )
-            raise ValueError(
-                f"the delay of the link {source} -> {target} is {values[link]:g}; it must be finite, and not negative"
-            )
-        if values.any():
-            found[k] = values
-    return found
+    return [by_layer.get(name, 0) for name in names]
+
+
+def checked_delays(
+    values: np.ndarray, targets: np.ndarray, sources: np.ndarray, nodes: Sequence[str] | None
+) -> np.ndarray:
+    for link in np.flatnonzero(~((values >= 0) & (values < np.inf)))[:1]:
+        source, target = (nodes[end] if nodes else end for end in (sources[link], targets[link]))
+        raise ValueError(
+            f"the delay of the link {source} -> {target} is {values[link]:g}; it must be finite, and not negative"
+        )
+    return values
 
 
 def _on_links(delays: Any, targets: np.ndarray, sources: np.ndarray, network: Network) -> np.ndarray:

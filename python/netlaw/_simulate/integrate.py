@@ -1,6 +1,6 @@
 """Takes a group of runs through the core. This is the part of a simulation that a worker can do."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +13,14 @@ from netlaw._runtime.threads import progress
 from netlaw._simulate.scheme import ROOT_STEP, STEP, Step, step_of
 
 Overflow = tuple[int, int, int, int]  # Steps taken, run, node and variable.
+
+
+class Exchange(NamedTuple):
+    """Where a rank's nodes lie in the whole network, and what brings in the others' states: see `_core.simulate`."""
+
+    first_node: int
+    all_nodes: int
+    function: Callable[[np.ndarray, bool], bool]
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,11 @@ class Job:
     seed: int
     first_step: int
     every: int
+    exchange: Exchange | None = None
+
+    @property
+    def step(self) -> Step:
+        return step_of(self.law, self.scheme, tuple(self.link_lags), self.clamped)
 
 
 class Group(NamedTuple):
@@ -46,7 +59,7 @@ class Runs(NamedTuple):
 
 
 def integrate(job: Job, group: Group, threads: int) -> Runs:
-    step = step_of(job.law, job.scheme, tuple(job.link_lags), job.clamped)
+    step = job.step
     stages = _stages(job, step, slice(group.first_run, group.first_run + len(group.starts)))
     remembered = [job.law.variables.index(name) for name in step.remembered]
     steps, past = len(job.drive), np.require(group.past, requirements=["C", "W"])
@@ -55,7 +68,9 @@ def integrate(job: Job, group: Group, threads: int) -> Runs:
     def advance(start: np.ndarray, first: int, last: int, stride: int) -> tuple[np.ndarray, Overflow | None]:
         out = np.empty((len(start), (last - first) // stride + 1, *start.shape[1:]))
         schedule = _core.Schedule(job.first_step + first, last - first, stride, job.dt, job.seed, group.first_run)
-        found = _core.simulate(stages, schedule, start, drive[first:last], remembered, past, out, threads, report)
+        found = _core.simulate(
+            stages, schedule, start, drive[first:last], remembered, past, out, threads, report, *job.exchange or ()
+        )
         out[:, 0] = start
         return out, found and (first + found[0], group.first_run + found[1], found[2], found[3])
 
@@ -64,8 +79,9 @@ def integrate(job: Job, group: Group, threads: int) -> Runs:
         last = steps - steps % job.every
         kept, overflow = advance(group.starts, 0, last, job.every)
         end = kept
-        if last < steps and not overflow:
-            end, overflow = advance(kept[:, -1], last, steps, steps - last)
+        if last < steps and (job.exchange or not overflow):  # Ranks stop together.
+            end, later = advance(kept[:, -1], last, steps, steps - last)
+            overflow = overflow or later
     return Runs(kept, end[:, -1], past, overflow)
 
 

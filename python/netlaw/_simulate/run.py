@@ -2,19 +2,22 @@
 
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from typing import Any
+from itertools import zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from netlaw._model.law import Law
+from netlaw._model.network import Network
 from netlaw._model.series import Resume, Series, checked_input, simulated_series
 from netlaw._runtime.checks import one_of, positive_number, real_array, whole_number
 from netlaw._runtime.threads import progress
 from netlaw._runtime.workers import Workers
 from netlaw._simulate.delays import first_past, formula_delay, in_steps, link_delays, place_of
 from netlaw._simulate.integrate import Group, Job, Runs, integrate
+from netlaw._simulate.ranks import Share, agreeing, rows_of
 from netlaw._simulate.scheme import SCHEMES, Step, clamp_fields, step_of
 from netlaw._simulate.starts import check_bounds, clamp_levels, implied_runs, implied_size, starts_of
 
@@ -55,6 +58,7 @@ def simulate(
     clamp: Any = None,
     inputs: Mapping[str, Any] | None = None,
     executor: Executor | None = None,
+    comm: Any = None,
 ) -> Series:
     """Integrate a law on a network in Itô's sense, or iterate a map.
 
@@ -77,6 +81,8 @@ def simulate(
         clamp: By node, the value at which it is held, or a dict of those by variable. A list gives one for each run.
         inputs: For each of the law's inputs, its value at each step: (steps,) or (steps, node).
         executor: Its workers share the runs. The result is the same.
+        comm: An mpi4py communicator, all of whose ranks make this call. Each gives its own rows of the network and
+            gets its own nodes' states, with the same bits as on one machine.
 
     Returns:
         The kept states of each run.
@@ -88,30 +94,78 @@ def simulate(
     >>> series.runs[0].ravel().tolist()
     [1.0, 0.5, 0.25]
     """
-    if not isinstance(law, Law):
-        raise TypeError(f"law must be a netlaw.Law, not {type(law).__name__}")
-    steps, every = whole_number("steps", steps, 0, 2**50), whole_number("every", every, 1)
-    workers = Workers(threads, executor)
-    earlier = x0 if isinstance(x0, Series) else None
-    resume = earlier._resume if earlier else None
-    if resume is not None:
-        if dt not in (None, resume.dt):
-            raise ValueError(f"the series was simulated with dt={resume.dt}; to go on with {dt}, pass its last state")
-        x0, dt, scheme = resume.ends, resume.dt, scheme or resume.scheme
-        seed = resume.seed if seed is None else seed
-    elif earlier:
-        x0 = np.stack([run[-1] for run in earlier.runs])
-        dt = earlier.dt if dt is None else dt
-    if dt is None and not law.discrete:
-        raise ValueError("a flow needs its step: simulate(law, network, x0, dt=0.01, steps=...)")
-    dt = positive_number("dt", 1.0 if dt is None else dt)
-    seed = secrets.randbits(64) if seed is None else whole_number("seed", seed, 0, 2**64 - 1)
-    scheme = _checked_scheme(law, scheme or "euler")
+    if comm is not None:
+        return _on_ranks(
+            comm,
+            law,
+            network,
+            delays,
+            clamp,
+            inputs,
+            executor,
+            threads,
+            lambda: _Course.of(law, x0, dt, steps, every, runs, seed, scheme),
+        )
+    course, workers = _Course.of(law, x0, dt, steps, every, runs, seed, scheme), Workers(threads, executor)
+    links = law.network_for(network, implied_size(law, course.x0), course.earlier.nodes if course.earlier else None)
+    job, whole, levels = _prepared(law, links, course, link_delays(delays, law, links), clamp, inputs or {})
+    if executor is None:
+        return _as_series(job, [integrate(job, whole, workers.local_threads)], levels)
+    # Small networks run eight at a time in the core's lanes.
+    count = len(whole.starts)
+    size = -(-count // _MOST_GROUPS // 8) * 8 if links.size <= 256 else -(-count // _MOST_GROUPS)
+    groups = [Group(k, whole.starts[k : k + size], whole.past[k : k + size]) for k in range(0, count, size)]
+    with progress("Simulating") as report:
+        return _as_series(job, list(workers.map(integrate, job, groups, report)), levels)
 
-    x0 = real_array("x0", x0)
-    links = law.network_for(network, implied_size(law, x0), earlier.nodes if earlier else None)
-    x0 = starts_of(x0, links.size, len(law.variables), implied_runs(law, x0, clamp) if runs is None else runs)
-    _check_room((len(x0), steps // every + 1, *x0.shape[1:]), "the output", "keep fewer steps with every=")
+
+class _Course(NamedTuple):
+    """Where a simulation starts, and how it steps."""
+
+    x0: np.ndarray
+    earlier: Series | None
+    runs: int | None
+    dt: float
+    first_step: int
+    steps: int
+    every: int
+    scheme: str
+    seed: int
+
+    @classmethod
+    def of(cls, law: Law, x0: Any, dt: Any, steps: Any, every: Any, runs: Any, seed: Any, scheme: Any) -> "_Course":
+        if not isinstance(law, Law):
+            raise TypeError(f"law must be a netlaw.Law, not {type(law).__name__}")
+        steps, every = whole_number("steps", steps, 0, 2**50), whole_number("every", every, 1)
+        earlier = x0 if isinstance(x0, Series) else None
+        resume = earlier._resume if earlier else None
+        if resume is not None:
+            if dt not in (None, resume.dt):
+                raise ValueError(
+                    f"the series was simulated with dt={resume.dt}; to go on with {dt}, pass its last state"
+                )
+            x0, dt, scheme = resume.ends, resume.dt, scheme or resume.scheme
+            seed = resume.seed if seed is None else seed
+        elif earlier:
+            x0 = np.stack([run[-1] for run in earlier.runs])
+            dt = earlier.dt if dt is None else dt
+        if dt is None and not law.discrete:
+            raise ValueError("a flow needs its step: simulate(law, network, x0, dt=0.01, steps=...)")
+        dt = positive_number("dt", 1.0 if dt is None else dt)
+        seed = secrets.randbits(64) if seed is None else whole_number("seed", seed, 0, 2**64 - 1)
+        scheme = _checked_scheme(law, scheme or "euler")
+        return cls(real_array("x0", x0), earlier, runs, dt, resume.step if resume else 0, steps, every, scheme, seed)
+
+
+def _prepared(
+    law: Law, links: Network, course: _Course, delays: Mapping[int, np.ndarray], clamp: Any, inputs: Mapping[str, Any]
+) -> tuple[Job, Group, np.ndarray | None]:
+    """The job, all of its runs, and the levels at which nodes are held."""
+    dt, runs = course.dt, implied_runs(law, course.x0, clamp) if course.runs is None else course.runs
+    x0 = starts_of(course.x0, links.size, len(law.variables), runs)
+    _check_room(
+        (len(x0), course.steps // course.every + 1, *x0.shape[1:]), "the output", "keep fewer steps with every="
+    )
     values = law.values_for(links.size, len(x0))
     levels = clamp_levels(clamp, law, links, len(x0))
     clamped = () if levels is None else law.variables
@@ -121,24 +175,63 @@ def simulate(
             values |= dict(zip(clamp_fields(variable), (np.isfinite(level), level), strict=True))
     check_bounds(law, x0, links)
 
-    link_lags = {layer: in_steps(times, dt) for layer, times in link_delays(delays, law, links).items()}
-    step = step_of(law, scheme, tuple(link_lags), clamped)
+    link_lags = {layer: in_steps(times, dt) for layer, times in delays.items()}
+    step = step_of(law, course.scheme, tuple(link_lags), clamped)
     values |= {delay.lag: in_steps(formula_delay(delay, values), dt) for delay in step.delays}
     remembered = tuple(law.variables.index(name) for name in step.remembered)
-    length = _past_length(step, values, link_lags, x0.shape)
-    past = first_past(x0, earlier, remembered, length, dt)
+    past = first_past(x0, course.earlier, remembered, _past_length(step, values, link_lags, x0.shape), dt)
+    drive = _stacked_inputs(law, inputs, course.steps, links.size)
+    job = Job(
+        law, links, values, link_lags, clamped, course.scheme, drive, dt, course.seed, course.first_step, course.every
+    )
+    return job, Group(0, x0, past), levels
 
-    drive = _stacked_inputs(law, inputs or {}, steps, links.size)
-    job = Job(law, links, values, link_lags, clamped, scheme, drive, dt, seed, resume.step if resume else 0, every)
-    if executor is None:
-        finished = [integrate(job, Group(0, x0, past), workers.local_threads)]
-    else:
-        # Small networks run eight at a time in the core's lanes.
-        size = -(-len(x0) // _MOST_GROUPS // 8) * 8 if links.size <= 256 else -(-len(x0) // _MOST_GROUPS)
-        groups = [Group(k, x0[k : k + size], past[k : k + size]) for k in range(0, len(x0), size)]
-        with progress("Simulating") as report:
-            finished = list(workers.map(integrate, job, groups, report))
-    return _as_series(job, finished, remembered, levels)
+
+def _on_ranks(
+    comm: Any,
+    law: Law,
+    network: Any,
+    delays: Any,
+    clamp: Any,
+    inputs: Mapping[str, Any] | None,
+    executor: Executor | None,
+    threads: int | None,
+    course_of: Callable[[], _Course],
+) -> Series:
+    if not hasattr(comm, "Create_dist_graph_adjacent"):
+        raise TypeError(f"comm must be an mpi4py communicator such as MPI.COMM_WORLD, not {type(comm).__name__}")
+    with agreeing(comm):
+        if executor is not None:
+            raise ValueError("comm= shares one network among ranks, and executor= shares runs; give one of them")
+        course, rows = course_of(), rows_of(network)
+        # Ranks on one machine would each take all of its cores.
+        threads = Workers(1 if threads is None and comm.size > 1 else threads).local_threads
+    course = course._replace(seed=comm.bcast(course.seed))
+    with Share(comm, rows, implied_size(law, course.x0)) as share:
+        with agreeing(comm):
+            times = [] if delays is None else share.link_delays(delays, law)
+        longest = np.max(
+            list(zip_longest(*comm.allgather([t.max(initial=0) for t in times]), fillvalue=0)), -1, initial=0
+        )
+        with agreeing(comm):
+            own_law, starts = (
+                share.own_law(law),
+                share.own(course.x0, -1 if course.x0.ndim == len(law.variables) == 1 else -2),
+            )
+            signals = {
+                name: share.own(values) if np.ndim(values) == 2 else values for name, values in (inputs or {}).items()
+            }
+            links = own_law.network_for(share.blank, share.size)
+            reaches = {k: np.array([reach]) for k, reach in enumerate(np.atleast_1d(longest)) if reach}
+            job, group, levels = _prepared(
+                own_law, links, course._replace(x0=starts), reaches, share.own_clamp(clamp), signals
+            )
+            link_lags = {k: in_steps(times[k], job.dt) for k in reaches}
+        described = law.drifts, law.noise_matrix, len(group.starts), *course[3:]
+        if len(set(comm.allgather(str(described)))) > 1:
+            raise ValueError("with comm=, all ranks need the same law, runs, dt, steps, every and scheme")
+        finished = integrate(*share.widened(job, group, link_lags), threads)
+        return _as_series(job, [share.narrowed(finished)], levels)
 
 
 def _checked_scheme(law: Law, scheme: str) -> str:
@@ -178,7 +271,7 @@ def _check_room(shape: tuple[float, ...], what: str, advice: str) -> None:
         )
 
 
-def _as_series(job: Job, groups: list[Runs], remembered: tuple[int, ...], levels: np.ndarray | None) -> Series:
+def _as_series(job: Job, groups: list[Runs], levels: np.ndarray | None) -> Series:
     law, dt, nodes = job.law, job.dt, job.network.nodes
     overflow = min((group.overflow for group in groups if group.overflow), default=None)
     rows = ((overflow[0] - 1) if overflow else len(job.drive)) // job.every + 1
@@ -204,6 +297,7 @@ def _as_series(job: Job, groups: list[Runs], remembered: tuple[int, ...], levels
     if len(groups) > 1:
         ends = np.concatenate([group.ends for group in groups])
         past = np.concatenate([group.past for group in groups])
+    remembered = tuple(map(law.variables.index, job.step.remembered))
     series._resume = Resume(ends, remembered, past, job.first_step + len(job.drive), dt, job.seed, job.scheme)
     return series
 

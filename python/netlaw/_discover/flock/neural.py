@@ -11,7 +11,7 @@ from torch import nn
 from netlaw._discover.flock.moments import Design
 from netlaw._discover.networks import NOISE_FLOOR, Perceptron
 from netlaw._infer.autograd import Aggregate
-from netlaw._infer.training import check_device, incoming, minimise, torch_settings
+from netlaw._infer.training import check_device, incoming, minimise, plain_torch, torch_settings
 from netlaw._model.formula import DEFAULT_LAYER
 from netlaw._model.second_order import ARGUMENTS
 
@@ -28,7 +28,7 @@ class KernelNetworks:
 
     def kernel(self, name: str, u: np.ndarray) -> np.ndarray:
         """Propulsion at these speeds, or cohesion or alignment at these distances."""
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
+        with plain_torch(), torch.random.fork_rng(devices=[]), torch.no_grad():
             network = Perceptron(1, _WIDTH, 1).float()
             network.load_state_dict({key: torch.from_numpy(value) for key, value in self.weights[name].items()})
             return _kernel(network, self.scales[name], torch.tensor(u, dtype=torch.float32)[..., None])[..., 0].numpy()

@@ -6,7 +6,7 @@ import torch
 from netlaw._discover.networks import Perceptron
 from netlaw._discover.spread.paper import link_weights
 from netlaw._discover.spread.study import Study
-from netlaw._infer.training import minimise, torch_settings
+from netlaw._infer.training import minimise, plain_torch, torch_settings
 
 
 def trained_reach(study: Study, shared: bool, seed: int, threads: int) -> np.ndarray:
@@ -38,5 +38,5 @@ def trained_reach(study: Study, shared: bool, seed: int, threads: int) -> np.nda
             return (torch.outer(numbers[1], level)[known] - y).square().mean()
 
         minimise(torch.nn.ModuleList([networks, numbers]), loss, loss, 8, lambda _: None)
-        with torch.no_grad():
+        with plain_torch(), torch.no_grad():
             return np.concatenate([own[None], reach(np.arange(len(own))).numpy()])
