@@ -76,7 +76,9 @@ def laws():
     p = problem("lorenz", 100, gamma=1.0)
     series = nl.Series(p.x, p.dt)
     terms = Library(excerpt(series, as_network(p.layers))).terms
-    default = {part: [written_out(t.formula) for t in terms if (t.layer is None) == (part == "own")] for part in CUBIC}
+    default = {
+        part: [written_out(t.formula, ()) for t in terms if (t.layer is None) == (part == "own")] for part in CUBIC
+    }
     header(
         "discover, direct, on lorenz: seconds",
         "Library",

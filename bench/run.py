@@ -8,7 +8,8 @@ from yardstick.problems import DATA
 TABLES = {
     "core": ["simulation.main", "lasso.main", "wirings.experiment", "laws.both_methods", "wiring_speed.published"],
     "laws": ["laws.clean", "laws.neural", "laws.rough", "laws.experiment", "systems.main", "systems.coverage"],
-    "fitting": ["fitting.fits", "fitting.laws"],
+    "fitting": ["fitting.fits", "fitting.laws", "fitting.coverage", "fitting.withheld", "fitting.animals"],
+    "unseen": ["unseen.hidden", "unseen.needless", "unseen.delayed", "formula_rivals.main"],
     "wirings": [
         "wirings.main",
         "wirings.nulls",
@@ -21,7 +22,15 @@ TABLES = {
     "flocks": ["flocks.main"],
     "delays": ["delays.main"],
     "speed": ["couplings.main", "rivals.laws", "rivals.training", "rivals.wirings"],
-    "scale": ["scale.simulate", "scale.discover", "scale.reconstruct", "scale.commands"],
+    "scale": [
+        "scale.simulate",
+        "scale.discover",
+        "scale.reconstruct",
+        "scale.long",
+        "scale.spikes",
+        "scale.ranks",
+        "scale.commands",
+    ],
 }
 REAL = {
     "wirings.experiment",
@@ -29,6 +38,7 @@ REAL = {
     "joint.experiment",
     "recordings.main",
     "fitting.laws",
+    "fitting.animals",
     "third_party.main",
 }
 

@@ -120,6 +120,67 @@ def reconstruct():
         row(f"{size:,} nodes", threads or "all", *apart(_reconstruct, size, threads))
 
 
+def _long():
+    reconstruct, A = nl.reconstruct, network(20, 3, 1.0)
+    law = nl.Law({"x": "y", "y": "x - x**3 - 0.3*y"}, {"y": "0.15*(x_j - x)"}, {"x": 0.05, "y": 0.5})
+    x = nl.simulate(law, A, [0.5, 0], 0.01, 10**6, 5, seed=0).runs[0][..., 0].copy()
+    wiring, seconds, memory = measured(lambda: reconstruct(nl.Series(x, 0.05)))
+    return seconds, memory, f"AUROC {wiring.auroc(A):.4f}"
+
+
+def long():
+    _table("reconstruct: Duffing oscillators")
+    row("20 nodes x 200,000 samples", "all", *apart(_long))
+
+
+def _spikes(size):
+    """Each unit adds a spike to one other's for every twenty of its own."""
+    reconstruct, rng = nl.reconstruct, np.random.default_rng(0)
+    times, units = rng.uniform(0, 3600, 18_000 * size), rng.integers(size, size=18_000 * size)
+    echoes = times[::20] + rng.uniform(0.0015, 0.003, len(times[::20]))
+    record = nl.Spikes(np.append(times, echoes), np.append(units, (units[::20] + 1) % size))
+    wiring, seconds, memory = measured(lambda: reconstruct(record))
+    return seconds, memory, f"AUROC {wiring.auroc(np.roll(np.eye(size), 1, 0)):.4f}"
+
+
+def spikes():
+    _table("reconstruct: an hour of spikes at 5 Hz")
+    row("400 units", "all", *apart(_spikes, 400))
+
+
+def _rank(size=4 * 10**6, links=10, steps=20):
+    """Lorenz nodes whose sources lie within 1,000 places. The memory includes the rank's rows and starts."""
+    from mpi4py import MPI
+
+    comm, law = MPI.COMM_WORLD, nl.laws.lorenz()
+    own = np.array_split(np.arange(size), comm.size)[comm.rank]
+    nl.simulate(law, np.eye(2), 0, 0.01, 1)
+
+    def job():
+        rng = np.random.default_rng(comm.rank)
+        sources = (own[:, None].astype(np.int32) + rng.integers(-1000, 1000, (len(own), links), np.int32)) % size
+        starts = links * np.arange(len(own) + 1, dtype=np.int32)
+        rows = sparse.csr_array((rng.uniform(0.08, 0.12, sources.size), sources.ravel(), starts), (len(own), size))
+        x0 = rng.random((len(own), 3))
+        return timed(lambda: nl.simulate(law, rows, x0, 0.001, steps, steps, seed=0, threads=1, comm=comm))[1]
+
+    seconds, _, memory = measured(job)
+    seconds, memory = (max(comm.allgather(value)) for value in (seconds, memory))
+    if comm.rank == 0:
+        row(comm.size, seconds, memory)
+
+
+def ranks():
+    header("simulate with comm=: 4,000,000 Lorenz nodes, 20 steps, one thread a rank", "Ranks", "Seconds", "GB a rank")
+    for count in (1, 2, 4):
+        launcher = Path(sys.prefix) / "bin/mpiexec"
+        subprocess.run(
+            [launcher, "-n", str(count), sys.executable, "-c", "import scale; scale._rank()"],
+            cwd=Path(__file__).parent,
+            check=True,
+        )
+
+
 def commands():
     header("The command line, from start to end", "Command", "Seconds")
     with tempfile.TemporaryDirectory() as folder:

@@ -18,17 +18,23 @@ def suspects(record: Record) -> np.ndarray:
     """(variable, node, time): samples far from both neighbours, which a first law had better not see."""
     x = record.filled[: len(record.variables)]
     steps = np.where(np.isnan(record.steps), np.nan, np.diff(x))
-    before, rise, fall, after = (
-        np.pad(steps, [(0, 0), (0, 0), (2, 2)], constant_values=np.nan)[..., k : k + x.shape[2]] for k in range(4)
+    padded = np.pad(steps, [(0, 0), (0, 0), (2, 2)], constant_values=np.nan)
+    usual = np.nanquantile(abs(steps), 0.98, axis=(1, 2))
+    found = np.zeros(x.shape, bool)
+    # Only a sample beside a large step can be one.
+    is_large = abs(padded) > 2.5 * usual[:, None, None]
+    variable, node, time = np.nonzero(
+        (is_large[..., 1:-2] | is_large[..., 2:-1]) & np.isfinite(record.states[: len(x)])
     )
+    before, rise, fall, after = (padded[variable, node, time + k] for k in range(4))
     # At a run's end, the one step must dwarf the next, which no transient's does.
     rise, fall = (
         np.where(np.isnan(rise), -fall * (abs(fall) > _SUDDEN * abs(after)), rise),
         np.where(np.isnan(fall), -rise * (abs(rise) > _SUDDEN * abs(before)), fall),
     )
     peaks = np.where(rise * fall < 0, np.minimum(abs(rise), abs(fall)), 0)
-    usual = np.nanquantile(abs(steps), 0.98, axis=(1, 2), keepdims=True)
-    return (peaks > 2.5 * usual) & (usual > 0) & np.isfinite(record.states[: len(x)])
+    found[variable, node, time] = (peaks > 2.5 * usual[variable]) & (usual[variable] > 0)
+    return found
 
 
 def found_glitches(whole: Filter, suspected: np.ndarray, model: StateModel, parameters: Parameters) -> np.ndarray:

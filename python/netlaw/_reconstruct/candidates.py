@@ -20,6 +20,7 @@ from netlaw._results.predictor import Units
 # In twice the log-likelihood of a sample.
 _DECISIVE = 0.5
 _CLOSE = 0.05  # Models that differ by less see a record about equally well.
+_FEW = 100  # Nodes. With more, a linear model is costly, and it cannot match a noiseless fit.
 _MIXED = 0.05  # A share that one channel picks up of another.
 
 
@@ -35,7 +36,7 @@ def verdict(form: Form, units: Units, local: Ranked, judged: np.ndarray) -> Verd
     record, nuisances = Nuisances.split_off(form.record)
     if len(record.variables) > 1:
         return Verdict("local", local.links)
-    record = replace(record, states=np.where(judged[:, None], record.states, 0))
+    record, level = (replace(record, states=np.where(judged[:, None], r.states[:1], 0)) for r in (record, form.level))
     probes, ratios = [target.node for target in local.trial.targets], units.scales / units.scales.T
 
     def listed(witness: Witness, factors: np.ndarray = ratios) -> Links:
@@ -53,15 +54,17 @@ def verdict(form: Form, units: Units, local: Ranked, judged: np.ndarray) -> Verd
         if reading.is_promising and gain("phase", reading.fair_residuals(probes, len(local.training))) > 0:
             return Verdict("phases", listed(reading.witness(), units.scales))
     if record.size <= products.MOST_NODES and not has_inputs:
-        polynomial = Products.of(replace(form.level, states=np.where(judged[:, None], form.level.states, 0)))
+        polynomial = Products.of(level)
         if len(polynomial.rows) > 5 * record.size:
             residuals, count = polynomial.held_out_residuals(local.training, probes)
             if count >= len(probes) and gain("product", residuals) > _DECISIVE:
                 return Verdict("products", listed(polynomial.witness()))
-    if record.size > linear.MOST_NODES:
+    if record.size > linear.MOST_NODES or (local.trial.noiseless and form.unmixing is None and record.size > _FEW):
         return Verdict("local", local.links)
 
-    plain = Autoregression.of(record, nuisances)
+    # Where the local models show no link, a baseline may have taken the links' slow effects with it.
+    is_blind = not local.trial.gain
+    plain = Autoregression.of(level if is_blind else record, nuisances)
     lead = gain("linear", plain.held_out_residuals(local.training)[probes]) if plain.is_full else -_DECISIVE
     lead = np.inf if plain.is_full and is_coarse(form.level) else lead
     is_mixed = np.zeros((record.size, record.size), bool)
@@ -76,11 +79,10 @@ def verdict(form: Form, units: Units, local: Ranked, judged: np.ndarray) -> Verd
         links = links._replace(odds=links.odds + share * lagged)
     else:
         model, links = "local", local.links
-        if lead > -4 * _CLOSE:
+        share = max(float(expit(lead / _CLOSE)), 0.5 * (is_blind and lead > -_DECISIVE and plain.is_full))
+        if share > 0.02:
             model = "linear" if lead > 0 else "local"
-            links = _averaged(
-                listed(_sparser_form(plain, local.training)), local.links, float(expit(lead / _CLOSE)), record.size
-            )
+            links = _averaged(listed(_sparser_form(plain, local.training)), local.links, share, record.size)
         mixed = _undirected(links, is_mixed) | (lead > -2 * _DECISIVE and plain.maybe_mixed)
         doubtful = mixed[links.targets, links.sources]
         links = links._replace(

@@ -1,7 +1,7 @@
 """The default estimator: validated settings, a sparse fit for each target, and a ranking of all pairs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -99,7 +99,10 @@ def default(
     step = 1.0 if record.discrete else record.dt
     predictor = local_linear_predictor(units, step, for_weights.reach, None, vars(last.model), list(models.values()))
     links = Links(nodes, sources_of, odds, neg_log_p, weights * factors, errors * factors, delays, stability)
-    return Ranked(links, shown, predictor, trial, search.training)
+    losses, alone = (search.at_all_times(values, np.nan) for values in (trial.losses, trial.alone))
+    return Ranked(
+        links, shown, predictor, replace(trial, losses=losses, alone=alone), search.at_all_times(search.training, True)
+    )
 
 
 def _with_estimates(judged: Evidence, estimated: Evidence) -> Evidence:

@@ -21,6 +21,7 @@ _FAST_SHARE = 0.1  # The least correlation of innovations that counts as moving 
 _MIXED = 0.15  # A typical node's largest correlation of innovations, beyond chance, if channels are mixed.
 _WIDESPREAD = 0.15  # A factor spreads over more nodes than the inverse of this.
 CHANCE_EVIDENCE = 8.0  # In -log p, beyond the correction for all pairs.
+_MOST_FACTORS = 4
 _SURE = 1e-3
 CLEAR_LEAD = 3.0  # A z-score.
 _STAND_IN = 0.2  # The share of a node's strongest association that its errors can lend to another.
@@ -43,10 +44,11 @@ class Autoregression:
     def of(cls, record: Record, nuisances: Nuisances) -> "Autoregression":
         size, length = record.states.shape[1:]
         lags = int(np.clip(min(record.typical_run // 8, length // (5 * size), _MOST_COLUMNS // size), 1, _MOST_LAGS))
-        windows, rows = delayed(record, record.held[0], [-1, *range(lags)])
-        kept = np.arange(len(rows)) // 500 % -(-len(rows) // _MOST_ROWS) == 0
-        windows, rows = windows[..., kept].swapaxes(0, 1), rows[kept]
+        rows = delayed(record, record.held[0, 0], [-1, lags - 1])[1]
+        kept = np.arange(len(rows)) // 500 % -(-max(len(rows), 1) // _MOST_ROWS) == 0
+        windows, rows = np.empty((lags + 1, size, kept.sum())), rows[kept]
         for node in range(size):
+            windows[:, node] = delayed(record, record.held[0, node], [-1, *range(lags)])[0][:, kept]
             known = np.vstack([np.ones(len(rows)), nuisances.columns(node, rows)])
             windows[:, node] -= solve_scaled(known @ known.T, known @ windows[:, node].T).T @ known
         fitted = np.isfinite(record.states[0][:, rows + 1]) & record.free[:, rows + 1]
@@ -303,7 +305,7 @@ def _beside_factors(coefficients: np.ndarray, residuals: np.ndarray) -> tuple[np
     is_factor = (values > 1.5 * (1 + np.sqrt(size / count)) ** 2 * np.median(values)) & (
         np.sum(axes**4, 0) < _WIDESPREAD
     )
-    loadings = axes[:, is_factor][:, ::-1][:, : size // 6]
+    loadings = axes[:, is_factor][:, ::-1][:, : min(size // 6, _MOST_FACTORS)]
     if not loadings.size:
         return coefficients, residuals
     # The sources whose own noise is least reveal a factor best, so a target may be corrected for it through them.

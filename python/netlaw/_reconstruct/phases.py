@@ -4,7 +4,7 @@ A rate gives its phase only up to a constant, which drifts. So each stretch of i
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
 
@@ -43,6 +43,8 @@ class Phases:
     @classmethod
     def readings(cls, record: Record, units: Units) -> Iterator["Phases"]:
         """The record as phases, if they go round; else as their rates, in radians or in turns."""
+        if record.states.shape[2] > _MOST_ROWS:
+            record = replace(record, states=record.states[..., :_MOST_ROWS], steps=record.steps[: _MOST_ROWS - 1])
         x = record.held[0] * units.scales + units.centres
         jumps = np.abs(np.diff(x))[:, np.isfinite(record.steps)] > np.pi
         travel = np.abs(x[:, record.ends[0] - 1] - x[:, 0])
@@ -57,7 +59,6 @@ class Phases:
     @classmethod
     def _of(cls, record: Record, phases: np.ndarray, x: np.ndarray, is_rate: bool) -> "Phases":
         windows, rows = delayed(record, x, [-1, *range(_LAGS)])
-        windows, rows = windows[..., :_MOST_ROWS], rows[:_MOST_ROWS]
         changes = -np.diff(windows, axis=1)
         known = [np.ones((len(x), 1, len(rows))), changes[:, 1:], *[windows[:, 1:2]] * is_rate]
         edges = np.array([0, *np.flatnonzero(np.diff(rows) > 1) + 1, len(rows)])

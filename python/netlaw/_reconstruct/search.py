@@ -7,6 +7,7 @@ window grows only while sources still add to the held-out likelihood.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.stats import norm
@@ -25,6 +26,7 @@ _WINDOWS = (1, 2, 3, 4, 6, 12, 24, 48)
 _PIECES = (1, 4, 8, 16, 32)
 _KNOTS = (14, 22)
 _STRETCHES = 20
+_LONGEST = 20_000  # Samples of a trace on which settings are chosen.
 _PROBED_SAMPLES = 80_000
 _LONGEST_DELAY = 64
 _PATIENCE = 12
@@ -52,6 +54,10 @@ def _supersedes(shorter: Trial, longer: Trial) -> bool:
 
 class Search:
     def __init__(self, record: Record, nuisances: Nuisances, allowed: Allowed, seed: int, threads: int) -> None:
+        self._whole = record, nuisances
+        record = replace(record, times=np.arange(record.states.shape[2])).thinned(_LONGEST * record.size, _STRETCHES)
+        self._kept = record.clock.astype(int)
+        nuisances = Nuisances(nuisances.inputs[..., self._kept], tuple(record.ends))
         self._record, self._judged, self._allowed, self._threads = record, allowed.judged, allowed, threads
         (_, variables, length), nodes = by_node(record.states).shape, allowed.targets
         everyone = (nodes[:, None] * variables + np.arange(variables)).ravel()
@@ -63,7 +69,7 @@ class Search:
         self.training = np.arange(length) * _STRETCHES // length % 4 != 2
 
     def run(self, report: Callable[[float], None]) -> tuple[list[Settings], Settings, Trial]:
-        """The settings whose scores are averaged, those for the weights, and the trial that gives the p-values."""
+        """The settings whose scores are averaged, those for the weights, and the trial for other models to meet."""
         best = self._climb(report)
         used = [best]
         if not best.gain:
@@ -81,7 +87,7 @@ class Search:
             if improves(with_lags.losses, rival.losses):
                 with_lags, used = rival, [rival]
         last = self._with_course(self._with_common_drive(with_lags))
-        drive, judge = last.settings.drive, last.settings
+        judge = self._on_whole(last.settings)
         # A link's strength is plainest in the shortest window that embeds the node.
         shortest = next((t.settings for t in self.trials if t.noiseless and t.gain and t.settings.window > 1), judge)
         for_weights = judge
@@ -93,7 +99,34 @@ class Search:
                 knots=shortest.knots,
                 course=None,
             )
-        return [*(replace(trial.settings, drive=drive) for trial in used[:-1]), judge], for_weights, last
+        earlier = [replace(trial.settings, drive=judge.drive, nuisances=judge.nuisances) for trial in used[:-1]]
+        # Other models do not see the others' innovations in the step itself, so they meet one that does not either.
+        return [*earlier, judge], for_weights, with_lags if judge.drive and judge.drive.present else last
+
+    def at_all_times(self, values: np.ndarray, elsewhere: Any) -> np.ndarray:
+        """Values (..., time) of the stretches that were searched, on the whole record."""
+        spread = np.full((*values.shape[:-1], self._whole[0].states.shape[2]), elsewhere)
+        spread[..., self._kept] = values
+        return spread
+
+    def _on_whole(self, settings: Settings) -> Settings:
+        record, nuisances = self._whole
+        if len(self._kept) == record.states.shape[2]:
+            return settings
+        plain = replace(settings, nuisances=settings.nuisances and nuisances, drive=None, course=None)
+        drive = settings.drive and replace(self._drive(record, plain), present=settings.drive.present)
+        return replace(plain, drive=drive, course=settings.course)
+
+    def _drive(self, record: Record, settings: Settings) -> Drive:
+        nodes = spread(np.flatnonzero(self._judged), _REFERENCES)
+        sources = Sources(record, settings, self._judged, self._threads)
+        _ = sources.model
+
+        def missed(node: int) -> np.ndarray:
+            return _innovations([_started(sources, node, 0, self._allowed(node), None)], alone=True)[0]
+
+        innovations = np.array(list(parallel_map(missed, nodes.tolist(), self._threads)))
+        return Drive(nodes, by_node(record.held)[nodes, 0], innovations, tones_in(innovations, record.runs))
 
     def own_losses(self) -> np.ndarray:
         """Of a middling model without sources, by which forms of the record can be compared."""
@@ -128,17 +161,13 @@ class Search:
         assert best is not None
         return best
 
-    def _targets(self, settings: Settings, probes: Sequence[tuple[int, int]], everywhere: bool = False) -> list[Target]:
+    def _targets(self, settings: Settings, probes: Sequence[tuple[int, int]]) -> list[Target]:
         sources = Sources(self._record, settings, self._judged, self._threads)
         _ = sources.model
-
-        def start(probe: tuple[int, int]) -> Target:
-            target = Target(sources, *probe, self._allowed(probe[0]), None if everywhere else self.training)
-            if target.usable:
-                target.fit(_NONE)
-            return target
-
-        return list(parallel_map(start, probes, self._threads))
+        started = parallel_map(
+            lambda p: _started(sources, *p, self._allowed(p[0]), self.training), probes, self._threads
+        )
+        return list(started)
 
     def _losses(self, targets: Sequence[Target], alone: bool = False) -> np.ndarray:
         residuals = np.full((len(targets), len(self.training)), np.nan)
@@ -209,7 +238,7 @@ class Search:
         if not targets or not lags:
             return trial
         sources = targets[0].sources
-        residuals = self._innovations(targets, alone=False)[:, 1:].astype(np.float32)
+        residuals = _innovations(targets, alone=False)[:, 1:].astype(np.float32)
         residuals /= np.linalg.norm(residuals, axis=1, keepdims=True) + 1e-30
         innovations = sources.innovations[:, :-1]
         sources.release()
@@ -227,15 +256,11 @@ class Search:
 
     def _with_common_drive(self, trial: Trial) -> Trial:
         targets = [target for target in trial.targets if target.usable]
-        if self._judged.sum() < 4 or not targets or not share_a_pattern(self._innovations(targets, alone=True)):
+        if self._judged.sum() < 4 or not targets or not share_a_pattern(_innovations(targets, alone=True)):
             return trial
-        nodes = spread(np.flatnonzero(self._judged), _REFERENCES)
-        references = self._targets(trial.settings, [(int(node), 0) for node in nodes], everywhere=True)
-        states = by_node(references[0].sources.record.held)[nodes, 0]
-        innovations = self._innovations(references, alone=True)
-        drive = Drive(nodes, states, innovations, tones_in(innovations, self._record.runs))
+        drive = self._drive(self._record, trial.settings)
         # Links among few nodes can predict as well as their drive, but they leave its noise shared.
-        plausible = len(nodes) >= 12 or share_a_pattern(self._innovations(targets, alone=False))
+        plausible = len(drive.nodes) >= 12 or share_a_pattern(_innovations(targets, alone=False))
         for present in (False, True):
             other = self._trial(replace(trial.settings, drive=replace(drive, present=present)), [])
             fewer = other.links <= 0.8 * trial.links
@@ -247,15 +272,6 @@ class Search:
                 trial = other
         return trial
 
-    def _innovations(self, targets: Sequence[Target], alone: bool) -> np.ndarray:
-        """(target, time): standardised residuals, at the time of the sample that they miss."""
-        innovations = np.zeros((len(targets), len(self.training)))
-        for row, target in zip(innovations, targets, strict=True):
-            if target.usable:
-                residuals = target.residuals_alone() if alone else target.residuals
-                row[target.sources.rows + 1] = residuals * np.sqrt(target.weights)
-        return innovations
-
     def _with_course(self, trial: Trial) -> Trial:
         """Where links act alike, one column a source is a far sharper test than several."""
         links = [target.coupling for target in trial.targets if target.chosen]
@@ -265,3 +281,20 @@ class Search:
         course = tuple(np.linalg.eigh(unit.T @ unit)[1][:, -1].tolist())
         other = self._trial(replace(trial.settings, course=course), [trial])
         return other if improves(trial.losses, other.losses, margin=0.05 * trial.gain) else trial
+
+
+def _started(sources: Sources, node: int, variable: int, allowed: np.ndarray, training: np.ndarray | None) -> Target:
+    target = Target(sources, node, variable, allowed, training)
+    if target.usable:
+        target.fit(_NONE)
+    return target
+
+
+def _innovations(targets: Sequence[Target], alone: bool) -> np.ndarray:
+    """(target, time): standardised residuals, at the time of the sample that they miss."""
+    innovations = np.zeros((len(targets), targets[0].sources.record.states.shape[2]))
+    for row, target in zip(innovations, targets, strict=True):
+        if target.usable:
+            residuals = target.residuals_alone() if alone else target.residuals
+            row[target.sources.rows + 1] = residuals * np.sqrt(target.weights)
+    return innovations

@@ -16,6 +16,7 @@ from netlaw._runtime.threads import parallel_map
 SHARP_WINDOW = 6  # Up to this, each lag of a source is a column; beyond, a few smooth averages are.
 _FILTERS = 4
 _CHUNK = 1 << 18  # Numbers in the windows that are held at once.
+_MODELLED = 20_000  # Rows of a node from which the columns' whitening is found.
 _MULTIPLIED = 256  # Nodes in one product.
 
 
@@ -78,7 +79,8 @@ class Sources:
         held = by_node(self.record.held)
         model = SourceModel(self._smoothing, self.settings.source_order, held.min(2), held.max(2), np.eye(0), np.eye(0))
         few = spread(np.flatnonzero(self._judged), 8)
-        raw = model.raw(self._windows(held[few])[:, :, 1:], few)
+        stride = len(self.rows) // _MODELLED + 1
+        raw = np.concatenate([model.raw(self._windows(held[[k]])[:, :, 1:, ::stride], np.array([k])) for k in few])
         raw = np.hstack(list(raw - raw.mean(2, keepdims=True)))
         mixing = whitening(raw)
         if self.settings.course is not None:

@@ -1,7 +1,7 @@
 """One target's regression: its own dynamics, and the few sources that improve on them."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ _CANDIDATES = 16
 _REFERENCES = 12
 _MOST_PASSES = 5
 _BLOCKS = 60
+_CACHED = 2048  # Rows whose columns are formed at once.
 _TRUSTED = 1e-3  # Up to this share of the target's variance, a residual may be misfit and not noise.
 _MISFIT_SHARE, _LINK_SHARE = 0.015, 0.03  # Of that, and of the strongest link, what a false one may gain.
 _DRIVE_SHARE = 0.01
@@ -57,16 +58,19 @@ class Target:
         self._coordinates = self.model.coordinates(window)
         self._gates = self.model.gates(self._coordinates)
         self._common = sources.common(node)
+        self._spans = [slice(first, first + _CACHED) for first in range(0, len(self.y), _CACHED)]
         self.residuals = self._local_residuals()
         self._slopes: np.ndarray | None = None
 
     def _local_residuals(self) -> np.ndarray:
         """Of each local model fitted alone, which is cheap, and enough for the first weights."""
         z = self._coordinates[: len(self.model.local) + 1]
-        products = (z[:, None] * np.vstack([z, self.y])).reshape(-1, len(self.y))
-        residuals, weights = self.y, self.fitted.astype(float)
+        residuals, weights, columns = self.y, self.fitted.astype(float), np.vstack([z, self.y])
         for _ in range(2):
-            grams = (self._gates @ (products * weights).T).reshape(-1, len(z), len(z) + 1)
+            grams = np.zeros((len(self._gates), len(z), len(columns)))
+            for span in self._spans:
+                products = (z[:, None, span] * weights[span]) * columns[:, span]
+                grams += (self._gates[:, span] @ products.reshape(grams[0].size, -1).T).reshape(grams.shape)
             ridge = 1e-9 * grams[:, :1, :1].mean() * np.eye(len(z))
             residuals = self.y - (
                 np.linalg.solve(grams[..., :-1] + ridge, grams[..., -1:])[..., 0].T @ self._gates * z
@@ -85,8 +89,7 @@ class Target:
         self.weights = sample_weights(self.residuals, self._gates, self.fitted)
         self.candidates, width = candidates, self.sources.width
         self._own = self.model.width + len(self._common)
-        rows = self._rows(candidates)
-        gram, own = rows @ rows.T, self._own
+        gram, own = reduce(np.add, (rows @ rows.T for rows in self._rows(candidates))), self._own
         self._through_own = solve_ridge(gram[:own, :own], gram[:own, own:])
         left = gram[own:, own:] - gram[own:, :own] @ self._through_own
         self._driven = 0.0
@@ -112,17 +115,20 @@ class Target:
         self.coefficients = self._through_own @ mix
         self.residuals = self._left(self.coefficients, self.chosen)
 
-    def _rows(self, candidates: np.ndarray) -> np.ndarray:
-        """[own columns, common ones, the candidates', target], weighted."""
-        root, split = np.sqrt(self.weights), self.model.width
-        columns = self.sources.columns[candidates] if len(candidates) else np.empty(0)
-        theirs = columns.reshape(-1, len(root))
-        rows = np.empty((self._own + len(theirs) + 1, len(root)))
-        self.model.columns(self._coordinates, self._gates, rows[:split], root)
-        np.multiply(self._common, root, out=rows[split : self._own])
-        np.multiply(theirs, root, out=rows[self._own : -1])
-        rows[-1] = self.y * root
-        return rows
+    def _rows(self, candidates: np.ndarray) -> Iterator[np.ndarray]:
+        """[own columns, common ones, the candidates', target], weighted, for each span in turn."""
+        split, count = self.model.width, len(candidates) * self.sources.width
+        for span in self._spans:
+            root = np.sqrt(self.weights[span])
+            rows = np.empty((self._own + count + 1, len(root)))
+            self.model.columns(self._coordinates[:, span], self._gates[:, span], rows[:split], root)
+            np.multiply(self._common[:, span], root, out=rows[split : self._own])
+            if count:
+                np.multiply(
+                    self.sources.columns[candidates, :, span].reshape(count, -1), root, out=rows[self._own : -1]
+                )
+            rows[-1] = self.y[span] * root
+            yield rows
 
     def _left(self, coefficients: np.ndarray, sources: Sequence[int]) -> np.ndarray:
         left = self.y - self.model.predict(coefficients, self._coordinates, self._gates)
@@ -214,8 +220,8 @@ class Target:
         """-log p of a Wald test with a HAC covariance, so that one coincidence makes no link; and the stability."""
         involved = sorted({*suspects.tolist(), *self.chosen})
         width, own, tried = self.sources.width, self._own, np.searchsorted(self.candidates, involved)
-        rows = self._rows(np.array(involved))
-        left = rows[own:-1] - self._through_own[:, (tried[:, None] * width + np.arange(width)).ravel()].T @ rows[:own]
+        through_own = self._through_own[:, (tried[:, None] * width + np.arange(width)).ravel()].T
+        left = np.hstack([rows[own:-1] - through_own @ rows[:own] for rows in self._rows(np.array(involved))])
         gram, residuals = left @ left.T, self.residuals * np.sqrt(self.weights)
         index, chosen = np.arange(len(left)).reshape(-1, width), np.array([k in self.chosen for k in involved])
         # Each suspect's columns, less what the chosen others explain of them.
