@@ -96,7 +96,7 @@ def test_a_found_law_is_fitted_to_a_second_record(rng):
     [
         ({"sensor": "pink"}, "not 'pink'"),
         ({"fixed": ["q"]}, "fixed names 'q'"),
-        ({"law": nl.Law({"x": "-x(t - 1)"})}, "has a delay"),
+        ({"law": nl.Law({"x": "-y(t - 1)", "y": "x"})}, "only a measured variable can be delayed"),
         ({"law": nl.Law({"y": "-y"})}, "the series has the variable 'x'"),
     ],
 )

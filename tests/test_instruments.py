@@ -93,5 +93,5 @@ def test_two_sources_of_a_fast_link_are_not_linked(rng):
     A, x = np.zeros((9, 9)), rain.copy()
     for target, sources in ((2, [0, 1]), (5, [3, 4]), (8, [6, 7])):
         A[target, sources] = 1
-        x[:, target] += (0.85 * x[:, sources] + 0.15 * np.roll(x[:, sources], 1, 0)).sum(1)
+        x[:, target] += (0.7 * x[:, sources] + 0.3 * np.roll(x[:, sources], 1, 0)).sum(1)
     assert_cut(nl.reconstruct(x), A, 0.8)

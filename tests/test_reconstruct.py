@@ -167,7 +167,7 @@ def test_scores_and_cuts_agree_with_their_definitions(rng):
 def test_uneven_times_name_the_way_and_resampling_follows_the_signal(rng):
     times = np.sort(rng.uniform(0, 50, (2, 900)))
     with pytest.raises(ValueError, match="resample"):
-        nl.reconstruct(nl.Series(np.sin(times.T), times=times[0]))
+        nl.reconstruct(nl.Series(np.sin(times.T), times=times[0]), "nips")
     series = nl.resample({"a": (times[0], np.sin(times[0])), "b": (times[1], np.cos(times[1]))}, 0.2, longest_gap=30)
     grid = series.times[0]
     np.testing.assert_allclose(series.runs[0][..., 0], np.column_stack([np.sin(grid), np.cos(grid)]), atol=1e-3)

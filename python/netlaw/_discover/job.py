@@ -104,8 +104,14 @@ class Job:
         if not deeper.hidden:
             return self._with_links(search)
         found = self._with_links(deeper)
-        if alike.hidden or alike.is_late or found.search is None or not filter_findings(found.search.fitted):
+        if alike.hidden or alike.is_late or found.search is None:
             return found
+        if not filter_findings(found.search.fitted):
+            # The links may do all that the hidden variable did.
+            network = found.rewired.fit.design.record.network
+            rival = self._first_round(self.library.on(self.library.record.on(network)), network, None, self._stated)
+            if may_hide(rival):
+                return found
         plain = self._with_links(search)
         return plain if plain.search is None or found.search.better(plain.search) is plain.search else found
 

@@ -24,13 +24,14 @@ from netlaw._infer.glitches import found_glitches, suspects
 from netlaw._infer.record import Record
 from netlaw._infer.scoring import SLIGHT, Parameters, errors_at
 from netlaw._infer.sensors import (
-    error_variances,
+    error_shares,
     first_sensor,
     for_smoothness,
     is_steering,
     kinds_of,
     response_cost,
     sensor_costs,
+    with_relative_errors,
     with_response,
     without_response,
 )
@@ -71,6 +72,7 @@ class Search:
     settled: bool = False
     cut_short: bool = False  # By the deadline.
     rounds: int = 0
+    euler_lead: float = 0.0  # As last measured.
     tried: set[object] = field(default_factory=set)
 
     @classmethod
@@ -126,6 +128,8 @@ class Search:
                 self.cut_short = True
                 return
             response = self.fitted.model.response
+            if self.stated.sensor is None and self.fitted.maximum.scores.samples < _SHORT:
+                self._take(with_relative_errors(self.fitted))
             self.look_for_glitches()
             if self.stated.sensor is None and (not turn or self.rounds < _RESPONSE_ROUNDS):
                 # At first, a response could as well make up for what differs by node.
@@ -148,7 +152,8 @@ class Search:
         glitches = suspects(record) & self._may_have_glitches
         if fitted.glitches.any():
             glitches = found_glitches(whole, glitches, fitted.model, fitted.parameters)
-        self._take(Estimation.of(whole, glitches, fitted.model, fitted.parameters, 2 + fitted.slack).with_scheme())
+        longer = Estimation.of(whole, glitches, fitted.model, fitted.parameters, 2 + fitted.slack)
+        self._take(longer if self.euler_lead > 5 * CLEAR and fitted.model.euler else longer.with_scheme())
 
     def look_for_glitches(self) -> None:
         if self._may_have_glitches or self.fitted.glitches.any():
@@ -182,8 +187,7 @@ class Search:
             return False
         if np.isnan(fitted.masked.record.states).any():
             return False
-        errors = error_variances(fitted) / np.nanmean(fitted.trace.innovations**2, (1, 2)).clip(1e-300)
-        is_slight = (errors < _SLIGHT_ERROR) | fitted.exact
+        is_slight = (error_shares(fitted) < _SLIGHT_ERROR) | fitted.exact
         return fitted.model.euler and fitted.model.response == "prompt" and bool(is_slight.all())
 
     def finish(self) -> None:
@@ -288,6 +292,7 @@ class Search:
 
     def _take(self, fitted: Estimation) -> None:
         self.fitted, self.hypothesis = fitted, self.hypothesis.at(fitted.parameters)
+        self.euler_lead = fitted.euler_lead or self.euler_lead
 
     def _try_formulas(self) -> bool:
         """Returns whether any took the place of an equation's terms."""

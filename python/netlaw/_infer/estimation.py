@@ -29,6 +29,7 @@ class Estimation:
     masked: Filter
     model: StateModel
     maximum: Maximum
+    euler_lead: float = 0.0  # In deviance, of one Euler step a sample over finer ones, where that was tried.
 
     @classmethod
     def of(
@@ -176,6 +177,7 @@ class Estimation:
         log.info("one Euler step a sample gains %.1f over finer ones", lead)
         # The finer steps may themselves have come close to a single one.
         is_near = fine.parameters[EULER].value > 2 / 3 and not fine.needless({EULER: CLEAR})
+        single = replace(single, euler_lead=lead)
         return single if lead > CLEAR or (is_near and (lead > -CLEAR or single.exact.all())) else fine
 
     def with_whole_steps(self) -> "Estimation":

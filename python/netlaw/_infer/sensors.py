@@ -46,12 +46,24 @@ def first_sensor(whole: Filter, kinds: Collection[str] | None, variances: np.nda
         mean, is_positive = np.abs(values).mean(), np.quantile(values, 0.05) >= 0
         for kind, size in zip(ERRORS, (1, mean**2, mean), strict=True):
             if kinds is None:
-                is_tried = kind == "white" or ((is_positive or kind == "relative") and name not in record.wrapped)
+                is_tried = kind == "white" or (is_positive and name not in record.wrapped)
             else:
                 is_tried = kind in kinds or (kind == "white" and response != "prompt")
             if is_tried:
                 parameters[sensor_name(kind, name)] = Parameter(0.0, variance / size, 0.0)
     return _state_of(response), parameters | _response_parameters(whole, response, variances)
+
+
+def with_relative_errors(fitted: Estimation) -> Estimation:
+    """For variables of both signs too, where the sensor dominates. Elsewhere that would pose as a noise that varies."""
+    record, added = fitted.whole.record, {}
+    for name, x in zip(record.variables, record.sample, strict=False):
+        white = fitted.parameters.get(sensor_name("white", name))
+        if white and white.value > 0 and name not in record.wrapped:
+            added[sensor_name("relative", name)] = Parameter(0.0, white.value / np.mean(x**2), 0.0)
+    if added.keys() <= fitted.parameters.keys() or not np.all(error_shares(fitted) > 2 * _STEERING):
+        return fitted
+    return fitted.refitted(fitted.model, {**added, **fitted.parameters})
 
 
 def for_smoothness(parameters: Parameters, variables: Sequence[str], smooth: np.ndarray) -> dict[str, Parameter]:
@@ -188,4 +200,9 @@ def _response_parameters(whole: Filter, response: str, variances: np.ndarray) ->
 
 def is_steering(fitted: Estimation) -> bool:
     """Whether the sensor's error is much of an innovation. The state is then in doubt over many steps."""
-    return bool(np.any(error_variances(fitted) > _STEERING * np.nanmean(fitted.trace.innovations**2, (1, 2))))
+    return bool(np.any(error_shares(fitted) > _STEERING))
+
+
+def error_shares(fitted: Estimation) -> np.ndarray:
+    """By variable, of an innovation's variance."""
+    return error_variances(fitted) / np.nanmean(fitted.trace.innovations**2, (1, 2)).clip(1e-300)

@@ -71,18 +71,20 @@ def verdict(form: Form, units: Units, local: Ranked, judged: np.ndarray) -> Verd
     if form.unmixing is not None:
         is_mixed = np.abs(form.unmixing - np.eye(record.size)) > _MIXED
         is_mixed |= is_mixed.T
-    if lead > -2 * _DECISIVE and form.unmixing is None and plain.has_fast_links:
+    local_tests = _matrix(local.links, local.links.neg_log_p, record.size)
+    if lead > -2 * _DECISIVE and form.unmixing is None and plain.has_fast_links(local_tests):
         model, links = "fast", listed(plain.fast_witness())
-        inside, outside = plain.lagged_evidence
         lagged = _matrix(local.links, local.links.odds, record.size)[links.targets, links.sources]
-        share = inside / (inside + outside + linear.CHANCE_EVIDENCE) * plain.lags_agree
-        links = links._replace(odds=links.odds + share * lagged)
+        links = links._replace(odds=links.odds + plain.agreement() * lagged)
     else:
         model, links = "local", local.links
         share = max(float(expit(lead / _CLOSE)), 0.5 * (is_blind and lead > -_DECISIVE and plain.is_full))
         if share > 0.02:
-            model = "linear" if lead > 0 else "local"
-            links = _averaged(listed(_sparser_form(plain, local.training)), local.links, share, record.size)
+            witness = plain.lagged_witness()
+            if through_shocks := _through_shocks(plain, witness, local.training):
+                witness, share = through_shocks, 1.0
+            model = "shocks" if through_shocks else "linear" if share > 0.5 else "local"
+            links = _averaged(listed(witness), local.links, share, record.size)
         mixed = _undirected(links, is_mixed) | (lead > -2 * _DECISIVE and plain.maybe_mixed)
         doubtful = mixed[links.targets, links.sources]
         links = links._replace(
@@ -99,16 +101,17 @@ def _matrix(links: Links, values: np.ndarray, size: int) -> np.ndarray:
     return matrix
 
 
-def _sparser_form(plain: Autoregression, training: np.ndarray) -> Witness:
-    """A link through a source's shocks takes many through its states to imitate, and the other way round."""
-    shocks, witness = plain.on_shocks(), plain.lagged_witness()
-    states_loss, shocks_loss = (
-        np.log(np.nanmean(m.held_out_residuals(training) ** 2, 1) + 1e-300) for m in (plain, shocks)
-    )
-    if np.mean(shocks_loss - states_loss) > _CLOSE:
-        return witness
+def _through_shocks(plain: Autoregression, witness: Witness, training: np.ndarray) -> Witness | None:
+    """The evidence of the moving-average form, if that predicts as well with far fewer links.
+
+    A link through a source's shocks takes many through its states to imitate, and the other way round.
+    """
+    shocks = plain.on_shocks()
+    squares = [np.nansum(model.held_out_residuals(training) ** 2, 1) + 1e-300 for model in (shocks, plain)]
+    if np.mean(np.log(squares[0] / squares[1])) > _CLOSE:
+        return None
     other, clear = shocks.lagged_witness(), 2 * np.log(len(witness.odds))
-    return other if 0 < np.sum(other.neg_log_p > clear) < 0.75 * np.sum(witness.neg_log_p > clear) else witness
+    return other if 0 < np.sum(other.neg_log_p > clear) < 0.75 * np.sum(witness.neg_log_p > clear) else None
 
 
 def _averaged(lagged: Links, local: Links, share: float, size: int) -> Links:

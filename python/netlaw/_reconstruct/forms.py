@@ -18,6 +18,7 @@ from netlaw._results.predictor import Units, baseline_of
 
 _MEMORIES = (256, 64, 16)  # Of a baseline, in samples.
 _TIED = 0.3  # With this share of steps zero, as for rare counts or rounding, no local variance holds.
+_LOOKED_AT = 2000  # Samples.
 _LEAST_GAIN = 2e-3  # In twice the log-likelihood of a sample.
 
 
@@ -68,12 +69,14 @@ def is_coarse(record: Record) -> bool:
 def _glitches(record: Record) -> np.ndarray:
     """Samples far from both neighbours, unless they leave a trace, as spikes do."""
     # Where a sample says little of the next, a glitch cannot be told from a kick.
-    is_persistent = (record.step_squares < 1)[:, None, None]
+    x = record.filled[: len(record.variables), :, :_LOOKED_AT]
+    spreads = np.median(np.abs(x - np.median(x, 2, keepdims=True)), (1, 2))
+    is_persistent = (np.median(np.abs(np.diff(x)), (1, 2)) < spreads)[:, None, None]
     found = suspects(record) & is_persistent & (not is_coarse(record))
     found[..., [0, -1]] = False
     variable, node, time = np.nonzero(found)
     before, peak, after = (record.filled[variable, node, time + k] for k in (-1, 0, 1))
-    usual = np.sqrt(record.step_squares[variable])
+    usual = 1.5 * np.median(np.abs(np.diff(x)), (1, 2))[variable] + 1e-300
     traces = np.clip(np.sign(peak - before) * (after - before) / usual, -5, 5)
     return found & bool(len(time) and abs(traces.mean()) < 0.2 + 3 * max(traces.std(), 1) / np.sqrt(len(time)))
 

@@ -20,7 +20,7 @@ _MOST_LAGS, _MOST_COLUMNS, _MOST_ROWS = 6, 1200, 40_000
 _FAST_SHARE = 0.1  # The least correlation of innovations that counts as moving together.
 _MIXED = 0.15  # A typical node's largest correlation of innovations, beyond chance, if channels are mixed.
 _WIDESPREAD = 0.15  # A factor spreads over more nodes than the inverse of this.
-CHANCE_EVIDENCE = 8.0  # In -log p, beyond the correction for all pairs.
+_CHANCE_EVIDENCE = 8.0  # In -log p, beyond the correction for all pairs.
 _MOST_FACTORS = 4
 _SURE = 1e-3
 CLEAR_LEAD = 3.0  # A z-score.
@@ -196,24 +196,23 @@ class Autoregression:
         sizes = np.sqrt(self._squares / inflation(self._squares[self._others], self.order))
         return is_together & (closest > _MIXED) & (self.leads < CLEAR_LEAD) & (sizes - sizes.T < CLEAR_LEAD)
 
-    @property
-    def has_fast_links(self) -> bool:
-        """Whether the pairs that move together are the links: they have leads, or no other pairs show lags."""
-        return self._is_fast and (self.typical_lead > CLEAR_LEAD or self.lags_agree)
+    def has_fast_links(self, neg_log_p: np.ndarray | None = None) -> bool:
+        """Whether the pairs that move together are the links: they have leads, or no other pairs show lags.
 
-    @cached_property
-    def lagged_evidence(self) -> tuple[float, float]:
-        """In -log p beyond chance: in the pairs that move together, and in the others."""
-        beyond = np.maximum(neg_log_chi2(self._squares, self.order) - 2 * np.log(len(self.fitted)), 0) * self._others
+        That is by its own tests at lags, and by any of another model.
+        """
+        if not self._is_fast:
+            return False
+        return self.typical_lead > CLEAR_LEAD or all(map(self.agreement, [None, neg_log_p]))
+
+    def agreement(self, neg_log_p: np.ndarray | None = None) -> float:
+        """The share of the evidence at lags that lies in the pairs that move together; 0 if far more lies elsewhere."""
+        neg_log_p = neg_log_chi2(self._squares, self.order) if neg_log_p is None else neg_log_p
+        beyond = np.maximum(neg_log_p - 2 * np.log(len(self.fitted)), 0) * self._others
         is_together = self.strongest | (self._within > CLEAR_LEAD)
         inside, outside = float(beyond[is_together].sum()), float(beyond[~is_together].sum())
         log.info("at lags, the pairs that move together have an evidence of %.1f, and the others %.1f", inside, outside)
-        return inside, outside
-
-    @property
-    def lags_agree(self) -> bool:
-        inside, outside = self.lagged_evidence
-        return outside < inside / 2 + CHANCE_EVIDENCE
+        return (inside + 1e-9) / (inside + outside + _CHANCE_EVIDENCE) * (outside < inside / 2 + _CHANCE_EVIDENCE)
 
     def on_shocks(self) -> "Autoregression":
         """The moving-average form, in which sources act through their innovations (Hannan and Rissanen, 1982)."""
@@ -312,7 +311,9 @@ def _beside_factors(coefficients: np.ndarray, residuals: np.ndarray) -> tuple[np
     revealing = loadings * np.diagonal(np.linalg.pinv(_correlations(residuals), hermitian=True))[:, None]
     effects = _beside(loadings, coefficients / scales).reshape(-1, size) * scales.T
     effects = (_beside(revealing, effects.T) / scales).T.reshape(size, -1)
-    return effects * scales, residuals - scales * loadings @ (loadings.T @ (residuals / scales))
+    # Each of the three fits takes up a degree of freedom of the nodes for each factor.
+    left = residuals - scales * loadings @ (loadings.T @ (residuals / scales))
+    return effects * scales, left * (size / (size - loadings.shape[1])) ** 1.5
 
 
 def _beside(patterns: np.ndarray, effects: np.ndarray) -> np.ndarray:

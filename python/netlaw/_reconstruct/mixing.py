@@ -37,7 +37,7 @@ def unmixings(record: Record, units: Units, judged: np.ndarray) -> Iterator[np.n
             continue
         # What most pairs share is a common drive.
         is_shared = np.median(np.abs(correlations)) > max(strength / 2, _MIXED)
-        if is_shared or model.typical_lead > linear.CLEAR_LEAD or (frame == 1 and model.has_fast_links):
+        if is_shared or model.typical_lead > linear.CLEAR_LEAD or (frame == 1 and model.has_fast_links()):
             return
         is_mixed = np.abs(model.partial) > max(1.5 * chance, _MIXED) * np.sqrt(count)
         for scales in (units.scales[nodes, 0], np.ones(len(nodes))):
