@@ -32,11 +32,11 @@ def agreeing(comm: Any) -> Iterator[None]:
         sent = pickle.loads(pickle.dumps(failure))
     except Exception:
         sent = RuntimeError(repr(failure))
-    for rank, error in enumerate(comm.allgather(sent)):
-        if error is not None:
-            error = failure if failure is not None and rank == comm.rank else error
-            error.add_note(f"netlaw: this happened on rank {rank}")
-            raise error
+    for rank, received in enumerate(comm.allgather(sent)):
+        if received is not None:
+            first = failure if failure is not None and rank == comm.rank else received
+            first.add_note(f"netlaw: this happened on rank {rank}")
+            raise first
 
 
 def rows_of(network: Any) -> dict[str, sparse.csr_array]:
@@ -102,7 +102,10 @@ class Share:
             return ByRun(self.own(values.values)) if values.values.ndim > 1 else values
         if np.ndim(values) < -axis or np.shape(values)[axis] != self.total:
             return values
-        return np.asarray(values)[..., self._own, *[slice(None)] * (-axis - 1)]
+        return np.asarray(values).swapaxes(axis, 0)[self._own].swapaxes(axis, 0)
+
+    def own_starts(self, x0: np.ndarray, law: Law) -> np.ndarray:
+        return self.own(x0, -1 if x0.ndim == len(law.variables) == 1 else -2)
 
     def own_law(self, law: Law) -> Law:
         return changed(law, parameters={name: self.own(value) for name, value in law.parameters.items()})
