@@ -78,7 +78,7 @@ def verdict(form: Form, units: Units, local: Ranked, judged: np.ndarray) -> Verd
         links = links._replace(odds=links.odds + plain.agreement() * lagged)
     else:
         model, links = "local", local.links
-        share = max(float(expit(lead / _CLOSE)), 0.5 * (is_blind and lead > -_DECISIVE and plain.is_full))
+        share = max(float(expit(lead / _CLOSE)), 0.5 * (is_blind and lead > -4 * _CLOSE and plain.is_full))
         if share > 0.02:
             witness = plain.lagged_witness()
             if through_shocks := _through_shocks(plain, witness, local.training):

@@ -9,7 +9,6 @@ import numpy as np
 from netlaw._infer.record import Record
 from netlaw._reconstruct.alike import shared_law
 from netlaw._reconstruct.allowed import Allowed
-from netlaw._reconstruct.nuisance import Nuisances
 from netlaw._reconstruct.ranking import log_factors, log_odds
 from netlaw._reconstruct.search import Search
 from netlaw._reconstruct.sources import Sources
@@ -44,24 +43,14 @@ class Ranked:
 
 
 def default(
-    record: Record,
-    nuisances: Nuisances,
-    units: Units,
-    allowed: Allowed,
-    seed: int,
-    workers: Workers,
-    report: Callable[[float], None],
+    record: Record, search: Search, units: Units, allowed: Allowed, workers: Workers, report: Callable[[float], None]
 ) -> Ranked:
-    search, judged, threads = (
-        Search(record, nuisances, allowed, seed, workers.local_threads),
-        allowed.judged,
-        workers.local_threads,
-    )
-    chosen, for_weights, trial = search.run(lambda fraction: report(0.3 * fraction))
+    judged, threads = allowed.judged, workers.local_threads
+    chosen, for_weights, trial = search.run()
     most = None if record.size <= LARGEST_DENSE else _KEPT
     stages = tuple(chosen) if for_weights is chosen[-1] else (*chosen, for_weights)
     survey = Survey(record, allowed, stages, len(chosen) - 1, most)
-    evidence, models = survey.run(workers, lambda fraction: report(0.3 + 0.7 * fraction))
+    evidence, models = survey.run(workers, report)
     last = Sources(record, for_weights, judged, threads)
     found = evidence[len(chosen) - 1]
     if not found:

@@ -13,13 +13,14 @@ from netlaw._infer.record import Record, fill_gaps
 from netlaw._infer.scoring import log
 from netlaw._reconstruct.mixing import unmixings
 from netlaw._reconstruct.nuisance import without_trial_mean
+from netlaw._reconstruct.search import Search
 from netlaw._reconstruct.validation import difference, improves
 from netlaw._results.predictor import Units, baseline_of
 
 _MEMORIES = (256, 64, 16)  # Of a baseline, in samples.
 _TIED = 0.3  # With this share of steps zero, as for rare counts or rounding, no local variance holds.
 _LOOKED_AT = 2000  # Samples.
-_LEAST_GAIN = 2e-3  # In twice the log-likelihood of a sample.
+_LEAST_GAIN, _SLIGHT = 2e-3, 0.05  # In twice the log-likelihood of a sample.
 
 
 @dataclass(frozen=True)
@@ -32,31 +33,43 @@ class Form:
     trial_mean: bool = False
     unmixing: np.ndarray | None = None  # (node, node): from the channels to the nodes.
     baseline: int | None = None
+    cost: float = 0.0  # What its losses lack of those of the record as it was given.
 
 
-def best_form(record: Record, units: Units, judged: np.ndarray, losses_of: Callable[[Record], np.ndarray]) -> Form:
+def best_form(
+    record: Record, units: Units, judged: np.ndarray, search_of: Callable[[Record], Search]
+) -> tuple[Form, Search]:
+    """With its search for settings. A plain model proposes the form, and the best that the search finds must agree."""
     glitches = _glitches(record)
     if glitches.any():
         bridged = fill_gaps(record.without(glitches).states, record.steps)
         record = replace(record, states=np.where(np.isnan(record.states), np.nan, bridged))
-    form, losses = Form(record, record, int(glitches.sum())), losses_of(record)
+    form = given = Form(record, record, int(glitches.sum()))
+    search = search_of(record)
+    # An instrument's faults come with noise. Without it, any filter lends a model more past, and blurs the links.
+    if search.is_noiseless:
+        return form, search
+    losses = search.own_losses()
 
-    def take_best(name: str, options: Iterator[tuple[Form, float]], errors: float = 2.5) -> None:
-        """Each option comes with what it must gain to be even."""
+    def take_best(name: str, options: Iterator[Form], errors: float) -> None:
         nonlocal form, losses
         before, best = losses, 0.0
-        for option, cost in options:
-            other = losses_of(option.record)
-            gain = difference(before, other)[0] - cost
+        for option in options:
+            other = search_of(option.record).own_losses() + option.cost
+            gain = difference(before, other)[0]
             log.info("%s gains %.4f a sample", name, gain)
-            if gain > best and improves(before, other, errors, cost + _LEAST_GAIN):
+            if gain > best and improves(before, other, errors, _LEAST_GAIN):
                 form, losses, best = option, other, gain
 
-    take_best("taking out the mean over trials", _without_trial_mean(form))
+    take_best("taking out the mean over trials", _without_trial_mean(form), errors=2.0)
     # Mixing is proposed only where it is beyond doubt, so undoing it need not gain clearly.
     take_best("unmixing the channels", _unmixed(form, units, judged), errors=0.0)
-    take_best("taking out a baseline", _without_baseline(form))
-    return form
+    take_best("taking out a baseline", _without_baseline(form), errors=1.0)
+    if form is given:
+        return form, search
+    other = search_of(form.record)
+    is_worse = improves(other.least_losses() + form.cost, search.least_losses(), margin=_SLIGHT)
+    return (given, search) if is_worse else (form, other)
 
 
 def is_coarse(record: Record) -> bool:
@@ -81,27 +94,29 @@ def _glitches(record: Record) -> np.ndarray:
     return found & bool(len(time) and abs(traces.mean()) < 0.2 + 3 * max(traces.std(), 1) / np.sqrt(len(time)))
 
 
-def _without_trial_mean(form: Form) -> Iterator[tuple[Form, float]]:
+def _without_trial_mean(form: Form) -> Iterator[Form]:
     if deviations := without_trial_mean(form.record):
         # The mean holds each trial's own noise too, which flatters the deviations by so much.
-        yield replace(form, record=deviations, level=deviations, trial_mean=True), -np.log1p(-1 / len(deviations.ends))
+        yield replace(
+            form, record=deviations, level=deviations, trial_mean=True, cost=-np.log1p(-1 / len(deviations.ends))
+        )
 
 
-def _unmixed(form: Form, units: Units, judged: np.ndarray) -> Iterator[tuple[Form, float]]:
+def _unmixed(form: Form, units: Units, judged: np.ndarray) -> Iterator[Form]:
     record = form.record
     for unmixing in unmixings(record, units, judged):
         states = record.states.copy()
         states[0] += (unmixing - np.eye(record.size)) @ record.held[0]
         unmixed = replace(record, states=states)
         volume = np.linalg.slogdet(unmixing)[1] / judged.sum()
-        yield replace(form, record=unmixed, level=unmixed, unmixing=unmixing), -2 * volume
+        yield replace(form, record=unmixed, level=unmixed, unmixing=unmixing, cost=form.cost - 2 * volume)
 
 
-def _without_baseline(form: Form) -> Iterator[tuple[Form, float]]:
+def _without_baseline(form: Form) -> Iterator[Form]:
     """A baseline is made of earlier samples alone, so that what is left is as hard to foresee as the record."""
     record, count = form.record, len(form.record.variables)
     for memory in (memory for memory in _MEMORIES if record.typical_run > 8 * memory and not is_coarse(record)):
         states = record.states.copy()
         for run in record.runs:
             states[:count, :, run] -= baseline_of(record.held[:count, :, run], memory)[..., :-1]
-        yield replace(form, record=replace(record, states=states), baseline=memory), 0.0
+        yield replace(form, record=replace(record, states=states), baseline=memory)

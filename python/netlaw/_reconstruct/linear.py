@@ -209,7 +209,8 @@ class Autoregression:
         """The share of the evidence at lags that lies in the pairs that move together; 0 if far more lies elsewhere."""
         neg_log_p = neg_log_chi2(self._squares, self.order) if neg_log_p is None else neg_log_p
         beyond = np.maximum(neg_log_p - 2 * np.log(len(self.fitted)), 0) * self._others
-        is_together = self.strongest | (self._within > CLEAR_LEAD)
+        # Crosstalk between nodes of different pace shows at lags too, but with either sign.
+        is_together = (self.strongest | (self._within > CLEAR_LEAD)) & (self._lagged[1] * self.partial > 0)
         inside, outside = float(beyond[is_together].sum()), float(beyond[~is_together].sum())
         log.info("at lags, the pairs that move together have an evidence of %.1f, and the others %.1f", inside, outside)
         return (inside + 1e-9) / (inside + outside + _CHANCE_EVIDENCE) * (outside < inside / 2 + _CHANCE_EVIDENCE)

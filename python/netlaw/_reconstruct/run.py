@@ -128,11 +128,13 @@ def reconstruct(
     with progress("Finding the links") as report:
         seed = whole_number("seed", seed, 0)
 
-        def own_losses(form: Record) -> np.ndarray:
-            return Search(*Nuisances.split_off(form), allowed, seed, workers.local_threads).own_losses()
+        def search_of(form: Record) -> Search:
+            threads = workers.local_threads
+            return Search(*Nuisances.split_off(form), allowed, seed, threads, lambda share: report(0.3 * share))
 
-        form = best_form(whole, units, allowed.judged, own_losses)
-        ranked = default(*Nuisances.split_off(form.record), units, allowed, seed, workers, report)
+        form, search = best_form(whole, units, allowed.judged, search_of)
+        record = Nuisances.split_off(form.record)[0]
+        ranked = default(record, search, units, allowed, workers, lambda share: report(0.3 + 0.7 * share))
     found = verdict(form, units, ranked, allowed.judged)
     step = 1.0 if record.discrete else record.dt
     links = by_pair(found.links, size, allowed, undirected)

@@ -7,6 +7,7 @@ window grows only while sources still add to the held-out likelihood.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ _LONGEST = 20_000  # Samples of a trace on which settings are chosen.
 _PROBED_SAMPLES = 80_000
 _LONGEST_DELAY = 64
 _PATIENCE = 12
-_FORM_PROBES = 8
+_FORM_PROBES = 12
 _AMPLE_GAIN = 0.15
 _LEAP = 6.0  # A window that the next one beats by this much does not embed the node at all.
 _NEAR, _NEAR_SAMPLES = 0.5, 500  # In the loss of a sample, and of a trace.
@@ -53,7 +54,16 @@ def _supersedes(shorter: Trial, longer: Trial) -> bool:
 
 
 class Search:
-    def __init__(self, record: Record, nuisances: Nuisances, allowed: Allowed, seed: int, threads: int) -> None:
+    def __init__(
+        self,
+        record: Record,
+        nuisances: Nuisances,
+        allowed: Allowed,
+        seed: int,
+        threads: int,
+        report: Callable[[float], None],
+    ) -> None:
+        self._report = report
         self._whole = record, nuisances
         record = replace(record, times=np.arange(record.states.shape[2])).thinned(_LONGEST * record.size, _STRETCHES)
         self._kept = record.clock.astype(int)
@@ -63,14 +73,16 @@ class Search:
         everyone = (nodes[:, None] * variables + np.arange(variables)).ravel()
         everyone = everyone[by_node(record.held).any(2).ravel()[everyone]]
         count = int(np.clip(_PROBED_SAMPLES // length, 6, 32))
-        self.probes = [divmod(int(k), variables) for k in np.random.default_rng(seed).permutation(everyone)[:count]]
+        shuffled = np.random.default_rng(seed).permutation(everyone)[: max(count, _FORM_PROBES)]
+        self._form_probes = [divmod(int(k), variables) for k in shuffled]
+        self.probes = self._form_probes[:count]
         self._first = Settings(nuisances=nuisances if len(nuisances.inputs) else None)
         self.trials: list[Trial] = []
         self.training = np.arange(length) * _STRETCHES // length % 4 != 2
 
-    def run(self, report: Callable[[float], None]) -> tuple[list[Settings], Settings, Trial]:
+    def run(self) -> tuple[list[Settings], Settings, Trial]:
         """The settings whose scores are averaged, those for the weights, and the trial for other models to meet."""
-        best = self._climb(report)
+        best = self._best
         used = [best]
         if not best.gain:
             # Where no window shows a link, the best predictor is the least likely to invent one,
@@ -131,13 +143,25 @@ class Search:
     def own_losses(self) -> np.ndarray:
         """Of a middling model without sources, by which forms of the record can be compared."""
         window = max(w for w in _WINDOWS if w == 1 or w <= min(_PATIENCE, self._record.typical_run / 8))
-        return self._losses(self._targets(replace(self._first, window=window, pieces=8), self.probes[:_FORM_PROBES]))
+        return self._losses(
+            self._targets(replace(self._first, window=window, pieces=8), self._form_probes[:_FORM_PROBES])
+        )
 
-    def _climb(self, report: Callable[[float], None]) -> Trial:
+    @property
+    def is_noiseless(self) -> bool:
+        return self._best.noiseless or any(trial.noiseless for trial in self.trials)
+
+    def least_losses(self) -> np.ndarray:
+        """Of the window that predicts best, with its sources."""
+        _ = self._best
+        return min((trial.losses for trial in self.trials), key=lambda losses: np.ma.masked_invalid(losses).mean())
+
+    @cached_property
+    def _best(self) -> Trial:
         windows = [w for w in _WINDOWS if w == 1 or w <= self._record.typical_run / 4]
         settings, best, trials = self._first, None, self.trials
         for k, window in enumerate(windows):
-            report(k / len(windows))
+            self._report(k / len(windows))
             settings, alone = self._with_pieces(replace(settings, window=window, knots=0))
             if (
                 k == 0 < len(windows) - 1
