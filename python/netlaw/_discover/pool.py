@@ -21,6 +21,7 @@ from netlaw._model.formula import as_formula, rounded, with_names
 # Leftovers that persist are no noise, and any term gains on them. There it must change the drift by this share.
 _RELEVANT_DRIFT = 7e-4
 _RELEVANT_VARIANCE = 2e-3  # Of the deviance, for each sample: a change of the variance by about 6%.
+_FULLY_SCORED = 150_000  # Samples.
 _MOST_TERMS, _MOST_BY_NODE = 12, 4  # In one equation.
 
 
@@ -59,7 +60,8 @@ class Pool:
     def __init__(self, fitted: Estimation, pooled: Hypothesis, library: Library) -> None:
         self._pooled, self._library, self._persistence = pooled, library, fitted.persistence
         model, parameters = pooled.posed(fitted.model, library, fitted.masked, trials=True)
-        if is_steering(fitted):  # A term then acts through the covariance too.
+        # A term then acts through the covariance too. Scoring that is slow, and matters most while terms are lacking.
+        if is_steering(fitted) and fitted.maximum.scores.samples < _FULLY_SCORED:
             model = replace(model, drifts=tuple(map(sympy.Add, model.drifts, model.trials)), trials=())
         others = {name: replace(p, free=p.inside) for name, p in without_law(fitted.parameters).items()}
         self._scores = fitted.masked.scores(model, {**parameters, **others}, by_node=True)

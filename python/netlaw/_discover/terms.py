@@ -81,7 +81,13 @@ def _shifts(u: np.ndarray) -> Starts:
 
 def _rate_family(name: str, function: Callable[..., sympy.Expr], starts: Callable, complexity: float = 3.5) -> Family:
     return Family(
-        name, ("rate",), lambda u, a: function(a * u), starts, lambda a: (int(np.sign(a)),), lambda a: (a,), complexity
+        name,
+        ("rate",),
+        lambda u, a: function(a * u),
+        starts,
+        lambda a: (int(np.copysign(1, a)),),
+        lambda a: (a,),
+        complexity,
     )
 
 
@@ -94,8 +100,8 @@ SIGMOID = Family(
     ("slope", "threshold"),
     lambda u, a, b: sigmoid(a * (u - b)),
     _sigmoid_starts,
-    lambda a, b: (int(np.sign(a)), 0),
-    lambda a, b: (a, 2 / a),
+    lambda a, b: (int(np.copysign(1, a)), 0),
+    lambda a, b: (a, 2 / (a or 1)),
 )
 FAMILIES = (
     SIGMOID,
@@ -209,7 +215,7 @@ class Shape:
     def simpler(self) -> Iterator[tuple[int, float, "Shape"]]:
         """Each with a free constant at a plain value, or without a part; after its number and its change."""
         count = len(self.family.constants)
-        plain = *self.family.plain(*self.own_constants), *(int(np.sign(weight)) for weight in self.weights[1:])
+        plain = *self.family.plain(*self.own_constants), *(int(np.copysign(1, weight)) for weight in self.weights[1:])
         for which in self.free:
             held = replace(self.with_constants({which: plain[which]}), free=tuple(k for k in self.free if k != which))
             if self.family.name != "shifted power" or plain[1] not in (-1, 1, 2, 3):

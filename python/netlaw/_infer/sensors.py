@@ -120,6 +120,12 @@ def _with(fitted: Estimation, response: str) -> Estimation:
     fields = {sensor_name(field, name) for name in variables for pair in RESPONSES.values() for field in pair}
     shared = {name: parameter for name, parameter in fitted.parameters.items() if name not in fields}
     own = _response_parameters(fitted.whole, response, np.nanmean(fitted.trace.innovations**2, (1, 2)))
+    for name, share in zip(variables, error_shares(fitted), strict=True) if response == "coloured" else ():
+        # An error that makes up the innovations is all there is to be coloured, and is larger than it looks.
+        white, coloured = (sensor_name(field, name) for field in ("white", "coloured"))
+        if share > 2 * _STEERING and white in shared:
+            own[coloured] = replace(own[coloured], value=3 * shared[white].value)
+            shared[white] = replace(shared[white], value=shared[white].value / 10)
     bar = fitted.deviance + _DECISIVE * fitted.maximum.scores.samples if response != "prompt" else np.inf
     candidate = fitted.refitted(replace(fitted.model, response=response), shared | own, CLEAR / 2, 10, bar)
     log.info("a %s sensor changes the deviance by %.1f", response, candidate.deviance - fitted.deviance)
