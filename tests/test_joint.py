@@ -59,3 +59,14 @@ def test_the_optoelectronic_experiment_from_the_series_alone():
     # Where the record lies, sin(2 x_j) falls, so the weights are negative.
     assert (found.wiring.table()["weight"] < 0).all()
     assert_terms(-found.law.coupling["links"]["x"], {"sin(2*x_j)": 0.0859, "sin(2*x)": -0.0859}, 0.1)
+
+
+def test_links_of_a_short_record_whose_error_dominates():
+    """Finite differences show next to nothing here: the error of a step is several times its drift."""
+    rng = np.random.default_rng(3)
+    A = np.roll(np.diag([-0.6, -0.6, 0.4, -0.6, 0.4]), 1, 1)
+    law = nl.Law({"x": "r*x - x**2"}, {"x": "x*x_j"}, parameters={"r": rng.uniform(0.8, 1.5, 5)})
+    runs = nl.simulate(law, A, rng.uniform(0.05, 2, (8, 5, 1)), 0.01, 400, 10, scheme="rk4").runs
+    found = nl.discover(nl.Series([run * rng.lognormal(0, 0.05, run.shape) for run in runs], 0.1))
+    assert np.array_equal(np.sign(found.wiring.weights), np.sign(A))
+    assert found.sensor.kinds == ("relative",)

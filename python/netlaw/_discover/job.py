@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
+from netlaw._discover.all_pairs import same_links, with_all_pairs
 from netlaw._discover.delay import Delay, scanned
 from netlaw._discover.design import Design
 from netlaw._discover.diagnosis import filter_findings, findings
@@ -94,17 +94,34 @@ class Job:
         return Found(self._audited(search), search)
 
     def without_network(self) -> Found:
-        """A node's memory may be its inputs' or a hidden variable's, so links are sought with and without one."""
+        """Links by the likelihood of all pairs where that serves, and otherwise by regression on steps."""
         if self.record.size == 1:
             return self.on_network(None, None)
         # Without links, coefficients by node would take their place.
         alike = replace(self._stated, by_node=ByNode(()))
         search = self._first_round(self.library, self.record.network, None, alike)
+        pairs = (
+            None
+            if alike.hidden
+            else with_all_pairs(replace(search, stated=self._unweighted), self._barred, self.report)
+        )
+        if pairs and not filter_findings(pairs[1].fitted):
+            return Found(*pairs)
+        found = self._by_steps(search)
+        return Found(*pairs) if pairs and found.search and found.search.better(pairs[1]) is pairs[1] else found
+
+    @property
+    def _unweighted(self) -> Stated:
+        """Where weights are being found, a coupling's coefficient cannot differ by node too."""
+        return replace(self._stated, by_node=replace(self._stated.by_node, couplings=False))
+
+    def _by_steps(self, search: Search) -> Found:
+        """A node's memory may be its inputs' or a hidden variable's, so links are sought with and without one."""
         deeper = with_hidden(replace(search), self.report) if self._hides_first(search) else search
         if not deeper.hidden:
             return self._with_links(search)
         found = self._with_links(deeper)
-        if alike.hidden or alike.is_late or found.search is None:
+        if self._stated.hidden or self._stated.is_late or found.search is None:
             return found
         if not filter_findings(found.search.fitted):
             # The links may do all that the hidden variable did.
@@ -156,9 +173,8 @@ class Job:
 
     def _with_links(self, search: Search) -> Found:
         """Links are sought on the filter's states, which are then filtered anew with those links."""
-        stated = replace(self._stated, by_node=replace(self._stated.by_node, couplings=False))
         # A hidden variable leaves links faint, and nodes that lack some would seem to differ.
-        search.stated = search.stated if search.hidden else stated
+        search.stated = search.stated if search.hidden else self._unweighted
         whole, found = self._whole(self.record.network), None
         self._extend(search)
         was_regressed = False
@@ -194,11 +210,11 @@ class Job:
             search.settle(self.report, shapes=not search.hidden)
             if is_regression and search.is_regression():
                 return Found(found, None)
-            if before and _same_links(before, found.fit.design.record.network) and not search.is_regression():
+            if before and same_links(before, found.fit.design.record.network) and not search.is_regression():
                 break
         assert found is not None
         if search.hidden:
-            search.stated = stated
+            search.stated = self._unweighted
             search.settle(self.report)
         return Found(replace(found, fit=search.proposed), search)
 
@@ -280,8 +296,3 @@ def _explains(rewired: Rewired) -> bool:
     design, equations = rewired.fit.design, rewired.fit.equations
     noisy = [equation for equation in equations if equation.leaves(design) > 10 * ROUNDING]
     return bool(sum(matrix.nnz for matrix in changes) >= 2 * loops) and not findings(design, noisy)
-
-
-def _same_links(before: Network, after: Network) -> bool:
-    old, new = (sparse.csr_array(sum(map(abs, network.layers.values())) > 0) for network in (before, after))
-    return not (old != new).nnz

@@ -146,7 +146,7 @@ def _alternate(
             layers = [_repaired(*parts) for parts in zip(given, links.changes, links.errors, strict=True)]
             fit = fit.on_layers(dict(zip(network.layers, layers, strict=True)), fit.equations)
         else:
-            fit = _normalised(fit, links)
+            fit = normalised(fit, links)
         fit.refit()
         # Among many links, some are always at the edge of detection, and come and go.
         now = fit.design.record.network.layers.values()
@@ -199,7 +199,7 @@ def _movable(fit: Fit, free_scale: bool) -> list[int]:
     ]
 
 
-def _normalised(fit: Fit, links: Links) -> Fit:
+def normalised(fit: Fit, links: Links) -> Fit:
     """Weights and coupling share a scale: the mean absolute weight is made 1, and the coupling rise with its source."""
     layers, scales = [], []
     couplings = couplings_of(fit.equations, len(links.changes))

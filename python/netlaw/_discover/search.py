@@ -102,14 +102,17 @@ class Search:
     def hidden(self) -> int:
         return len(self.library.record.variables) - len(self.fitted.whole.record.variables)
 
-    def on(self, library: Library, hypothesis: Hypothesis, others: Parameters, response: str) -> "Search":
-        """A search from another start, with further variables and these parameters beside the law's."""
+    def on(
+        self, library: Library, hypothesis: Hypothesis, others: Parameters, response: str, bar: float = np.inf
+    ) -> "Search":
+        """From another start, with the library's variables and network, and these parameters beside the law's."""
         fitted = self.fitted
         like = replace(fitted.model, response=response, euler=fitted.whole.record.discrete)
         count = len(fitted.whole.record.variables)
         hidden = zip(library.record.variables[count:], library.record.sample[count:], strict=False)
-        whole = replace(fitted.whole, bounds={name: (x.min() - np.ptp(x), x.max() + np.ptp(x)) for name, x in hidden})
-        trial = _fitted(hypothesis, like, others, library, whole, fitted.glitches, 2 + fitted.slack)
+        bounds = {name: (x.min() - np.ptp(x), x.max() + np.ptp(x)) for name, x in hidden}
+        whole = replace(fitted.whole, record=fitted.whole.record.on(library.record.network), bounds=bounds)
+        trial = _fitted(hypothesis, like, others, library, whole, fitted.glitches, 2 + fitted.slack, bar)
         return Search(library, self.stated, hypothesis.at(trial.parameters), trial, self.proposed)
 
     def gain_a_sample(self, other: "Search") -> float:
