@@ -34,7 +34,7 @@ _EVEN_ODDS = 7.0  # The gain at which a link of a small network is about as like
 class _Chosen(NamedTuple):
     criterion: float
     links: Links
-    index: int  # Of the equation in which the weights are fitted. The law may come to have couplings in others.
+    equation: int  # In which the weights are fitted. The law may come to have couplings in others.
     coupling: Drift
     dense: Search
     selections: list[Selection]  # By node, among its sources.
@@ -68,12 +68,12 @@ def with_all_pairs(
             return None
         before, search = search.library.record.network, _on_links(chosen)
         search.settle(report, shapes=False, most=1)
-        coupling = {term: c for term, c in search.hypothesis.drifts[chosen.index].items() if term.layer is not None}
+        coupling = {term: c for term, c in search.hypothesis.drifts[chosen.equation].items() if term.layer is not None}
         if not coupling:
             return None
         if turn == _MOST_ROUNDS or same_links(before, search.library.record.network):
             break
-        chosen = _chosen(search, chosen.index, coupling, barred)
+        chosen = _chosen(search, chosen.equation, coupling, barred)
     search.settle(report)
     return Rewired(search.proposed, replace(chosen.links, evidence=_evidence(chosen.selections))), search
 
@@ -183,7 +183,7 @@ def _sources(size: int) -> np.ndarray:
 
 
 def _on_links(chosen: _Chosen) -> Search:
-    search = _on_layers(chosen.dense, chosen.links.changes, chosen.index, chosen.coupling)
+    search = _on_layers(chosen.dense, chosen.links.changes, chosen.equation, chosen.coupling)
     search.adopt(normalised(search.regression(), chosen.links))
     return search
 

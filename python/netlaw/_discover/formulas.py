@@ -165,7 +165,15 @@ class _Search:
         ranked = [found for found in ranked if is_grid or found.outline != present.outline]
         best = [found for found in ranked[:_CONFIRMED] if found.criterion < limit]
         shorter = sorted(ranked[len(best) :], key=lambda found: found.misfit / 4 + found.cost)[:1]
-        return [*best, *(found for found in shorter if found.misfit / 4 + found.cost < limit)]
+        best += [found for found in shorter if found.misfit / 4 + found.cost < limit]
+        # The surrogate may not tell curves of like shape apart, so each family's plainest sum is put to the record.
+        rivals: dict[frozenset[str], Candidate] = {}
+        for found in ranked:
+            if found.cost < ranked[0].cost + _MARGIN / 2 and found.criterion < min(
+                limit, ranked[0].criterion + 2 * _MARGIN
+            ):
+                rivals.setdefault(frozenset(shape.family.name for shape in shapes_of(found.terms)), found)
+        return list({found.outline: found for found in [*best, *islice(rivals.values(), _CONFIRMED)]}.values())
 
     def closest(self, present: Candidate) -> list[Candidate]:
         """The best few that cost less than the present sum, and the best few of all."""

@@ -44,7 +44,7 @@ def fit_constants(design: Design, equation: Equation, *, only_fitted: bool = Fal
     moving = [shape.fitted or not only_fitted for shape, _ in free_constants(equation)]
     if not any(moving):
         return equation
-    p, best, damping = len(equation.terms), None, 1.0
+    p, best, damping, samples = len(equation.terms), None, 1.0, 1
     for _ in range(15):
         constants = free_constants(equation)
         used = [*range(p), *(p + k for k, moves in enumerate(moving) if moves)]
@@ -52,7 +52,9 @@ def fit_constants(design: Design, equation: Equation, *, only_fitted: bool = Fal
         products = (moments.within_nodes() if by_node else moments).products
         fit = solved(equation, equation.terms, moments, range(p), by_node)
         left = products[:, -1] - products[:, :p] @ fit.coefficients
-        misfit = left[-1] - fit.coefficients @ left[:p] if moments.samples else np.inf
+        # Steps at which a term overflows are left out of the moments, which is no better fit.
+        samples = max(samples, moments.samples)
+        misfit = left[-1] - fit.coefficients @ left[:p] if moments.samples == samples else np.inf
         if best is not None and not misfit < best[0]:
             damping /= 4
         else:

@@ -131,7 +131,7 @@ def _flexible(grammar: Grammar, rng: np.random.Generator) -> list[list[sympy.Exp
 def _units(grammar: Grammar, parts: Sequence[sympy.Expr], rng: np.random.Generator) -> list[sympy.Expr]:
     """Hidden units, each of one to three parts, and centred on a state of the record.
 
-    Half take positive parts by their logarithms, and are times the variable if that is positive, as growth is.
+    Half take positive parts by their logarithms. Half of those are times the variable if that is positive, as growth is.
     """
     library, units = grammar.library, []
     lows, middles = np.quantile(np.nan_to_num(library.table(parts)), [0.02, 0.5], axis=0)
@@ -149,7 +149,7 @@ def _units(grammar: Grammar, parts: Sequence[sympy.Expr], rng: np.random.Generat
             slopes /= values[:, chosen].std(0)
             offset = float(slopes @ values[rng.integers(len(values)), chosen])
             argument = sympy.Add(*(float(slope) * inputs[p] for slope, p in zip(slopes, chosen, strict=True)))
-            units.append(scale * sympy.tanh(argument - offset, evaluate=False))
+            units.append(scale ** (k % 2) * sympy.tanh(argument - offset, evaluate=False))
     return units
 
 

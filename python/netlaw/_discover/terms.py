@@ -60,7 +60,7 @@ def _rates(u: np.ndarray, low: float, high: float, count: int) -> Starts:
 
 def _sigmoid_starts(u: np.ndarray) -> Starts:
     thresholds = np.quantile(u, [0.1, 0.5, 0.9])
-    return [(slope / u.std(), threshold) for slope in (1.3, 4.0, -1.3, -4.0) for threshold in thresholds]
+    return [(slope / u.std(), threshold) for slope in (1.3, 4.0, 12.0, -1.3, -4.0, -12.0) for threshold in thresholds]
 
 
 def _hill_starts(u: np.ndarray) -> Starts:
