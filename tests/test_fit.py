@@ -177,3 +177,13 @@ def test_a_noiseless_saturation_ends_without_the_terms_that_imitated_it():
     found = nl.discover(series)
     assert found.explained and len(sympy.Add.make_args(found.law.own["x"])) == 2
     np.testing.assert_allclose(found.law.drift([[0.1], [2.0]]), law.drift([[0.1], [2.0]]), rtol=1e-3)
+
+
+@pytest.mark.parametrize("samples", [1, 4])
+def test_a_forecast_starts_from_a_few_noisy_samples(samples):
+    rng = np.random.default_rng(0)
+    law = nl.Law({"x": "-k*x"}, noise={"x": "s"}, parameters={"k": 1.0, "s": 1.0})
+    x = nl.simulate(law, None, 0.0, 0.01, 40_000, 10, seed=0).runs[0]
+    found = nl.fit(law, nl.Series(x + rng.normal(0, 0.1, x.shape), 0.1), sensor="white")
+    futures = found.forecast(nl.Series(np.full((samples, 1, 1), 1.0), 0.1), 10, 2000, seed=0).runs
+    assert np.mean(futures, 0)[-1].item() == pytest.approx(np.exp(-1), abs=0.1)

@@ -56,7 +56,7 @@ def excerpt(
         spans = [(start, start + width) for start in np.linspace(0, len(steps) - width, _STRETCHES).astype(int)]
     parts = [part_of(series, start, stop + 1) for start, stop in spans]
     steps = joined_steps([steps[start:stop] for start, stop in spans])
-    return _prepared(replace(record_of(parts, steps, network, nodes), fitted=fitted))
+    return _unwrapped(replace(record_of(parts, steps, network, nodes), fitted=fitted))
 
 
 def record_of(parts: Sequence[Series], steps: np.ndarray, network: Network, nodes: Any = slice(None)) -> Record:
@@ -96,12 +96,8 @@ def subnetwork_excerpt(series: Series, network: Network, most: int) -> Record:
     return excerpt(series, Network(layers, len(nodes), names), most, nodes, len(targets))
 
 
-def _prepared(record: Record) -> Record:
-    """Checked, with its phases unwrapped."""
-    usable, wrapped = record.complete_steps(), []
-    for name, values in zip(record.variables, record.states, strict=False):
-        changes = np.diff(values)[usable]
-        changes = changes[np.isfinite(changes)]
+def check_fittable(record: Record) -> None:
+    for name, changes in zip(record.variables, _changes(record), strict=True):
         if changes.size < FEWEST_STEPS:
             raise ValueError(
                 f"the record is too short to fit: it has {changes.size} complete steps of {name} over all nodes, "
@@ -109,8 +105,18 @@ def _prepared(record: Record) -> Record:
             )
         if not changes.any():
             raise ValueError(f"variable {name} never changes, so it has no law to find; leave it out of the series")
-        if _is_wrapped(values, changes):
-            wrapped.append(name)
+
+
+def _changes(record: Record) -> list[np.ndarray]:
+    """By variable, over its complete steps."""
+    usable = record.complete_steps()
+    by_variable = (np.diff(values)[usable] for values in record.states[: len(record.variables)])
+    return [changes[np.isfinite(changes)] for changes in by_variable]
+
+
+def _unwrapped(record: Record) -> Record:
+    parts = zip(record.variables, record.states, _changes(record), strict=False)
+    wrapped = [name for name, values, changes in parts if changes.size and _is_wrapped(values, changes)]
     record = replace(record, wrapped=tuple(wrapped))
     record.unwrap()
     return record

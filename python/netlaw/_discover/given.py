@@ -10,7 +10,7 @@ import sympy
 
 from netlaw._discover.assembly import node_estimates
 from netlaw._discover.diagnosis import filter_findings, innovation_equations, unsettled
-from netlaw._discover.excerpts import steps_of
+from netlaw._discover.excerpts import check_fittable, steps_of
 from netlaw._discover.findings import Estimate
 from netlaw._discover.posing import filter_for, held_parameters, model_of, start_estimates
 from netlaw._discover.result import Discovery
@@ -84,7 +84,9 @@ def fit(
     has_shared = any(isinstance(value, float) for value in given.parameters.values())
     opened, numbers = (given, {}) if has_shared and law is given else _with_numbers_named(given)
     with serial_blas, progress("Fitting the law") as report:
-        trial = _best_start(opened, filter_for(opened, series, links, threads, _TRIAL_SAMPLES), kinds, fixed)
+        part = filter_for(opened, series, links, threads, _TRIAL_SAMPLES)
+        check_fittable(part.record)
+        trial = _best_start(opened, part, kinds, fixed)
         report(0.5)
         fitted = _refined(opened, trial, filter_for(opened, series, links, threads), kinds)
         errors = errors_at(fitted.maximum)

@@ -11,7 +11,7 @@ from netlaw._discover.delay import Delay, scanned
 from netlaw._discover.design import Design
 from netlaw._discover.diagnosis import filter_findings, findings
 from netlaw._discover.equation import ROUNDING
-from netlaw._discover.excerpts import excerpt, for_regression, subnetwork_excerpt
+from netlaw._discover.excerpts import check_fittable, excerpt, for_regression, subnetwork_excerpt
 from netlaw._discover.fit import Fit, first_fit
 from netlaw._discover.hidden import may_hide, with_hidden
 from netlaw._discover.joint import Rewired, audit_network, find_network, refine_network
@@ -61,6 +61,7 @@ class Job:
             self.record = excerpt(series, Network({}, series.size, series.nodes), _SEARCHED)
         else:
             self.record = subnetwork_excerpt(series, given, _SEARCHED)
+        check_fittable(self.record)
         cleaned = self._cleaned(self.record)[0]
         self.library = Library(cleaned, terms, extra_terms, pasts)
         self.unjudged = unjudged_nodes(np.concatenate(list(self.record.states[: len(series.variables)]), 1))

@@ -115,7 +115,7 @@ class Discovery(Result):
             return self._by_networks(start, whole_number("steps", steps, 0), runs, seed, inputs or {})
         every = simulated_substeps(self.substeps)
         if isinstance(start, Series):
-            if self.sensor.kinds or set(start.variables) < set(self.law.variables):
+            if (self.sensor.kinds and len(start.runs[-1]) > 1) or set(start.variables) < set(self.law.variables):
                 start = self.states(start)
             start = Series(start.runs[-1], None, start.variables, nodes=start.nodes, times=start.times[-1])
         inputs = {name: np.repeat(values, every, axis=0) for name, values in (inputs or {}).items()}
@@ -164,6 +164,8 @@ class Discovery(Result):
         return -scores.deviance / (2 * scores.samples)
 
     def _posed(self, series: Series) -> tuple[Filter, StateModel, Parameters]:
+        if max(map(len, series.runs)) < 2:
+            raise ValueError("the law's states cannot be estimated from a single sample; give a run of two or more")
         network = self.law.network_for(self.network if self.law.layers else None, series.size, series.nodes)
         whole = filter_for(self.law, series, network, Workers(None, None).local_threads, substeps=self.substeps)
         return as_found(self.law, self.sensor, self.estimates, self.substeps, whole)

@@ -131,7 +131,7 @@ def _flexible(grammar: Grammar, rng: np.random.Generator) -> list[list[sympy.Exp
 def _units(grammar: Grammar, parts: Sequence[sympy.Expr], rng: np.random.Generator) -> list[sympy.Expr]:
     """Hidden units, each of one to three parts, and centred on a state of the record.
 
-    Half take positive parts by their logarithms. Half of those are times the variable if that is positive, as growth is.
+    Half take positive parts by their logarithms. Half of those are times the variable if it is positive, as growth is.
     """
     library, units = grammar.library, []
     lows, middles = np.quantile(np.nan_to_num(library.table(parts)), [0.02, 0.5], axis=0)
