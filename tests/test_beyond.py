@@ -127,13 +127,3 @@ def test_networks_forecast_where_no_formula_fits(tmp_path):
         futures = nl.load(tmp_path / "law").forecast([[0.0]], steps=1, runs=400, seed=0)
     assert found.by_networks and "forecasts come from those" in str(found)
     assert np.mean(futures.runs, 0)[1].item() == pytest.approx(0.7, abs=0.1)
-
-
-def test_a_rate_by_node_does_not_leak_into_the_coupling(rng):
-    """Where x has a coefficient by node, x_j - x and x_j are one term."""
-    A = random_network(rng, 12, 2, 8, 1, 1)
-    rates = rng.uniform(0.5, 4, 12)
-    law = nl.Law({"x": "-r*x"}, {"x": "(1 - x)*x_j"}, parameters={"r": rates})
-    found = nl.discover(nl.simulate(law, A, rng.random((12, 1)), 0.001, 1000, 10, scheme="rk4"), A)
-    assert_terms(found.law.coupling["links"]["x"], {"x_j": 1, "x*x_j": -1}, 0.01)
-    np.testing.assert_allclose(found.law.parameters["k1"], -rates, rtol=0.01)

@@ -95,8 +95,6 @@ class Pool:
             restored[:, -1, -1] = np.einsum("na,na->n", restored[:, -1], shift)
             total, responses = without_own(restored, own)
             gram = eliminated(total, range(count, len(total) - 1), [*range(count), -1])
-            twins = self._twins(own, costs)
-            gram[twins], gram[:, twins] = 0, 0
             most = min(_MOST_TERMS * len(self._pooled.drifts), self._scores.samples // 5)
             return Selection(gram, costs, None, *shape_costs([term for _, term in self._terms]), most), responses
 
@@ -167,23 +165,6 @@ class Pool:
         for k in range(len(self._pooled.drifts)):
             chosen.setdefault((k, k), {sympy.S.One: self._pooled.usual_variance(self._library, k)})
         return chosen
-
-    def _twins(self, own: Sequence[int], costs: np.ndarray) -> list[int]:
-        """The couplings that are a cheaper one but for terms that differ by node, as x_j - x is x_j where x does.
-
-        The scores are differences, whose errors would tell such columns apart.
-        """
-        absorbed = {(index, term.formula) for index, term in (self._terms[k] for k in own) if term.layer is None}
-        seen, twins = set(), []
-        for k in np.argsort(costs, kind="stable").tolist() if absorbed else ():
-            index, term = self._terms[k]
-            if term.layer is not None:
-                parts = term.formula.as_coefficients_dict().items()
-                left = frozenset(part for part in parts if (index, part[0]) not in absorbed)
-                if not left or (index, term.layer, left) in seen:
-                    twins.append(k)
-                seen.add((index, term.layer, left))
-        return twins
 
     def _most_in_one(self, terms: Sequence[int]) -> int:
         return int(np.bincount([self._terms[k][0] for k in terms], minlength=1).max()) if terms else 0
