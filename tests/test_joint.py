@@ -68,7 +68,7 @@ def test_links_of_a_short_record_whose_error_dominates():
     law = nl.Law({"x": "r*x - x**2"}, {"x": "x*x_j"}, parameters={"r": rng.uniform(0.8, 1.5, 5)})
     runs = nl.simulate(law, A, rng.uniform(0.05, 2, (8, 5, 1)), 0.01, 400, 10, scheme="rk4").runs
     found = nl.discover(nl.Series([run * rng.lognormal(0, 0.05, run.shape) for run in runs], 0.1))
-    assert found.wiring.auroc(A) == 1
+    assert found.wiring.auroc(A) == pytest.approx(1)
     np.testing.assert_allclose(
         found.wiring.weights * float(found.law.coupling["links"]["x"].subs({"x": 1, "x_j": 1})), A, atol=0.05
     )
