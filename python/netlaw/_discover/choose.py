@@ -30,6 +30,14 @@ class Choice:
     selection: Selection
     support: list[int]
 
+    @property
+    def runners_up(self) -> list[Term]:
+        """The other candidates, by what adding each, or swapping it in, would do to the criterion."""
+        costs = self.selection.costs
+        additions, _, swaps = self.selection.moves(self.support)
+        changes = np.vstack([additions, swaps - costs[self.support, None]]).min(0) + costs
+        return [self.candidates[k] for k in np.argsort(changes) if k not in self.support]
+
 
 def selection_of(design: Design, equation: Equation, candidates: Sequence[Term], moments: Moments) -> Selection:
     """The search over the candidates, whose columns the moments hold."""

@@ -117,6 +117,8 @@ def _probes(design: Design, span: slice) -> Iterator[tuple[str, np.ndarray]]:
 def _binned(z: np.ndarray, fitted: np.ndarray, bins: np.ndarray) -> float:
     """The p-value of the bins' means being zero."""
     counts, sums, squares = (np.bincount(bins.ravel(), values.ravel()) for values in (fitted, z, z * z))
+    # Where a node is at rest, what is left may be all of one sign, but it is too small to matter.
+    squares = np.maximum(squares, _SLIGHT * counts * squares.sum() / max(counts.sum(), 1))
     kept = (counts >= 10) & (squares > 0)
     return float(chi2.sf((sums[kept] ** 2 / squares[kept]).sum(), kept.sum())) if kept.any() else 1.0
 

@@ -19,6 +19,7 @@ from netlaw._infer.record import Record
 from netlaw._model.network import Network
 
 _MOST_ROUNDS = 5
+_SCREENED, _SHORTLIST = 60_000, 40  # Node-steps, and terms.
 
 
 @dataclass
@@ -75,6 +76,11 @@ class Fit:
 
     def select(self, complexity: float = np.inf, ranked: bool = False) -> None:
         libraries = [self.library.terms_for(v, complexity) for v in self.design.record.variables]
+        samples = min(self.equations[0].samples, self.design.most or np.inf)
+        if samples > 2.5 * _SCREENED and len(libraries[0]) > 3 * _SHORTLIST:
+            # The moments' cost grows as the square of the terms, so a part of the record draws up a shortlist.
+            part = replace(self.design, most=max(_SCREENED, int(samples) // 8))
+            libraries = [_shortlist(choice) for choice in choose(part, self.equations, libraries, ranked)]
         self.choices = choose(self.design, self.equations, libraries, ranked)
         self.equations = [choice.equation for choice in self.choices]
 
@@ -106,6 +112,12 @@ class Fit:
                 report(1 - 0.5 ** (turn + 1))
             if self.outline == before:
                 break
+
+
+def _shortlist(choice: Choice) -> list[Term]:
+    """The chosen terms, the runners-up and the simplest."""
+    simplest = sorted(choice.candidates, key=lambda term: term.complexity)
+    return list(dict.fromkeys([*simplest[:_SHORTLIST], *choice.equation.terms, *choice.runners_up[:_SHORTLIST]]))
 
 
 def carried(design: Design, equations: Sequence[Equation], noises: Sequence[Noise]) -> list[Equation]:

@@ -77,7 +77,8 @@ def formulas(
             limit = present.criterion + len(private) * by_node_cost(design.record.targeted) + _MARGIN
             alike = _Search(surrogate, grammar, target, {}, equation.samples)
             if alike.least_misfit() < limit:
-                found += [candidate.by_term for candidate in alike.better_than(limit, present)[:1]]
+                best = alike.better_than(limit, present)[:1]
+                found += [candidate.by_term for candidate in best if candidate.criterion < limit]
         if is_blurred and not private:
             own.better_than(np.inf, present)
             found += [candidate.by_term for candidate in own.closest(present)]

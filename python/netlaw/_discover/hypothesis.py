@@ -19,6 +19,7 @@ from netlaw._infer.scoring import Errors, Parameter, Parameters
 from netlaw._infer.state_model import LEAST_VARIANCE, StateModel, lower_triangle
 
 Pair = tuple[int, int]  # Two variables' numbers, the later one first.
+_FLOOR = "_law_floor"
 _NEARBY = 4  # Standard errors.
 _SLIGHT = 3e-3  # Of the change in a constant that alters its shape fully.
 _LEAST_SHARE = 1e-3  # Of the usual variance. No step weighs more than its inverse.
@@ -102,7 +103,7 @@ class Hypothesis:
                 is_alone = a == b and len(terms) == 1 and value >= 0
                 parameters[name] = Parameter(value, (usual + least) / size, 0.0 if is_alone else -np.inf)
             if a == b:
-                floor, varies = sympy.Symbol(f"_law_floor{a}"), any(term != 1 and c for term, c in terms.items())
+                floor, varies = sympy.Symbol(f"{_FLOOR}{a}"), any(term != 1 and c for term, c in terms.items())
                 parameters[floor.name] = Parameter(least + _LEAST_SHARE * usual * varies, 1.0, free=False)
                 total = floor + (positive_part(total - floor) if varies else total)
             rows[a].append(total)
@@ -206,6 +207,13 @@ def _shape_name(k: int, number: int, which: int) -> str:
 def without_law(parameters: Parameters) -> dict[str, Parameter]:
     """Those of the sensor and the steps."""
     return {name: parameter for name, parameter in parameters.items() if not name.startswith("_law_")}
+
+
+def with_floors_of(rival: Parameters, parameters: Parameters) -> Parameters:
+    """With the rival's floors of the variance, where they are near. Else a node at rest would favour the lower."""
+    floors = [name for name in rival.keys() & parameters.keys() if name.startswith(_FLOOR)]
+    near = [name for name in floors if 1 / 4 < rival[name].value / parameters[name].value < 4]
+    return {**parameters, **{name: rival[name] for name in near}}
 
 
 def _sizes(library: Library, formulas: Sequence[sympy.Expr]) -> list[float]:

@@ -15,7 +15,9 @@ from netlaw._discover.pairs import Coupling, couplings_of
 from netlaw._discover.probes import named, probes_for, unlike_probes, with_new_layer
 from netlaw._engine.derivative import derivative
 from netlaw._infer.record import Record
+from netlaw._infer.scoring import log
 from netlaw._infer.selection import persistence_factor
+from netlaw._model.formula import rounded
 
 # While links are wrong, a law would grow terms to make up for them. So, round by round, a term
 # must gain this share of what all links gain.
@@ -159,6 +161,7 @@ def _alternate(
             if fit.outline != before or not pending:
                 break
             del pending[:-1]
+        log.info("on %d links, the drifts are %s", count, [rounded(e.drift) for e in fit.equations])
         report(1 - 0.6 ** (turn + 1))
         if not pending and (
             tolerances[-1] or (steady and (turn or given or not faint_rebate(links)) and fit.outline == before)

@@ -13,7 +13,7 @@ from netlaw._discover.library import Library
 from netlaw._engine.program import on_pairs
 from netlaw._infer.record import Record
 from netlaw._infer.training import plain_torch
-from netlaw._model.formula import exact, read_back
+from netlaw._model.formula import exact, read_back, sum_j
 from netlaw._model.law import Law
 from netlaw._model.network import Network
 from netlaw._runtime.checks import real_array
@@ -118,8 +118,12 @@ class TrainedNetworks:
     def beside(self, law: Law, library: Library, steps: Record) -> "TrainedNetworks":
         """With the formulas' convention for regular layers, and compared with the formulas on the record's `steps`."""
         record = library.record
-        numbers = {sympy.Symbol(name): float(np.mean(value)) for name, value in law.parameters.items()}
-        couplings = {layer: [law.coupling[layer].get(v, sympy.S.Zero) for v in law.variables] for layer in self.layers}
+        numbers = {sympy.Symbol(name): sympy.Float(np.mean(value)) for name, value in law.parameters.items()}
+        own = [formula.xreplace(numbers) for formula in law.own.values()]
+        couplings = {
+            layer: [law.coupling.get(layer, {}).get(v, sympy.S.Zero).xreplace(numbers) for v in law.variables]
+            for layer in self.layers
+        }
         conventions = {
             layer: (float(record.network.in_strength(k)[0]), record.fields, couplings[layer])
             for k, layer in enumerate(self.layers)
@@ -128,8 +132,11 @@ class TrainedNetworks:
         settled = replace(self, conventions=conventions)
         x, source = library.ends()
         variances = [sympy.Add(*(entry**2 for entry in row)) for row in law.noise_matrix]
-        pairs = {"own": (settled.own(x), library.table([sympy.sympify(f.xreplace(numbers)) for f in law.own.values()]))}
-        pairs |= {name: (settled.coupling(x, source, name), library.table(g)) for name, g in couplings.items()}
+        pairs = {}
+        # A response to a sum over links has no own part and no coupling to compare.
+        if not any(formula.has(sum_j) for formula in own):
+            pairs = {"own": (settled.own(x), library.table(own))}
+            pairs |= {name: (settled.coupling(x, source, name), library.table(g)) for name, g in couplings.items()}
         pairs["noise"] = settled.noise(x), np.sqrt(library.table(variances))
         misfit = {part: float(np.linalg.norm(a - b) / (np.linalg.norm(a) + 1e-300)) for part, (a, b) in pairs.items()}
         return replace(settled, misfit=misfit, gain=self._gain(law, steps))

@@ -11,7 +11,7 @@ import sympy
 from netlaw._discover.choose import by_node_cost, shape_costs
 from netlaw._discover.hypothesis import Hypothesis, Pair, drift_name, noise_name, without_law
 from netlaw._discover.library import Library
-from netlaw._discover.terms import Term
+from netlaw._discover.terms import CONSTANT, Term
 from netlaw._infer.estimation import Estimation, log
 from netlaw._infer.scoring import without_own
 from netlaw._infer.selection import Selection, eliminated, term_costs
@@ -31,10 +31,11 @@ class ByNode:
 
     stated: Collection[sympy.Expr] | None = None
     couplings: bool = True  # Not where the weights are being found, as those differ already.
+    only_constants: bool = False
 
     def allows(self, term: Term) -> bool:
         if self.stated is None:
-            return self.couplings or term.layer is None
+            return term == CONSTANT if self.only_constants else self.couplings or term.layer is None
         return term.formula in self.stated
 
 

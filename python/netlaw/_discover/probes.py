@@ -15,6 +15,7 @@ from netlaw._infer.record import Record
 from netlaw._model.formula import DEFAULT_LAYER
 
 _PROBED_NODES = 12
+_EACH_PAIR = 4_000_000  # Node-steps. Beyond, a probe that is no sum of products takes seconds a node.
 
 
 def with_new_layer(
@@ -26,6 +27,8 @@ def with_new_layer(
     taken = sum((abs(matrix) for matrix in network.layers.values()), empty)
     nodes = np.flatnonzero(~barred)
     nodes = nodes[np.unique(np.linspace(0, len(nodes) - 1, _PROBED_NODES).astype(int))]
+    if network.size * len(whole.steps) > _EACH_PAIR:
+        probes = [(index, term) for index, term in probes if pairs.is_separable({index: term.formula})]
     gains, best = dict.fromkeys(probes, 0.0), 0.0
     for group in (nodes[k::4] for k in range(min(groups, len(nodes)))):
         for index, term in gains:

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import sympy
 
-from netlaw._discover.choose import Choice
 from netlaw._discover.design import Design
 from netlaw._discover.fit import Fit
 from netlaw._discover.hypothesis import Hypothesis, Pair
@@ -59,7 +58,7 @@ def pooled(hypothesis: Hypothesis, fit: Fit) -> Hypothesis:
         # A present shape stands for the regression's refit of it.
         known = {(term.form, term.shape.free) for term in drift if term.shape and term.shape.fitted}
         terms = [term for term in equation.terms if not term.shape or (term.form, term.shape.free) not in known]
-        terms += _runners_up(choice)[: _RUNNERS_UP // len(variables)]
+        terms += choice.runners_up[: _RUNNERS_UP // len(variables)]
         terms += _divisors([*drift, *terms], fit.library.terms_for(name))
         terms += _differences([*drift, *terms], fit.library.terms_for(name))
         own = (term for term in fit.library.terms_for(name, 1.1) if term.layer is None)
@@ -80,14 +79,6 @@ def _differences(terms: Sequence[Term], library: Sequence[Term]) -> list[Term]:
     sources = [term for term in terms if term.layer is not None and term.formula.is_Symbol]
     wanted = {(term.formula - sympy.Symbol(term.formula.name.removesuffix("_j")), term.layer) for term in sources}
     return [term for term in library if term.shape is None and (term.formula, term.layer) in wanted]
-
-
-def _runners_up(choice: Choice) -> list[Term]:
-    """The other candidates, by what adding each, or swapping it in, would do to the criterion."""
-    costs = choice.selection.costs
-    additions, _, swaps = choice.selection.moves(choice.support)
-    changes = np.vstack([additions, swaps - costs[choice.support, None]]).min(0) + costs
-    return [choice.candidates[k] for k in np.argsort(changes) if k not in choice.support]
 
 
 def _pooled_noises(hypothesis: Hypothesis, fit: Fit) -> Noises:

@@ -16,6 +16,7 @@ from netlaw._discover.pool import stated_by_node
 from netlaw._discover.result import Discovery
 from netlaw._discover.search import Stated
 from netlaw._discover.stream import Stream
+from netlaw._discover.withheld import without_network
 from netlaw._infer.sensors import stated_kinds
 from netlaw._model.network import Network, as_network
 from netlaw._model.series import as_series
@@ -87,7 +88,8 @@ def discover(
     check_shapes(series, given or Network({}, series.size))
     with serial_blas, progress("Finding the law") as shown:
         job = Job(series, given, stated, terms, extra_terms, workers.local_threads, lambda share: shown(0.7 * share))
-        (rewired, search, delay), networks = _searched(job, given is not None, (seed, device) if neural else None)
+        searched, networks = _searched(job, given is not None, (seed, device) if neural else None)
+        rewired, search, delay = searched.rewired, searched.search, searched.delay
         whole = delay.extended(series) if delay else series
         record = rewired.fit.design.record
         links = given if given and record.fitted else record.network
@@ -104,7 +106,7 @@ def discover(
 
 def _searched(job: Job, has_network: bool, training: tuple[int, str] | None) -> tuple[Found, Any]:
     """With the trained networks, if a seed and a device for them are given."""
-    found = None if has_network else job.without_network()
+    found = None if has_network else without_network(job)
     if training is None or (found and found.search and found.search.hidden):
         return found or job.on_network(None, None), None
     from netlaw._discover.neural import propose, train

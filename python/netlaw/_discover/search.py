@@ -11,7 +11,7 @@ from netlaw._discover.diagnosis import filter_findings
 from netlaw._discover.equation import ROUNDING, Equation
 from netlaw._discover.fit import Fit, carried
 from netlaw._discover.formulas import formulas, is_odd
-from netlaw._discover.hypothesis import Hypothesis, noise_name, without_law
+from netlaw._discover.hypothesis import Hypothesis, noise_name, with_floors_of, without_law
 from netlaw._discover.library import Library
 from netlaw._discover.links import link_cost
 from netlaw._discover.pool import ByNode, Pool, cost_of
@@ -137,8 +137,9 @@ class Search:
             if self.stated.sensor is None and (not turn or self.rounds < _RESPONSE_ROUNDS):
                 # At first, a response could as well make up for what differs by node.
                 self._take(with_response(self.fitted, only_decisive=not self.rounds))
+            before = self.fitted
             if changed := (shapes and self._try_formulas()) | self._improve():
-                self._take(self.fitted.with_scheme())
+                self._take_with_steps(self.fitted, before)
             self.rounds += 1
             report(1 - 0.7**self.rounds)
             if not changed and self.rounds > 1 and response == self.fitted.model.response:
@@ -184,14 +185,18 @@ class Search:
         return {name for name in costs if name in names} <= {*self.fitted.needless(costs)}
 
     def is_stepwise(self) -> bool:
-        """Whether the record is whole and all but exact, with one Euler step a sample, and nothing else was stated."""
+        """Whether the record is sharp, with one Euler step a sample."""
+        return self.fitted.model.euler and self.is_sharp()
+
+    def is_sharp(self) -> bool:
+        """Whether the record is whole and all but exact, and nothing else was stated."""
         fitted = self.fitted
         if self.hidden or self.library.pasts or self.stated.sensor or self.stated.by_node.stated:
             return False
         if np.isnan(fitted.masked.record.states).any():
             return False
         is_slight = (error_shares(fitted) < _SLIGHT_ERROR) | fitted.exact
-        return fitted.model.euler and fitted.model.response == "prompt" and bool(is_slight.all())
+        return fitted.model.response == "prompt" and bool(is_slight.all())
 
     def finish(self) -> None:
         """Holds what the record does not show at zero, and fits the rest closely."""
@@ -257,8 +262,8 @@ class Search:
             hypothesis = hypothesis.with_drift(k, self.hypothesis.drifts[k])
         return hypothesis
 
-    def adopt(self, fit: Fit) -> None:
-        """Goes on from a regression that has another network."""
+    def adopt(self, fit: Fit, on_steps: bool = False) -> None:
+        """Goes on from a regression that has another network: on the filter's states, or on the record's steps."""
         whole = replace(self.fitted.whole, record=self.fitted.whole.record.on(fit.design.record.network))
         self.library, self.tried = self.library.on(self.library.record.on(whole.record.network)), set()
         hypothesis = self.hypothesis_of(fit)
@@ -268,7 +273,8 @@ class Search:
             if term in drifts[k] and term.layer is None:
                 drifts[k][term] += values - values.mean()
         self.hypothesis = replace(hypothesis, drifts=tuple(drifts))
-        self._take(self._fit_of(self.hypothesis, whole).with_scheme())
+        fitted = self._fit_of(self.hypothesis, whole)
+        self._take_with_steps(fitted.in_single_steps() if on_steps else fitted, self.fitted)
         self.look_for_glitches()
 
     def _fit_of(
@@ -277,9 +283,9 @@ class Search:
         """From the present sensor and steps."""
         fitted = self.fitted
         others = for_smoothness(without_law(fitted.parameters), whole.record.variables, fitted.smooth | fitted.exact)
-        return _fitted(
-            hypothesis, like or fitted.model, others, self.library, whole, fitted.glitches, 2 + fitted.slack, bar
-        )
+        model, parameters = hypothesis.posed(like or fitted.model, self.library, whole.without(fitted.glitches))
+        parameters = {**with_floors_of(fitted.parameters, parameters), **others}
+        return Estimation.of(whole, fitted.glitches, model, parameters, 2 + fitted.slack, bar=bar)
 
     def _gain(self, other: "Search") -> float:
         """How far the other's criterion is below this one's."""
@@ -296,6 +302,12 @@ class Search:
     def _take(self, fitted: Estimation) -> None:
         self.fitted, self.hypothesis = fitted, self.hypothesis.at(fitted.parameters)
         self.euler_lead = fitted.euler_lead or self.euler_lead
+
+    def _take_with_steps(self, fitted: Estimation, before: Estimation) -> None:
+        """Tests the steps anew, unless their lead is far beyond what the law has gained."""
+        is_same = fitted.model.euler == before.model.euler
+        is_safe = is_same and abs(self.euler_lead) > 5 * (CLEAR + abs(before.deviance - fitted.deviance))
+        self._take(fitted if is_safe else fitted.with_scheme())
 
     def _try_formulas(self) -> bool:
         """Returns whether any took the place of an equation's terms."""

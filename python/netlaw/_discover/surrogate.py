@@ -158,7 +158,8 @@ def _readout(gram: np.ndarray, known: int, counts: Sequence[int]) -> tuple[np.nd
 
     The first so many columns have no prior, and each block after them has one.
     """
-    sizes = np.append(np.sqrt(np.diagonal(gram)[known:-1]) + 1e-100, 1)
+    squares = np.diagonal(gram)[known:-1]
+    sizes = np.append(np.sqrt(np.where(squares > 0, squares, np.inf)), 1)  # Constants by node leave nothing of some.
     left = eliminated(gram, range(known), range(known, len(gram))) / np.outer(sizes, sizes)
     blocks = np.repeat(np.arange(len(counts)), counts)
     priors, evidences = np.full(len(counts), _PRIORS[0]), np.zeros(len(counts))

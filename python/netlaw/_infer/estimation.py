@@ -164,21 +164,28 @@ class Estimation:
         """In one Euler step a sample if the record clearly shows that, and else in finer steps or none."""
         if EULER not in self.parameters or self.model.response == "lagging":
             return self
-        weight = self.parameters[EULER]
         # A single step also shows in the variance, unless a noise that varies could mimic that.
         states = {*map(sympy.Symbol, self.model.variables)}
         is_plain = not any(entry.free_symbols & states for row in self.model.diffusion for entry in row)
         if not (self.model.euler or is_plain or self.smooth.any()) and EULER in self.needless({EULER: CLEAR / 3}):
             return self
-        other = replace(weight, value=0.0, free=self.model.euler)
-        other_fit = self.refitted(replace(self.model, euler=not self.model.euler), {**self.parameters, EULER: other})
-        single, fine = (self, other_fit) if self.model.euler else (other_fit, self)
+        bar = self.deviance + 5 * CLEAR * self.persistence
+        single, fine = self._in_steps(True, bar), self._in_steps(False, bar)
         lead = (fine.deviance - single.deviance) / self.persistence
         log.info("one Euler step a sample gains %.1f over finer ones", lead)
         # The finer steps may themselves have come close to a single one.
         is_near = fine.parameters[EULER].value > 2 / 3 and not fine.needless({EULER: CLEAR})
-        single = replace(single, euler_lead=lead)
-        return single if lead > CLEAR or (is_near and (lead > -CLEAR or single.exact.all())) else fine
+        is_single = lead > CLEAR or (is_near and (lead > -CLEAR or single.exact.all()))
+        return replace(single if is_single else fine, euler_lead=lead)
+
+    def in_single_steps(self) -> "Estimation":
+        return self._in_steps(euler=True)
+
+    def _in_steps(self, euler: bool, bar: float = np.inf) -> "Estimation":
+        if self.model.euler == euler or EULER not in self.parameters:
+            return self
+        weight = replace(self.parameters[EULER], value=0.0, free=not euler)
+        return self.refitted(replace(self.model, euler=euler), {**self.parameters, EULER: weight}, bar=bar)
 
     def with_whole_steps(self) -> "Estimation":
         """Continuous, unless the record clearly shows a number of Euler steps between samples."""
