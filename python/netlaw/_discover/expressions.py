@@ -18,6 +18,7 @@ from netlaw._infer.selection import Selection, eliminated, term_costs
 
 _MOST_TERMS = 8
 _LARGEST = 1e60
+_STRAIGHT = 0.02  # The share by which its slope varies.
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,11 @@ class Expressions:
             )[0]
         moved, coefficients, left, _ = solved(tuple(place))
         return Candidate(moved, coefficients, float(self.misfit(left @ left)), self.cost(moved))
+
+    def has_straight_shape(self, candidate: Candidate) -> bool:
+        """Such as a ramp whose kink lies outside the record. It stands for plain terms, at less than their cost."""
+        slopes = (self._curve(term.shape, term.layer is not None)[1] for term in candidate.terms if term.shape)
+        return any(len(slope) and np.ptp(slope) <= _STRAIGHT * np.abs(slope).max() for slope in slopes)
 
     def simpler(self, candidate: Candidate) -> Iterator[tuple[Term, ...]]:
         """Without a term, or with a constant at its plain value, where Wald's test allows it; the best first."""

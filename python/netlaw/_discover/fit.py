@@ -14,7 +14,7 @@ from netlaw._discover.library import Library
 from netlaw._discover.noise import Noise, NoiseFit, reweighted
 from netlaw._discover.pairs import Pairs
 from netlaw._discover.shapes import fit_constants
-from netlaw._discover.terms import Term, outline_of
+from netlaw._discover.terms import CONSTANT, Term, outline_of
 from netlaw._infer.record import Record
 from netlaw._model.network import Network
 
@@ -38,6 +38,11 @@ class Fit:
     def outline(self) -> object:
         """What must stay the same over a round for the search to end."""
         return [({term.form for term in e.terms}, e.constants is None) for e in self.equations]
+
+    @property
+    def has_private_terms(self) -> bool:
+        """Whether any but a constant differs by node."""
+        return any(term != CONSTANT for _, term in self.differing)
 
     @property
     def residuals(self) -> np.ndarray:

@@ -219,6 +219,8 @@ class _Search:
 
     def _fit(self, terms: Iterable[Term]) -> Candidate:
         candidate = self.expressions.fitted(terms)
+        if self.expressions.has_straight_shape(candidate):
+            return replace(candidate, misfit=np.inf)
         known = self._found.setdefault(candidate.outline, candidate)
         if candidate.criterion < known.criterion:
             self._found[candidate.outline] = candidate

@@ -17,6 +17,7 @@ from netlaw._discover.hypothesis import Hypothesis, without_law
 from netlaw._discover.search import Search
 from netlaw._discover.splines import is_differentiable
 from netlaw._discover.terms import CONSTANT, Drift, Term
+from netlaw._engine.derivative import derivative
 from netlaw._infer.estimation import UNKNOWN_STEPS, Estimation
 from netlaw._infer.record import Record
 from netlaw._infer.scoring import Parameter, log
@@ -68,9 +69,7 @@ def with_hidden(
     deeper.extend(part(record))
     for _ in range(search.hidden, search.stated.hidden or search.hidden + 1):
         start, deeper = deeper, _deepened(deeper, int(np.argmax(_memories(deeper.fitted))))
-        if not (
-            search.stated.hidden or deeper.fitted.deviance < start.fitted.deviance + start.fitted.maximum.scores.samples
-        ):
+        if not (search.stated.hidden or _catches_up(deeper, start)):
             return search
         deeper.settle(report, shapes=False, most=3)
     deeper.extend(record)
@@ -79,6 +78,22 @@ def with_hidden(
     log.info("a hidden variable gains %.3f a sample, and takes the memory from %.3f to %.3f", gain, before, after)
     is_accounted = after < before / 2 or not filter_findings(deeper.fitted)
     return deeper if search.stated.hidden or (is_accounted and search.better(deeper) is deeper) else search
+
+
+def _catches_up(deeper: Search, start: Search) -> bool:
+    """Whether it fits better than the law that it would replace, at once or after one round among the terms."""
+    if not start.gain_a_sample(deeper) > -1:
+        return False
+    if start.gain_a_sample(deeper) <= 0:
+        deeper.improve()
+    return start.gain_a_sample(deeper) > 0 and _outlasts_a_step(deeper)
+
+
+def _outlasts_a_step(deeper: Search) -> bool:
+    """A variable that fades between samples is a noise."""
+    record = deeper.library.record
+    slope = derivative(deeper.hypothesis.equations()[-1].drift, sympy.Symbol(record.variables[-1]))
+    return record.discrete or bool(np.nanmedian(deeper.library.values(slope)) * record.dt > -1)
 
 
 def _memories(fitted: Estimation) -> np.ndarray:

@@ -11,7 +11,7 @@ from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation
 from netlaw._discover.library import Library
 from netlaw._discover.noise import Noise
-from netlaw._discover.terms import Drift, Shape, Term, outline_of, shapes_of, with_shapes
+from netlaw._discover.terms import CONSTANT, Drift, Shape, Term, outline_of, shapes_of, with_shapes
 from netlaw._engine.program import LinkSum
 from netlaw._engine.tape import positive_part
 from netlaw._infer.filter import Filter
@@ -44,6 +44,11 @@ class Hypothesis:
     @property
     def differing(self) -> frozenset[tuple[int, Term]]:
         return frozenset((k, term) for k, drift in enumerate(self.drifts) for term, c in drift.items() if np.ndim(c))
+
+    @property
+    def has_private_terms(self) -> bool:
+        """Whether any but a constant differs by node."""
+        return any(term != CONSTANT for _, term in self.differing)
 
     def equations(self) -> list[Equation]:
         """Without samples, and with the mean of each coefficient that differs by node."""

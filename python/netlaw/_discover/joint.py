@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.stats import chi2
 
 from netlaw._discover.fit import Fit
-from netlaw._discover.kinds import split_kinds
+from netlaw._discover.kinds import split_kinds, with_alike_kinds_merged, with_layers
 from netlaw._discover.links import Links, LinkSearch, faint_rebate, link_cost
 from netlaw._discover.pairs import Coupling, couplings_of
 from netlaw._discover.probes import named, probes_for, unlike_probes, with_new_layer
@@ -38,12 +38,16 @@ class Rewired:
     audited: bool = True  # Whether a given network could be checked.
 
 
-def find_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
-    """From a fit without coupling, on an excerpt of the whole record."""
+def rough_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
+    """Links of one kind, from a fit without coupling on an excerpt of the whole record."""
     probed = with_new_layer(fit, whole, barred, probes_for(fit), 4, 0.0) if (~barred).sum() > 1 else None
     if probed is None:
         return Rewired(fit, None)
-    found = _alternate(probed, whole, None, barred, report, _ROUGH)
+    return _alternate(probed, whole, None, barred, report, _ROUGH)
+
+
+def with_all_kinds(found: Rewired, whole: Record, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
+    """From a rough network."""
     # A kind of link that looks nothing like the first is not among the links found so far.
     if found.links is not None:
         least = max(link_cost(whole.size, 2), 0.02 * found.links.gain / whole.size)
@@ -131,6 +135,7 @@ def _alternate(
     """Ends when the tolerances run out, or, if the last is 0, when neither links nor terms change."""
     links, pending = None, list(tolerances)
     for turn in range(_MOST_ROUNDS):
+        fit = fit if given else with_alike_kinds_merged(fit)
         network = fit.design.record.network
         couplings = couplings_of(fit.equations, len(network.layers))
         if not any(couplings):
@@ -156,6 +161,9 @@ def _alternate(
         count = sum(matrix.nnz for matrix in now)
         steady = moved <= 0.05 * max(count - 200, 0) and (count > 200 or doubt <= 0 or not moved)
         before = fit.outline
+        # Regression would take coefficients that differ by node for lacking terms, so those laws are the filter's.
+        if fit.has_private_terms and not given:
+            break
         while True:
             _law_round(fit, pending.pop(0) if pending else 0.0, links.gain)
             if fit.outline != before or not pending:
@@ -186,7 +194,8 @@ def _private(fit: Fit) -> list[int]:
     """The columns that each node fits for itself: terms, numbered through all equations, and then constants."""
     terms = [(e.index, term) for e in fit.equations for term in e.terms]
     constants = [len(terms) + e.index for e in fit.equations if e.constants is not None]
-    return [k for k, key in enumerate(terms) if key in fit.differing and key[1].layer is None] + constants
+    own = [k for k, (_, term) in enumerate(terms) if term.layer is None]
+    return [k for k in own if terms[k] in fit.differing or fit.has_private_terms] + constants
 
 
 def _movable(fit: Fit, free_scale: bool) -> list[int]:
@@ -218,14 +227,7 @@ def normalised(fit: Fit, links: Links) -> Fit:
     # A layer that has lost its links or its coupling is dropped, unless it is the last.
     driving = {term.layer for e in fit.equations for term in e.terms}
     kept = [k for k, matrix in enumerate(layers) if matrix.nnz and k in driving] or [0]
-    equations = []
-    for e in fit.equations:
-        terms = {t: c for t, c in zip(e.terms, e.coefficients, strict=True) if t.layer is None}
-        for t, c in zip(e.terms, e.coefficients, strict=True):
-            if t.layer in kept:
-                terms[replace(t, layer=kept.index(t.layer))] = c * scales[t.layer]
-        equations.append(replace(e, terms=tuple(terms), coefficients=np.array(list(terms.values()))))
-    return fit.on_layers(named([layers[k] for k in kept]), equations)
+    return with_layers(fit, {k: layers[k] for k in kept}, np.array(scales))
 
 
 def _effect(fit: Fit, coupling: Coupling) -> float:

@@ -1,6 +1,8 @@
 """Tells kinds of link apart: each link's own mix of the coupling terms points along its kind's."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 import sympy
@@ -8,6 +10,8 @@ from scipy import sparse
 
 from netlaw._discover.equation import Equation
 from netlaw._discover.fit import Fit
+from netlaw._discover.pairs import Coupling, couplings_of
+from netlaw._discover.probes import named
 from netlaw._discover.terms import Term, shaped
 from netlaw._infer.selection import eliminated, solve_scaled
 from netlaw._runtime.threads import parallel_map
@@ -112,3 +116,40 @@ def _lines(mixes: np.ndarray, precisions: np.ndarray, count: int) -> tuple[float
                 w = weights * (labels == kind)
                 directions[kind] = solve_scaled(np.einsum("l,lab->ab", w**2, precisions), w @ pulled)
     return min(found, key=lambda item: item[0])
+
+
+def with_alike_kinds_merged(fit: Fit) -> Fit:
+    """Two layers become one if their couplings differ only in size, and by what the nodes' own coefficients can do."""
+    layers = list(fit.design.record.network.layers.values())
+    values = [_own_part_removed(fit, coupling) for coupling in couplings_of(fit.equations, len(layers))]
+    for a, b in combinations(range(len(layers)), 2):
+        product = values[a] @ values[b]
+        if abs(product) > _ALIKE * np.linalg.norm(values[a]) * np.linalg.norm(values[b]):
+            layers[a] = layers[a] + product / (values[a] @ values[a]) * layers[b]
+            kept = [k for k in range(len(layers)) if k != b]
+            return with_layers(fit, {k: layers[k] for k in kept}, np.ones(len(layers)))
+    return fit
+
+
+def with_layers(fit: Fit, layers: Mapping[int, sparse.csr_array], scales: np.ndarray) -> Fit:
+    """With only the layers of these numbers, as these matrices. Each layer's coupling is multiplied by its scale."""
+    numbers = {old: new for new, old in enumerate(layers)}
+    equations = []
+    for e in fit.equations:
+        terms = {t: c for t, c in zip(e.terms, e.coefficients, strict=True) if t.layer is None}
+        for t, c in zip(e.terms, e.coefficients, strict=True):
+            if t.layer in numbers:
+                terms[replace(t, layer=numbers[t.layer])] = c * scales[t.layer]
+        equations.append(replace(e, terms=tuple(terms), coefficients=np.array(list(terms.values()))))
+    return fit.on_layers(named(list(layers.values())), equations)
+
+
+def _own_part_removed(fit: Fit, coupling: Coupling) -> np.ndarray:
+    """Its values on a sample, through all equations, less a constant and the terms that differ by node."""
+    parts = []
+    for k in range(len(fit.equations)):
+        private = [term.formula for index, term in fit.differing if index == k and term.layer is None]
+        table = np.nan_to_num(fit.library.table([coupling.get(k, sympy.S.Zero), sympy.S.One, *private]))
+        values, own = table[:, 0], table[:, 1:]
+        parts.append(values - own @ np.linalg.lstsq(own, values)[0])
+    return np.concatenate(parts)

@@ -17,7 +17,7 @@ from netlaw._discover.links import link_cost
 from netlaw._discover.pool import ByNode, Pool, cost_of
 from netlaw._discover.proposals import filtered_record, first_noises, pooled
 from netlaw._discover.splines import is_differentiable, with_slopes
-from netlaw._discover.terms import CONSTANT, Drift, outline_of
+from netlaw._discover.terms import Drift, outline_of
 from netlaw._infer.estimation import CLEAR, SOLVER_ERROR, UNKNOWN_STEPS, Estimation, is_smooth, log
 from netlaw._infer.filter import Filter
 from netlaw._infer.glitches import found_glitches, suspects
@@ -138,7 +138,7 @@ class Search:
                 # At first, a response could as well make up for what differs by node.
                 self._take(with_response(self.fitted, only_decisive=not self.rounds))
             before = self.fitted
-            if changed := (shapes and self._try_formulas()) | self._improve():
+            if changed := (shapes and self._try_formulas()) | self.improve():
                 self._take_with_steps(self.fitted, before)
             self.rounds += 1
             report(1 - 0.7**self.rounds)
@@ -180,7 +180,7 @@ class Search:
     def is_regression(self) -> bool:
         """Whether the likelihood is that of weighted least squares on the record's steps, with constants by node."""
         costs, names = sensor_costs(self.fitted), self.fitted.maximum.scores.names
-        if not self.is_stepwise() or any(term != CONSTANT for _, term in self.hypothesis.differing):
+        if not self.is_stepwise() or self.hypothesis.has_private_terms:
             return False
         return {name for name in costs if name in names} <= {*self.fitted.needless(costs)}
 
@@ -350,7 +350,7 @@ class Search:
         is_blurred = errors is None and self.fitted.maximum.scores.samples < _SHORT and is_steering(self.fitted)
         return formulas(design, self.library, equation, drift, errors, may_share, is_blurred)
 
-    def _improve(self) -> bool:
+    def improve(self) -> bool:
         """One round among the library's terms. Returns whether the law's form changed."""
         fit = self.proposed = self.regression()
         fit.select()

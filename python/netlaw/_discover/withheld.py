@@ -7,7 +7,7 @@ from netlaw._discover.diagnosis import filter_findings
 from netlaw._discover.fit import Fit
 from netlaw._discover.hidden import may_hide, with_hidden
 from netlaw._discover.job import Found, Job
-from netlaw._discover.joint import find_network, refine_network
+from netlaw._discover.joint import refine_network, rough_network, with_all_kinds
 from netlaw._discover.pool import ByNode
 from netlaw._discover.search import Search, Stated
 from netlaw._discover.terms import CONSTANT
@@ -41,7 +41,8 @@ def _unweighted(job: Job) -> Stated:
 
 def _by_regression(job: Job, search: Search) -> Found:
     """A node's memory may be its inputs' or a hidden variable's. The one that gains more is followed first."""
-    linked = _first_links(job, replace(search, stated=_unweighted(job)))
+    unweighted = replace(search, stated=_unweighted(job))
+    linked = _with_differing_nodes(job, unweighted) or _first_links(job, replace(unweighted))
     assert linked.search is not None
     if not (job.hides_first(search) and may_hide(linked.search)):
         return _refined(job, linked)
@@ -55,6 +56,22 @@ def _by_regression(job: Job, search: Search) -> Found:
     return plain if plain.search is None or found.search.better(plain.search) is plain.search else found
 
 
+def _with_differing_nodes(job: Job, search: Search) -> Found | None:
+    """Links beside coefficients by node, if those gain more than the links do and are still needed with them."""
+    differing = replace(search)
+    if not (differing.improve() and differing.hypothesis.has_private_terms):
+        return None
+    rewired = rough_network(*_filtered(job, differing), job.barred, job.report)
+    linked = replace(differing)
+    if rewired.links is not None:
+        linked.adopt(rewired.fit)
+        linked.improve()
+    gains = search.gain_a_sample(differing), differing.gain_a_sample(linked)
+    log.info("coefficients by node gain %.3f a sample, and links beside them %.3f", *gains)
+    is_needed = linked.hypothesis.has_private_terms and gains[0] > gains[1]
+    return Found(rewired, linked) if is_needed and rewired.links is not None else None
+
+
 def _first_links(job: Job, search: Search) -> Found:
     """On the record's own steps if the sensor is sharp, and otherwise on the filter's states."""
     on_steps = search.is_sharp()
@@ -64,7 +81,8 @@ def _first_links(job: Job, search: Search) -> Found:
         fit.refit()
     else:
         fit, whole = _filtered(job, search)
-    rewired = find_network(fit, whole, job.barred, job.report)
+    rewired = rough_network(fit, whole, job.barred, job.report)
+    rewired = with_all_kinds(rewired, whole, job.barred, job.report)
     log.info("the search for links gives %s", rewired.fit.design.record.network)
     if rewired.links is not None:
         search.adopt(rewired.fit, on_steps)
