@@ -16,12 +16,12 @@ from scipy import sparse
 from netlaw._discover.choose import by_node_cost
 from netlaw._discover.hypothesis import Hypothesis, drift_name, without_law
 from netlaw._discover.joint import Rewired, normalised
-from netlaw._discover.links import Links, link_cost
+from netlaw._discover.links import Links, link_cost, with_rivals
 from netlaw._discover.probes import named, probes_for
 from netlaw._discover.search import Search
 from netlaw._discover.terms import Drift, Term
 from netlaw._infer.scoring import Parameters, log
-from netlaw._infer.selection import Selection, eliminated, solve_scaled
+from netlaw._infer.selection import Selection, eliminated, restored, solve_scaled
 from netlaw._infer.sensors import first_sensor, is_steering
 from netlaw._model.network import Network
 
@@ -119,7 +119,7 @@ def _chosen(search: Search, index: int, coupling: Drift, barred: np.ndarray) -> 
     found, values = _links(grams, own, links, sources)
     kept = {term: c for term, c in drift.items() if not np.ndim(c)}
     kept |= {terms[k]: column for k, column in zip(own, values.T, strict=True)}
-    dense.hypothesis = dense.hypothesis.with_drift(index, kept)
+    dense = replace(dense, hypothesis=dense.hypothesis.with_drift(index, kept))
     return _Chosen(
         total if np.isfinite(total) else np.inf,
         found,
@@ -136,9 +136,7 @@ def _grams(dense: Search, index: int, terms: Sequence[Term]) -> np.ndarray:
     scores = fitted.masked.scores(fitted.model, fitted.parameters, by_node=True)
     columns = [*(scores.names.index(drift_name(index, list(drift).index(term))) for term in terms), -1]
     grams = np.nan_to_num(scores.grams[:, columns][..., columns]) / fitted.persistence
-    restore = np.tile(np.eye(len(columns)), (len(grams), 1, 1))
-    restore[:, :-1, -1] = np.transpose([drift[term] for term in terms])
-    return restore.transpose(0, 2, 1) @ grams @ restore
+    return restored(grams, np.transpose([drift[term] for term in terms]))
 
 
 def _selection(gram: np.ndarray, own: Sequence[int], links: Sequence[int]) -> Selection:
@@ -159,8 +157,8 @@ def _links(
         inverse = solve_scaled(gram[np.ix_(free, free)], np.eye(len(free)))
         values[node], changes[node, sources[node, support]] = np.split(inverse @ gram[free, -1], [len(own)])
         errors[node, sources[node, support]] = np.sqrt(np.abs(inverse.diagonal()[len(own) :]))
-        gain += selection.criterion([]) - selection.criterion(support)
-        ambiguous += int((selection.moves(support)[2].min(1, initial=np.inf) < 6).sum())
+        gain += selection.gain(support)
+        ambiguous += with_rivals(selection.moves(support)[2])
     empty = sparse.csr_array(changes.shape)
     return Links([sparse.csr_array(changes)], [sparse.csr_array(errors)], empty, gain, ambiguous), values
 
@@ -168,12 +166,12 @@ def _links(
 def _evidence(selections: Sequence[Selection]) -> sparse.csr_array:
     """|z| of each link, from the best sources with it and the best without it. Other sources may stand in for it."""
     size = len(selections)
-    evidence = np.zeros((size, size))
+    evidence, sources = np.zeros((size, size)), _sources(size)
     for (node, selection), k in product(enumerate(selections), range(size - 1)):
         costs = (np.where(np.arange(size - 1) == k, own, _EVEN_ODDS) for own in (0.0, 1e12))
         rivals = [replace(selection, costs=cost) for cost in costs]
         within, without = (rival.criterion(rival.search([[], range(size - 1)])) for rival in rivals)
-        evidence[node, _sources(size)[node, k]] = np.sqrt(max(without - within, 0))
+        evidence[node, sources[node, k]] = np.sqrt(max(without - within, 0))
     return sparse.csr_array(evidence)
 
 

@@ -1,5 +1,6 @@
 """The regression of a record's steps on terms at their starts. It proposes laws, and fits those of Euler steps."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -36,6 +37,7 @@ class Design:
         by_node: Whether nodes may have constants of their own.
         most_terms: In one equation.
         solver_error: Residuals below this share of the targets are not worth a term.
+        deadline: By `time.monotonic`. After it no formula is sought, and the search for links ends.
     """
 
     record: Record
@@ -45,6 +47,11 @@ class Design:
     by_node: bool = True
     most_terms: int = 24
     solver_error: float = 1e-6
+    deadline: float = np.inf
+
+    @property
+    def is_late(self) -> bool:
+        return time.monotonic() > self.deadline
 
     @cached_property
     def batch(self) -> int:

@@ -89,13 +89,20 @@ class Fit:
         self.choices = choose(self.design, self.equations, libraries, ranked)
         self.equations = [choice.equation for choice in self.choices]
 
-    def shape(self) -> None:
+    def shape(self, formulas: bool) -> None:
+        """Fits the shapes' constants. With `formulas`, others are sought for equations that are in doubt."""
+        formulas &= not (self.design.is_late or self.design.record.ties)
         for k, equation in enumerate(self.equations):
             equation = fit_constants(self.design, equation, only_fitted=True)
-            if (outline := outline_of(k, equation.by_term)) not in self.tried and self._is_doubted(equation):
+            outline = outline_of(k, equation.by_term)
+            if formulas and outline not in self.tried and self._is_doubted(equation):
                 equation = with_formulas(self.design, self.library, equation)
                 self.tried |= {outline, outline_of(k, equation.by_term)}
             self.equations[k] = equation
+
+    @property
+    def is_doubted(self) -> bool:
+        return any(map(self._is_doubted, self.equations))
 
     def _is_doubted(self, equation: Equation) -> bool:
         """While links are sought, only their coupling's shape matters."""
@@ -104,10 +111,10 @@ class Fit:
             return any(not term.shape.fitted if term.shape else term.complexity > 3 for term in couplings)
         return is_odd(equation.by_term)
 
-    def round(self, ranked: bool) -> None:
+    def round(self, ranked: bool, formulas: bool = True) -> None:
         self.reweight()
         self.select(ranked=ranked)
-        self.shape()
+        self.shape(formulas)
 
     def settle(self, ranked: bool, report: Callable[[float], None] | None = None) -> None:
         for turn in range(_MOST_ROUNDS):

@@ -27,7 +27,7 @@ from netlaw._model.series import Series
 
 # The node-steps on which regression chooses terms, the filter does at first and at last, and links are repaired.
 _SEARCHED, _TRIED, _FILTERED, _REPAIRED = 1_200_000, 40_000, 250_000, 20_000_000
-_DECISIVE = 0.2  # A gain in deviance, for each sample, that no further terms would make up.
+DECISIVE = 0.2  # A gain in deviance, for each sample, that no further terms would make up.
 _FEW_TERMS = 6  # So many candidates can all be fitted at once, which no coarse step misleads.
 
 
@@ -35,7 +35,6 @@ class Found(NamedTuple):
     rewired: Rewired
     search: Search | None  # None where regression is exact.
     delay: Delay | None = None
-    on_steps: bool = False  # Whether the links were found on the record's own steps.
 
 
 class Job:
@@ -72,8 +71,12 @@ class Job:
         network = self.record.network if found is None else found.fit.design.record.network
         library = self.library if found is None else found.fit.library
         search = self.first_round(library, network, proposals, self.stated)
+        if search.is_sharp() and search.hypothesis.has_private_terms:
+            search.settle(self.report, shapes=False, most=3)
+        # Where coefficients by node leave much, links or a formula may be missing.
+        is_open = not search.hypothesis.has_private_terms or filter_findings(search.fitted)
         regressed = None
-        if search.is_stepwise() and not self.stated.hidden:
+        if search.is_stepwise() and is_open and not self.stated.hidden:
             regressed = self._by_regression(search, found, proposals)
             search, is_enough = self._beside(search, regressed, is_repaired=found is None and bool(regressed.links))
             if is_enough:
@@ -99,7 +102,7 @@ class Job:
 
     def _beside(self, search: Search, regressed: Rewired, is_repaired: bool) -> tuple[Search, bool]:
         """The search from the regression's law if that is better, and whether the filter has nothing to add to it."""
-        if is_repaired:  # Coefficients by node have had their turn. Only where they leave much may links be wrong.
+        if is_repaired:
             return search, explains(regressed) and bool(filter_findings(search.fitted))
         trial = replace(search)
         trial.adopt(regressed.fit, on_steps=True)
@@ -148,7 +151,7 @@ class Job:
         """Settles among the library's terms, on a part of the record."""
         search.try_slopes()
         deeper = with_hidden(replace(search), self.report) if self.hides_first(search) else search
-        if deeper.hidden and (self.stated.hidden or search.gain_a_sample(deeper) > _DECISIVE):
+        if deeper.hidden and (self.stated.hidden or search.gain_a_sample(deeper) > DECISIVE):
             return deeper
         search.settle(self.report, shapes=False, most=3)
         return search.better(deeper) if deeper.hidden else search
@@ -197,7 +200,9 @@ class Job:
     def regression(self, search: Search, proposals: Sequence[Sequence[Term]] | None) -> Fit:
         """A start on the record's own steps, and on more of them."""
         record = self.record.on(search.fitted.whole.record.network)
-        design = Design(record, self.threads, by_node=self.stated.by_node.allows(CONSTANT))
+        design = Design(
+            record, self.threads, by_node=self.stated.by_node.allows(CONSTANT), deadline=self.stated.deadline
+        )
         return first_fit(design, search.library, proposals)
 
     def _cleaned(self, record: Record) -> tuple[Record, np.ndarray]:

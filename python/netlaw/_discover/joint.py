@@ -43,11 +43,14 @@ def rough_network(fit: Fit, whole: Record, barred: np.ndarray, report: Callable[
     probed = with_new_layer(fit, whole, barred, probes_for(fit), 4, 0.0) if (~barred).sum() > 1 else None
     if probed is None:
         return Rewired(fit, None)
-    return _alternate(probed, whole, None, barred, report, _ROUGH)
+    return _alternate(probed, whole, None, barred, report, _ROUGH, formulas=False)
 
 
 def with_all_kinds(found: Rewired, whole: Record, barred: np.ndarray, report: Callable[[float], None]) -> Rewired:
     """From a rough network."""
+    if found.links is not None and found.fit.is_doubted:
+        _law_round(found.fit, _ROUGH[0], found.links.gain)
+        found = _alternate(found.fit, whole, None, barred, report, _ROUGH[:1])
     # A kind of link that looks nothing like the first is not among the links found so far.
     if found.links is not None:
         least = max(link_cost(whole.size, 2), 0.02 * found.links.gain / whole.size)
@@ -131,6 +134,7 @@ def _alternate(
     report: Callable[[float], None],
     tolerances: Sequence[float],
     is_alike: bool = False,
+    formulas: bool = True,
 ) -> Rewired:
     """Ends when the tolerances run out, or, if the last is 0, when neither links nor terms change."""
     links, pending = None, list(tolerances)
@@ -162,10 +166,10 @@ def _alternate(
         steady = moved <= 0.05 * max(count - 200, 0) and (count > 200 or doubt <= 0 or not moved)
         before = fit.outline
         # Regression would take coefficients that differ by node for lacking terms, so those laws are the filter's.
-        if fit.has_private_terms and not given:
+        if fit.has_private_terms or fit.design.is_late:
             break
         while True:
-            _law_round(fit, pending.pop(0) if pending else 0.0, links.gain)
+            _law_round(fit, pending.pop(0) if pending else 0.0, links.gain, formulas)
             if fit.outline != before or not pending:
                 break
             del pending[:-1]
@@ -178,7 +182,7 @@ def _alternate(
     return Rewired(fit, links)
 
 
-def _law_round(fit: Fit, share: float, gain: float) -> None:
+def _law_round(fit: Fit, share: float, gain: float, formulas: bool = True) -> None:
     """A term must gain this share of the links' chi-square, as that counts in a likelihood of unknown variance."""
     equation = fit.equations[0]
     step, summed = equation.long_run_variance(fit.design.batch)
@@ -187,7 +191,7 @@ def _law_round(fit: Fit, share: float, gain: float) -> None:
     if tolerance <= 10:
         tolerance = 0.0
     fit.design = replace(fit.design, tolerance=tolerance, most=_ROUGH_SAMPLES if tolerance else None)
-    fit.round(False)
+    fit.round(False, formulas)
 
 
 def _private(fit: Fit) -> list[int]:

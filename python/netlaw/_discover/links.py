@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from scipy.stats import norm
 
 from netlaw._discover.pairs import Coupling, NodeSystem, Pairs
-from netlaw._infer.selection import Selection, eliminated, solve_scaled
+from netlaw._infer.selection import Selection, eliminated, restored, solve_scaled
 from netlaw._runtime.threads import parallel_map
 
 _CANDIDATES = 24  # Sources tried for a node in one round, beside those that it has.
@@ -33,6 +33,11 @@ class Links:
 def link_cost(size: int, layers: int) -> float:
     """A false link then turns up in about one network of a hundred."""
     return float(2 * np.log(20 * layers * size**2) + 2)
+
+
+def with_rivals(swaps: np.ndarray) -> int:
+    """How many links another source could replace, from the changes of misfit (link, other source)."""
+    return int((swaps.min(1, initial=np.inf) < 6).sum())
 
 
 def faint_rebate(links: Links) -> float:
@@ -157,9 +162,9 @@ class LinkSearch:
         )
         system = self._pairs.system(self._couplings, target, sources)
         # The target becomes the residual on the base network.
-        restore = np.eye(len(system.gram))
-        restore[system.pairs, -1] = rows[:, sources]
-        system.gram[:] = restore.T @ system.gram @ restore
+        weights = np.zeros(len(system.gram) - 1)
+        weights[system.pairs] = rows[:, sources]
+        system.gram[:] = restored(system.gram, weights)
 
         # Here the node has own terms to itself, so that an error in them cannot pose as a link.
         others = sources != target
@@ -178,10 +183,7 @@ class LinkSearch:
         evidence[others] = np.sqrt(np.abs(strength)).reshape(len(rows), -1).max(0, initial=0)
         # The same source in another layer is no rival.
         swaps[np.equal.outer(np.array(support, int) % others.sum(), np.arange(len(columns)) % others.sum())] = np.inf
-        gain = selection.criterion([]) - selection.criterion(support)
-        return _Node(
-            target, system, columns[support].tolist(), evidence, gain, int((swaps.min(1, initial=np.inf) < 6).sum())
-        )
+        return _Node(target, system, columns[support].tolist(), evidence, selection.gain(support), with_rivals(swaps))
 
     def _with_self_links(self, nodes: Sequence[_Node], private: list[int], law: list[int]) -> list[list[int]]:
         """A self-link looks like an own term, so the fewest that explain how nodes differ are taken."""

@@ -23,6 +23,7 @@ from netlaw._infer.estimation import Estimation
 from netlaw._infer.scoring import Maximum, errors_at, maximise, stepped
 
 _NOISE_SAMPLES = 200_000
+_LATE = "the search ran out of time, and this is its best law so far"
 _TESTED = "were tested for persistence and for dependence on the state and the time."
 
 
@@ -53,6 +54,7 @@ def by_regression(fit: Fit, stream: Stream) -> Outcome:
     del noise_fit
     noisy = [equation for equation, is_exact in zip(held_out, exact, strict=True) if not is_exact]
     unexplained = [*findings(design, noisy), *imitations(design.record.variables, noisy)]
+    unexplained += [_LATE] * bool(unexplained and design.is_late)
     check = f"Each fifth of the time was predicted from the rest, and the residuals {_TESTED}"
     return Outcome(final_fits(fit, equations, stream), noises, covariances, design, held_out, unexplained, check)
 
@@ -74,7 +76,7 @@ def by_filter(search: Search, stream: Stream) -> Outcome:
     if noisy:
         unexplained += unsettled(fitted)
         unexplained += ["the search for terms did not settle"] * (not search.settled)
-        unexplained += ["the search ran out of time, and this is its best law so far"] * search.cut_short
+        unexplained += [_LATE] * search.cut_short
     return Outcome(
         hypothesis.finals(errors),
         noises,

@@ -14,13 +14,14 @@ from netlaw._discover.library import Library
 from netlaw._discover.terms import CONSTANT, Term
 from netlaw._infer.estimation import Estimation, log
 from netlaw._infer.scoring import without_own
-from netlaw._infer.selection import Selection, eliminated, term_costs
+from netlaw._infer.selection import Selection, eliminated, restored, term_costs
 from netlaw._infer.sensors import is_steering
 from netlaw._model.formula import as_formula, rounded, with_names
 
 # Leftovers that persist are no noise, and any term gains on them. There it must change the drift by this share.
 _RELEVANT_DRIFT = 7e-4
 _RELEVANT_VARIANCE = 2e-3  # Of the deviance, for each sample: a change of the variance by about 6%.
+_LEAST_NEW = 1e-7  # The scores are differences, good to four or five digits.
 _FULLY_SCORED = 150_000  # Samples.
 _MOST_TERMS, _MOST_BY_NODE = 12, 4  # In one equation.
 
@@ -34,9 +35,13 @@ class ByNode:
     only_constants: bool = False
 
     def allows(self, term: Term) -> bool:
-        if self.stated is None:
-            return term == CONSTANT if self.only_constants else self.couplings or term.layer is None
-        return term.formula in self.stated
+        if self.stated is not None:
+            return term.formula in self.stated
+        if term.layer is None:
+            return term == CONSTANT or not self.only_constants
+        # By node, a coupling that ignores its source is an own term.
+        has_source = any(symbol.name.endswith("_j") for symbol in term.formula.free_symbols)
+        return has_source and self.couplings and not self.only_constants
 
 
 def stated_by_node(by_node: Any, fields: Collection[str]) -> ByNode:
@@ -88,16 +93,12 @@ class Pool:
 
         def selection_with(own: Sequence[int]) -> tuple[Selection, np.ndarray]:
             # The target is the innovation with the shared terms taken out of the prediction.
-            shift = np.zeros(grams.shape[:2])
-            shift[:, :count] = values
-            shift[:, list(own)], shift[:, -1] = 0, 1
-            restored = grams.copy()
-            restored[:, -1] = restored[:, :, -1] = np.einsum("nab,nb->na", grams, shift)
-            restored[:, -1, -1] = np.einsum("na,na->n", restored[:, -1], shift)
-            total, responses = without_own(restored, own)
+            shared = np.where(np.isin(np.arange(count), own), 0, values)
+            total, responses = without_own(restored(grams, shared), own)
             gram = eliminated(total, range(count, len(total) - 1), [*range(count), -1])
             most = min(_MOST_TERMS * len(self._pooled.drifts), self._scores.samples // 5)
-            return Selection(gram, costs, None, *shape_costs([term for _, term in self._terms]), most), responses
+            shapes = shape_costs([term for _, term in self._terms])
+            return Selection(gram, costs, None, *shapes, most, least_new=_LEAST_NEW), responses
 
         def criterion(own: Sequence[int], support: Sequence[int], count_by_node: int) -> float:
             selection = selection_with(own)[0]
@@ -146,15 +147,14 @@ class Pool:
             self._position[noise_name(pair, place)] for pair, terms in noises.items() for place in range(len(terms))
         ]
         gram = eliminated(scores.grams.sum(0), self._others, [*columns, -1])
-        restore = np.eye(len(gram))
-        restore[:-1, -1] = [noises[pair][term] for pair, term in keys]
+        values = np.array([noises[pair][term] for pair, term in keys])
         # Heavy tails scatter the squares more than the likelihood thinks.
         scatter = max(1.0, min(2.0, scores.parts[:, 1, -1, -1].sum() / scores.samples)) * self._persistence
         complexities = {term.formula: term.complexity for term in self._library.variance_terms()}
         costs = term_costs(np.array([complexities.get(term, 3.0) for _, term in keys]), scores.samples)
         relevance = _RELEVANT_VARIANCE * scores.samples / len(self._pooled.drifts) / scatter
-        selection = Selection(restore.T @ gram @ restore / scatter, costs + relevance, most=len(keys))
-        support = selection.search([np.flatnonzero(restore[:-1, -1]), []])
+        selection = Selection(restored(gram, values) / scatter, costs + relevance, most=len(keys))
+        support = selection.search([np.flatnonzero(values), []])
         chosen: dict[Pair, dict[sympy.Expr, float]] = {}
         for k, value in zip(support, selection.coefficients(support).tolist(), strict=True):
             chosen.setdefault(keys[k][0], {})[keys[k][1]] = value

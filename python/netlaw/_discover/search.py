@@ -248,6 +248,7 @@ class Search:
             by_node=False,
             most_terms=_MOST_PROPOSED,
             solver_error=SOLVER_ERROR if fitted.is_noiseless else ROUNDING,
+            deadline=self.stated.deadline,
         )
         equations = carried(design, self.hypothesis.equations(), [])
         fit = Fit(design, self.library, equations, differing=self.hypothesis.differing)

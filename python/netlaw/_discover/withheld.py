@@ -1,13 +1,14 @@
 """The order of a discovery's work where the network is withheld: first links, and then law and links in turn."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from netlaw._discover.all_pairs import same_links, with_all_pairs
 from netlaw._discover.diagnosis import filter_findings
 from netlaw._discover.fit import Fit
 from netlaw._discover.hidden import may_hide, with_hidden
-from netlaw._discover.job import Found, Job
-from netlaw._discover.joint import refine_network, rough_network, with_all_kinds
+from netlaw._discover.job import DECISIVE, Found, Job
+from netlaw._discover.joint import Rewired, refine_network, rough_network, with_all_kinds
 from netlaw._discover.pool import ByNode
 from netlaw._discover.search import Search, Stated
 from netlaw._discover.terms import CONSTANT
@@ -18,6 +19,15 @@ from netlaw._infer.scoring import log
 _MOST_NETWORKS = 3
 
 
+class _Rough(NamedTuple):
+    """A first network, the record on which it was found, and the search on it."""
+
+    rewired: Rewired
+    whole: Record
+    search: Search
+    on_steps: bool
+
+
 def without_network(job: Job) -> Found:
     """Links by the likelihood of all pairs where that serves, and otherwise by regression."""
     if job.record.size == 1:
@@ -26,7 +36,7 @@ def without_network(job: Job) -> Found:
     by_node = ByNode(only_constants=True) if job.stated.by_node.allows(CONSTANT) else ByNode(())
     search = job.first_round(job.library, job.record.network, None, replace(job.stated, by_node=by_node))
     if job.stated.hidden:
-        return _refined(job, _first_links(job, with_hidden(search, job.report)))
+        return _refined(job, _roughly_linked(job, with_hidden(search, job.report)))
     pairs = with_all_pairs(replace(search, stated=_unweighted(job)), job.barred, job.report)
     if pairs and not filter_findings(pairs[1].fitted):
         return Found(*pairs)
@@ -42,37 +52,39 @@ def _unweighted(job: Job) -> Stated:
 def _by_regression(job: Job, search: Search) -> Found:
     """A node's memory may be its inputs' or a hidden variable's. The one that gains more is followed first."""
     unweighted = replace(search, stated=_unweighted(job))
-    linked = _with_differing_nodes(job, unweighted) or _first_links(job, replace(unweighted))
-    assert linked.search is not None
-    if not (job.hides_first(search) and may_hide(linked.search)):
-        return _refined(job, linked)
-    deeper = with_hidden(replace(search), job.report)
+    linked = _with_differing_nodes(job, unweighted) or _roughly_linked(job, unweighted)
+    deeper = with_hidden(replace(search), job.report) if job.hides_first(search) and may_hide(linked.search) else search
     if not deeper.hidden or deeper.better(linked.search) is linked.search:
         return _refined(job, linked)
-    found = _refined(job, _first_links(job, deeper))
+    found = _refined(job, _roughly_linked(job, deeper))
     if found.search is None or job.stated.is_late or not filter_findings(found.search.fitted):
+        return found
+    # Links are not worth refining without the hidden variable where that leaves them so far behind.
+    if linked.search.gain_a_sample(deeper) > DECISIVE:
         return found
     plain = _refined(job, linked)
     return plain if plain.search is None or found.search.better(plain.search) is plain.search else found
 
 
-def _with_differing_nodes(job: Job, search: Search) -> Found | None:
+def _with_differing_nodes(job: Job, search: Search) -> _Rough | None:
     """Links beside coefficients by node, if those gain more than the links do and are still needed with them."""
     differing = replace(search)
     if not (differing.improve() and differing.hypothesis.has_private_terms):
         return None
-    rewired = rough_network(*_filtered(job, differing), job.barred, job.report)
-    linked = replace(differing)
-    if rewired.links is not None:
-        linked.adopt(rewired.fit)
-        linked.improve()
+    fit, whole = _filtered(job, differing)
+    rewired, linked = rough_network(fit, whole, job.barred, job.report), replace(differing)
+    if rewired.links is None:
+        return None
+    linked.adopt(rewired.fit)
+    linked.improve()
     gains = search.gain_a_sample(differing), differing.gain_a_sample(linked)
     log.info("coefficients by node gain %.3f a sample, and links beside them %.3f", *gains)
-    is_needed = linked.hypothesis.has_private_terms and gains[0] > gains[1]
-    return Found(rewired, linked) if is_needed and rewired.links is not None else None
+    return (
+        _Rough(rewired, whole, linked, False) if linked.hypothesis.has_private_terms and gains[0] > gains[1] else None
+    )
 
 
-def _first_links(job: Job, search: Search) -> Found:
+def _roughly_linked(job: Job, search: Search) -> _Rough:
     """On the record's own steps if the sensor is sharp, and otherwise on the filter's states."""
     on_steps = search.is_sharp()
     if on_steps:
@@ -81,24 +93,26 @@ def _first_links(job: Job, search: Search) -> Found:
         fit.refit()
     else:
         fit, whole = _filtered(job, search)
-    rewired = rough_network(fit, whole, job.barred, job.report)
-    rewired = with_all_kinds(rewired, whole, job.barred, job.report)
-    log.info("the search for links gives %s", rewired.fit.design.record.network)
+    rewired, linked = rough_network(fit, whole, job.barred, job.report), replace(search)
     if rewired.links is not None:
-        search.adopt(rewired.fit, on_steps)
-    return Found(rewired, search, on_steps=on_steps)
+        linked.adopt(rewired.fit, on_steps)
+    return _Rough(rewired, whole, linked, on_steps)
 
 
-def _refined(job: Job, found: Found) -> Found:
+def _refined(job: Job, rough: _Rough) -> Found:
     """The law is settled by the filter, and links are sought on its states, until they stay the same."""
-    rewired, search = found.rewired, found.search
-    assert search is not None
+    rewired, search = rough.rewired, rough.search
+    if not rewired.fit.has_private_terms:
+        rewired = with_all_kinds(rewired, rough.whole, job.barred, job.report)
+        log.info("the search for links gives %s", rewired.fit.design.record.network)
+        if rewired.links is not None:
+            search.adopt(rewired.fit, rough.on_steps)
     if rewired.links is None:
         return job.on_network(rewired, None)
     for turn in range(_MOST_NETWORKS * (1 + search.hidden)):
         search.settle(job.report, shapes=False, most=2)
         # Unless the record clearly shows finer steps, the links that its own steps gave need no second search.
-        if found.on_steps and not turn and search.is_sharp() and search.euler_lead > -CLEAR:
+        if rough.on_steps and not turn and search.is_sharp() and search.euler_lead > -CLEAR:
             job.extend(search)
             if search.is_regression():
                 return Found(rewired, None)

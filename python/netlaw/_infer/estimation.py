@@ -10,7 +10,7 @@ import sympy
 from netlaw._infer.filter import Filter, Trace
 from netlaw._infer.glitches import found_glitches
 from netlaw._infer.scoring import SLIGHT, Maximum, Parameter, Parameters, log, maximise, split, without_own
-from netlaw._infer.selection import Selection, eliminated, persistence_factor
+from netlaw._infer.selection import Selection, eliminated, persistence_factor, restored
 from netlaw._infer.state_model import EULER, StateModel
 
 CLEAR = 9.0  # The fall in deviance that shows something clearly: three standard errors.
@@ -138,9 +138,8 @@ class Estimation:
         optional = [k for k in shared if scores.names[k] in costs and moved[k].value > 0]
         rest = [k for k in shared if k not in optional and moved[k].inside]
         gram = eliminated(without_own(scores.grams, own)[0], rest, [*optional, -1]) / self.persistence
-        restore = np.eye(len(gram))
-        restore[:-1, -1] = [moved[k].value for k in optional]
-        selection = Selection(restore.T @ gram @ restore, np.array([costs[scores.names[k]] for k in optional]))
+        gram = restored(gram, np.array([moved[k].value for k in optional]))
+        selection = Selection(gram, np.array([costs[scores.names[k]] for k in optional]))
         support = selection.search([range(len(optional))], thorough=False) if optional else []
         kept = {scores.names[optional[k]] for k in support}
         return [name for name in costs if name in scores.names and name not in kept]

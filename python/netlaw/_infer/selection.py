@@ -38,6 +38,7 @@ class Selection:
         group_costs: That cost, by group number.
         most: The most columns to choose.
         floor: The share of the target's square below which a residual is not worth lowering.
+        least_new: The share of a column's square that must lie outside the others' span.
     """
 
     gram: np.ndarray
@@ -47,6 +48,7 @@ class Selection:
     group_costs: np.ndarray = field(default_factory=lambda: np.zeros(1))
     most: int = 24
     floor: float = _ROUNDING
+    least_new: float = _INDEPENDENT
 
     def __post_init__(self) -> None:
         is_finite = np.isfinite(np.diagonal(self.gram))
@@ -75,12 +77,15 @@ class Selection:
         shared = self.group_costs[np.unique(self._groups[s])].sum()
         return float(self.misfit(self.residual(s)) + self.costs[s].sum() + shared)
 
+    def gain(self, support: Sequence[int]) -> float:
+        return self.criterion([]) - self.criterion(support)
+
     def independent(self, columns: Iterable[int]) -> list[int]:
         """The columns, in order, less each that the earlier ones span."""
         order = list(dict.fromkeys(columns))
         left, kept = self._products[np.ix_(order, order)], []
         for k, column in enumerate(order):
-            if left[k, k] > 100 * _INDEPENDENT:
+            if left[k, k] > max(100 * _INDEPENDENT, self.least_new):
                 left = left - np.outer(left[k], left[k] / left[k, k])
                 kept.append(column)
         return kept
@@ -118,7 +123,7 @@ class Selection:
         freed, lost = alone @ inside, alone @ fitted
 
         def gain(slope: np.ndarray, outside: np.ndarray) -> np.ndarray:
-            new = outside > _INDEPENDENT
+            new = outside > self.least_new
             return np.where(new, slope**2 / np.where(new, outside, 1), 0)
 
         now = self.misfit(residual)
@@ -181,3 +186,10 @@ def eliminated(gram: np.ndarray, free: Sequence[int], kept: Sequence[int]) -> np
     remainder = left - inside.T @ inside
     alive = np.diagonal(remainder) > _INDEPENDENT * np.diagonal(left)
     return remainder * np.outer(alive, alive)
+
+
+def restored(grams: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """From Gram matrices of [columns, residual], those of [columns, target]. Both may have leading axes."""
+    change = np.broadcast_to(np.eye(grams.shape[-1]), grams.shape).copy()
+    change[..., : np.shape(coefficients)[-1], -1] = coefficients
+    return change.mT @ grams @ change
