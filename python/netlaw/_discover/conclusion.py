@@ -81,6 +81,7 @@ def _ambiguities(fit: Fit, outcome: Outcome) -> Iterator[str]:
     layers = list(record.network.layers)
     for name, other in record.ties:
         meaning = f"{name} is {other} one step earlier" if record.discrete else f"{other} is the rate of {name}"
+        meaning = f"{other} adds to the rate of {name}" if name in record.loose else meaning
         yield f"a hidden variable from any transformation of it; here {meaning}"
     for k, layer in enumerate(layers):
         if record.network.layers[layer].nnz and fit.library.is_regular(k):

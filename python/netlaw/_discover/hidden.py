@@ -24,6 +24,7 @@ from netlaw._infer.scoring import Parameter, log
 from netlaw._infer.sensors import first_sensor, for_smoothness
 from netlaw._infer.smoother import smoothed
 from netlaw._infer.state_model import EULER, sensor_name
+from netlaw._model.formula import at_source
 from netlaw._runtime.checks import whole_number
 
 MOST_HIDDEN = 3
@@ -72,6 +73,10 @@ def with_hidden(
         if not (search.stated.hidden or _catches_up(deeper, start)):
             return search
         deeper.settle(report, shapes=False, most=3)
+        if filter_findings(deeper.fitted) and (driven := _as_drive(deeper)):
+            driven.settle(report, shapes=False, most=4)
+            log.info("as a drive, the hidden variable gains %.3f a sample more", deeper.gain_a_sample(driven))
+            deeper = deeper.better(driven)
     deeper.extend(record)
     before, after = (_memories(found.fitted).sum() for found in (search, deeper))
     gain = search.gain_a_sample(deeper)
@@ -108,14 +113,9 @@ def _deepened(search: Search, measured: int) -> Search:
     fitted, known = search.fitted, search.library.record
     record = _rough_record(search, measured)
     start = _linear_start(search, record)
-    whole, noiseless = fitted.whole.record, np.full(len(fitted.smooth), is_differentiable(fitted.masked.record))
-    stated = search.stated.sensor
-    variances = np.nanmean(fitted.trace.innovations**2, (1, 2))
-    response, others = first_sensor(fitted.masked, stated, variances)
-    if (white := sensor_name("white", whole.variables[measured])) in others:
-        others = {**others, white: replace(others[white], value=float(variances[measured]) / 4)}
-    others = for_smoothness(others, whole.variables, noiseless)
-    others |= {EULER: UNKNOWN_STEPS.held_at(0.0)} | _starts(record, len(whole.variables))
+    whole = fitted.whole.record
+    response, others = _fresh_sensor(search, record, measured)
+    others |= {EULER: UNKNOWN_STEPS.held_at(0.0)}
     linear = search.on(search.library.anew(record), start, others, response)
 
     means = smoothed(linear.fitted.masked, linear.fitted.model, linear.fitted.parameters).T
@@ -129,6 +129,67 @@ def _deepened(search: Search, measured: int) -> Search:
     return deeper
 
 
+def _as_drive(search: Search) -> Search | None:
+    """From x' = v and v' = a(x) v + b, Liénard's form: x' = A(x) + h and h' = b, where A' = a.
+
+    Noise and links that act on x are then as plain as they are in a neuron with a slow current.
+    """
+    fitted, known = search.fitted, search.library.record
+    measured, rate = known.ties[-1]
+    if known.discrete or measured in known.hidden:
+        return None
+    x, v, drive = sympy.Symbol(measured), sympy.Symbol(rate), _unused(f"{measured}_drive", known)
+    k, new = known.variables.index(measured), len(known.variables) - 1
+    slow = search.hypothesis.equations()[new].by_term
+    damping = sympy.Add(*(c * term.formula / v for term, c in slow.items() if _is_damping(term, x, v)))
+    bend = sympy.integrate(sympy.expand(damping), x)
+    if sympy.degree(bend, x) < 2:
+        return None
+    means = smoothed(fitted.masked, fitted.model, fitted.parameters).T
+    means[new] -= sympy.lambdify(x, bend)(means[k])
+    whole = fitted.masked.record
+    states = np.concatenate([means, whole.filled[len(whole.variables) :]])
+    variables, ties = (*known.variables[:-1], drive), (*known.ties[:-1], (measured, drive))
+    record = replace(whole, variables=variables, states=states, ties=ties, loose=(*known.loose, measured))
+
+    fast = {
+        Term(term, complexity=1 + (sympy.degree(term, x) - 1) / 2): float(c)
+        for term, c in bend.as_coefficients_dict().items()
+    }
+    slow = {term: c for term, c in slow.items() if not term.formula.has(v, at_source(v))}
+    hypothesis = search.hypothesis.with_drift(k, {Term(sympy.Symbol(drive)): 1.0, **fast}).with_drift(new, slow)
+    noises = {pair: terms for pair, terms in hypothesis.noises.items() if not {k, new} & {*pair}}
+    noises[k, k] = {sympy.S.One: float(np.nanmean(fitted.trace.innovations[k] ** 2)) / whole.dt / 2}
+    noises[new, new] = {sympy.S.One: search.hypothesis.usual_variance(search.library, new) / 2}
+    response, others = _fresh_sensor(search, record, k)
+    return search.on(
+        search.library.anew(record), replace(hypothesis, noises=noises), others | {EULER: UNKNOWN_STEPS}, response
+    )
+
+
+def _is_damping(term: Term, x: sympy.Symbol, v: sympy.Symbol) -> bool:
+    """Whether it is v times a polynomial in x."""
+    factor = term.formula / v
+    return term.layer is None and factor.free_symbols <= {x} and bool(factor.is_polynomial(x))
+
+
+def _fresh_sensor(search: Search, record: Record, measured: int) -> tuple[str, dict[str, Parameter]]:
+    """The response and the parameters beside the law's, for a start with the record's hidden variables."""
+    fitted, variables = search.fitted, search.fitted.whole.record.variables
+    variances = np.nanmean(fitted.trace.innovations**2, (1, 2))
+    response, others = first_sensor(fitted.masked, search.stated.sensor, variances)
+    if (white := sensor_name("white", variables[measured])) in others:
+        others = {**others, white: replace(others[white], value=float(variances[measured]) / 4)}
+    noiseless = np.full(len(variables), is_differentiable(fitted.masked.record))
+    return response, for_smoothness(others, variables, noiseless) | _starts(record, len(variables))
+
+
+def _unused(name: str, record: Record) -> str:
+    while name in record.fields:
+        name += "0"
+    return name
+
+
 def _rough_record(search: Search, measured: int) -> Record:
     """The filter's states, and a guess of the new variable, which extends the chain from this measured one."""
     fitted, known = search.fitted, search.library.record
@@ -136,9 +197,7 @@ def _rough_record(search: Search, measured: int) -> Record:
     chain = {source: name for name, source in known.ties} if record.discrete else dict(known.ties)
     while last in chain:
         last = chain[last]
-    name = last + ("_before" if record.discrete else "_rate")
-    while name in known.fields:
-        name += "0"
+    name = _unused(last + ("_before" if record.discrete else "_rate"), known)
     x = fitted.trace.after[known.variables.index(last)]
     guess = np.concatenate([x[:, :1], x[:, :-1]], 1)
     if not record.discrete:
@@ -146,7 +205,9 @@ def _rough_record(search: Search, measured: int) -> Record:
         guess = np.concatenate([guess, guess[:, -1:]], 1)
     states = np.concatenate([fitted.trace.after, guess[None], record.filled[len(record.variables) :]])
     tie = (name, last) if record.discrete else (last, name)
-    return replace(record, variables=(*known.variables, name), states=states, ties=(*known.ties, tie))
+    return replace(
+        record, variables=(*known.variables, name), states=states, ties=(*known.ties, tie), loose=known.loose
+    )
 
 
 def _linear_start(search: Search, record: Record) -> Hypothesis:

@@ -72,7 +72,7 @@ class Hypothesis:
     ) -> tuple[StateModel, Parameters]:
         """As a state model and its parameters. With `trials`, shapes are held, and zero coefficients only scored."""
         parameters: dict[str, Parameter] = {}
-        dt, variables, ties = whole.record.dt, library.record.variables, dict(library.record.ties)
+        dt, variables = whole.record.dt, library.record.variables
         squares = np.append(whole.record.step_squares, library.record.step_squares[len(whole.record.variables) :])
         drifts, tried = [], []
         for k, drift in enumerate(self.drifts):
@@ -90,7 +90,7 @@ class Hypothesis:
                 formula = term.factor * formulas[term.shape] if term.shape else term.factor
                 name = drift_name(k, place)
                 parameters[name] = Parameter(value, rate / size / _strength(library, term), steers=True)
-                if variables[k] in ties:
+                if term == library.tie_of(variables[k]):
                     parameters[name] = parameters[name].held_at(1.0)
                 column = formula if term.layer is None else LinkSum(term.layer, formula)
                 parts[trials and not np.any(value)].append(sympy.Symbol(name) * column)

@@ -89,9 +89,18 @@ class Library:
         return list(dict.fromkeys(terms))
 
     def terms_for(self, variable: str, complexity: float = np.inf) -> list[Term]:
-        if other := dict(self.record.ties).get(variable):
-            return [Term(sympy.Symbol(other))]
-        return [t for t in self.terms if t.only in (None, variable) and t.complexity <= complexity]
+        terms = [t for t in self.terms if t.only in (None, variable) and t.complexity <= complexity]
+        if (tie := self.tie_of(variable)) is None:
+            return terms
+        # A constant, or more of a hidden variable, would only transform that variable.
+        hidden = sympy.symbols([name + end for name in self.record.hidden for end in ("", "_j")])
+        further = [term for term in terms if term != CONSTANT and not term.formula.has(*hidden)]
+        return [tie, *further] if variable in self.record.loose else [tie]
+
+    def tie_of(self, variable: str) -> Term | None:
+        """The term of its drift that defines a hidden variable, and so has the coefficient 1."""
+        other = dict(self.record.ties).get(variable)
+        return Term(sympy.Symbol(other)) if other else None
 
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
         """A sample of the states (sample, field) at links' targets, and at their sources."""

@@ -73,8 +73,9 @@ class Pool:
         self._scores = fitted.masked.scores(model, {**parameters, **others}, by_node=True)
         self._position = {name: k for k, name in enumerate(self._scores.names)}
         self._others = [self._position[name] for name, parameter in others.items() if parameter.free]
-        self._tied = [name in dict(library.record.ties) for name in library.record.variables]
-        places = [(k, *item) for k, drift in enumerate(pooled.drifts) if not self._tied[k] for item in enumerate(drift)]
+        self._ties = [library.tie_of(name) for name in library.record.variables]
+        places = [(k, *item) for k, drift in enumerate(pooled.drifts) for item in enumerate(drift)]
+        places = [(k, place, term) for k, place, term in places if term != self._ties[k]]
         self._terms = [(k, term) for k, _, term in places]
         self._values = [pooled.drifts[k][term] for k, term in self._terms]
         self._columns = [self._position[drift_name(k, place)] for k, place, _ in places]
@@ -132,9 +133,7 @@ class Pool:
         chosen = dict(zip(support, coefficients.tolist(), strict=True))
         steps = responses[..., -1] - responses[..., support] @ coefficients
         chosen |= {k: values[:, k] + step for k, step in zip(own, steps.T, strict=True)}
-        drifts = [
-            dict(drift) if is_tied else {} for drift, is_tied in zip(self._pooled.drifts, self._tied, strict=True)
-        ]
+        drifts: list[dict[Term, Any]] = [{tie: 1.0} if tie else {} for tie in self._ties]
         for k, (index, term) in enumerate(self._terms):
             if k in chosen:
                 drifts[index][term] = chosen[k]
@@ -183,10 +182,9 @@ class Pool:
 
     def _drift_costs(self) -> np.ndarray:
         record, samples = self._library.record, self._scores.samples / len(self._pooled.drifts)
-        untied = [k for k, is_tied in enumerate(self._tied) if not is_tied]
-        return np.concatenate(
-            [drift_costs(self._library, record.variables[k], self._pooled.drifts[k], samples) for k in untied]
-        )
+        by_equation = [[term for index, term in self._terms if index == k] for k in range(len(record.variables))]
+        pairs = zip(record.variables, by_equation, strict=True)
+        return np.concatenate([drift_costs(self._library, name, terms, samples) for name, terms in pairs])
 
     def _relevance(self, grams: np.ndarray, values: np.ndarray) -> np.ndarray:
         """By term, the deviance that a slight change of its equation's whole drift would make."""

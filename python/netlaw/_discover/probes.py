@@ -72,7 +72,8 @@ def probes_for(fit: Fit) -> Iterator[tuple[int, Term]]:
     """Each variable's number with each coupling to try on it: linear in any source, or a plain curve of its own."""
     for index, name in enumerate(fit.design.record.variables):
         own, source = sympy.symbols([name, f"{name}_j"])
-        for term in () if name in dict(fit.design.record.ties) else fit.library.couplings:
+        is_bare = fit.library.tie_of(name) and name not in fit.design.record.loose
+        for term in () if is_bare else fit.library.couplings:
             if term.shape is None:
                 plain = term.complexity <= 4.25 and term.formula.free_symbols <= {own, source}
             else:

@@ -41,7 +41,7 @@ def filtered_record(record: Record, trace: Trace, hypothesis: Hypothesis, like: 
     """
     count = len(record.variables)
     states = np.concatenate([trace.after, record.filled[count:]])
-    filtered = replace(record, variables=like.variables, ties=like.ties, states=states, usable=None)
+    filtered = replace(record, variables=like.variables, ties=like.ties, loose=like.loose, states=states, usable=None)
     drifts = [equation.drift for equation in hypothesis.equations()]
     targets = Design(filtered, threads).evaluate(drifts, states[..., :-1])
     targets += (trace.after - trace.before)[..., 1:] / record.steps

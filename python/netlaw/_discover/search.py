@@ -257,10 +257,10 @@ class Search:
 
     def hypothesis_of(self, fit: Fit) -> Hypothesis:
         """The regression's drifts, with the present noises and ties."""
-        hypothesis, record = Hypothesis.of(fit.equations, self.hypothesis.noises), self.library.record
-        for name, _ in record.ties:
-            k = record.variables.index(name)
-            hypothesis = hypothesis.with_drift(k, self.hypothesis.drifts[k])
+        hypothesis = Hypothesis.of(fit.equations, self.hypothesis.noises)
+        for k, name in enumerate(self.library.record.variables):
+            if tie := self.library.tie_of(name):
+                hypothesis = hypothesis.with_drift(k, {**hypothesis.drifts[k], tie: 1.0})
         return hypothesis
 
     def adopt(self, fit: Fit, on_steps: bool = False) -> None:

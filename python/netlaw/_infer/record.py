@@ -32,6 +32,7 @@ class Record:
     times: np.ndarray | None = None  # (time,), if formulas may use them
     filtered_targets: np.ndarray | None = None  # the targets, if the states are a filter's
     ties: tuple[tuple[str, str], ...] = ()  # variables whose drift is another variable, as hidden ones are defined
+    loose: tuple[str, ...] = ()  # those of them whose drift has further terms
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the cached copies of its states, which a worker can make again."""
