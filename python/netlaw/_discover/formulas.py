@@ -77,8 +77,8 @@ def formulas(
             limit = present.criterion + len(private) * by_node_cost(design.record.targeted) + _MARGIN
             alike = _Search(surrogate, grammar, target, {}, equation.samples)
             if alike.least_misfit() < limit:
-                best = alike.better_than(limit, present)[:1]
-                found += [candidate.by_term for candidate in best if candidate.criterion < limit]
+                # The target has the errors of the coefficients by node, so even the true law misfits it.
+                found += [candidate.by_term for candidate in alike.better_than(2 * limit, present)[:1]]
         if is_blurred and not private:
             own.better_than(np.inf, present)
             found += [candidate.by_term for candidate in own.closest(present)]

@@ -217,7 +217,7 @@ def without_law(parameters: Parameters) -> dict[str, Parameter]:
 def with_floors_of(rival: Parameters, parameters: Parameters) -> Parameters:
     """With the rival's floors of the variance, where they are near. Else a node at rest would favour the lower."""
     floors = [name for name in rival.keys() & parameters.keys() if name.startswith(_FLOOR)]
-    near = [name for name in floors if 1 / 4 < rival[name].value / parameters[name].value < 4]
+    near = [name for name in floors if rival[name].value / 4 < parameters[name].value < 4 * rival[name].value]
     return {**parameters, **{name: rival[name] for name in near}}
 
 

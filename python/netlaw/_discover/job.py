@@ -18,7 +18,7 @@ from netlaw._discover.library import Library
 from netlaw._discover.search import Search, Stated
 from netlaw._discover.splines import is_differentiable, with_slopes
 from netlaw._discover.terms import CONSTANT, Term
-from netlaw._infer.estimation import SOLVER_ERROR
+from netlaw._infer.estimation import CLEAR, SOLVER_ERROR
 from netlaw._infer.glitches import suspects
 from netlaw._infer.judging import unjudged_nodes
 from netlaw._infer.record import Record
@@ -76,7 +76,7 @@ class Job:
         # Where coefficients by node leave much, links or a formula may be missing.
         is_open = not search.hypothesis.has_private_terms or filter_findings(search.fitted)
         regressed = None
-        if search.is_stepwise() and is_open and not self.stated.hidden:
+        if search.is_stepwise() and search.euler_lead > CLEAR and is_open and not self.stated.hidden:
             regressed = self._by_regression(search, found, proposals)
             search, is_enough = self._beside(search, regressed, is_repaired=found is None and bool(regressed.links))
             if is_enough:
