@@ -21,6 +21,7 @@ from netlaw._results.predictor import Units
 _DECISIVE = 0.5
 _CLOSE = 0.05  # Models that differ by less see a record about equally well.
 _FEW = 100  # Nodes. With more, a linear model is costly, and it cannot match a noiseless fit.
+_MOST_DISSENT = 8.0  # In log odds.
 _MIXED = 0.05  # A share that one channel picks up of another.
 
 
@@ -63,7 +64,7 @@ def verdict(form: Form, units: Units, local: Ranked, judged: np.ndarray) -> Verd
         return Verdict("local", local.links)
 
     # Where the local models show no link, a baseline may have taken the links' slow effects with it.
-    is_blind = not local.trial.gain
+    is_blind = not local.trial.gain and np.sum(local.links.neg_log_p > 2 * np.log(record.size)) < record.size / 3
     plain = Autoregression.of(level if is_blind else record, nuisances)
     lead = gain("linear", plain.held_out_residuals(local.training)[probes]) if plain.is_full else -_DECISIVE
     lead = np.inf if plain.is_full and is_coarse(form.level) else lead
@@ -81,7 +82,7 @@ def verdict(form: Form, units: Units, local: Ranked, judged: np.ndarray) -> Verd
         share = max(float(expit(lead / _CLOSE)), 0.5 * (is_blind and lead > -4 * _CLOSE and plain.is_full))
         if share > 0.02:
             witness = plain.lagged_witness()
-            if through_shocks := _through_shocks(plain, witness, local.training):
+            if through_shocks := _through_shocks(plain, local.training):
                 witness, share = through_shocks, 1.0
             model = "shocks" if through_shocks else "linear" if share > 0.5 else "local"
             links = _averaged(listed(witness), local.links, share, record.size)
@@ -101,7 +102,7 @@ def _matrix(links: Links, values: np.ndarray, size: int) -> np.ndarray:
     return matrix
 
 
-def _through_shocks(plain: Autoregression, witness: Witness, training: np.ndarray) -> Witness | None:
+def _through_shocks(plain: Autoregression, training: np.ndarray) -> Witness | None:
     """The evidence of the moving-average form, if that predicts as well with far fewer links.
 
     A link through a source's shocks takes many through its states to imitate, and the other way round.
@@ -110,14 +111,19 @@ def _through_shocks(plain: Autoregression, witness: Witness, training: np.ndarra
     squares = [np.nansum(model.held_out_residuals(training) ** 2, 1) + 1e-300 for model in (shocks, plain)]
     if np.mean(np.log(squares[0] / squares[1])) > _CLOSE:
         return None
-    other, clear = shocks.lagged_witness(), 2 * np.log(len(witness.odds))
-    return other if 0 < np.sum(other.neg_log_p > clear) < 0.75 * np.sum(witness.neg_log_p > clear) else None
+    # The shocks are only estimates, and other sources make up for their errors (Pagan, 1984).
+    other, own = (model.lagged_witness(beyond_errors=True) for model in (shocks, plain))
+    fewer, more = (np.sum(found.neg_log_p > 2 * np.log(len(own.odds))) for found in (other, own))
+    log.info("sources have %d clear links through their states, and %d through their shocks", more, fewer)
+    return other if 0 < fewer < more - 2 * np.sqrt(more) else None
 
 
 def _averaged(lagged: Links, local: Links, share: float, size: int) -> Links:
     """The odds are averaged, with this share for the linear model. The tests and estimates are the better model's."""
     main, other, share = (lagged, local, share) if share > 0.5 else (local, lagged, 1 - share)
     odds = _matrix(other, other.odds, size)[main.targets, main.sources]
+    # A model that predicts worse may be sure of what is only its own misfit.
+    odds = np.minimum(odds, np.maximum(main.odds, 0) + _MOST_DISSENT)
     return main._replace(odds=share * main.odds + (1 - share) * odds)
 
 

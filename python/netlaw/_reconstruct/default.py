@@ -9,7 +9,7 @@ import numpy as np
 from netlaw._infer.record import Record
 from netlaw._reconstruct.alike import shared_law
 from netlaw._reconstruct.allowed import Allowed
-from netlaw._reconstruct.ranking import log_factors, log_odds
+from netlaw._reconstruct.ranking import log_factors, log_odds, sharpened
 from netlaw._reconstruct.search import Search
 from netlaw._reconstruct.sources import Sources
 from netlaw._reconstruct.survey import Job, Survey
@@ -57,7 +57,8 @@ def default(
         raise ValueError("the record is too short, or has too many gaps: no node has a dozen complete steps")
 
     nodes, variables, sources_of = _pairs(found)
-    factors, share = log_factors(np.concatenate([e.vectors for e in found.values()]))
+    vectors = np.concatenate([e.vectors for e in found.values()])
+    factors, share = log_factors(vectors)
     if len(chosen) > 1 and most is None:
         factors = (factors + log_factors(np.concatenate([evidence[0][job].vectors for job in found]))[0]) / 2
     weights, errors, delays, causes = _weights(
@@ -70,6 +71,8 @@ def default(
         else None
     )
     neg_log_p = np.concatenate([e.neg_log_p for e in found.values()])
+    # Of a large network only the best pairs are kept, so they show no typical one.
+    neg_log_p = sharpened(vectors, neg_log_p) if most is None else neg_log_p
     if alike is not None:
         odds = np.log(share) + 2 * alike[nodes, sources_of] + np.maximum(neg_log_p - 2 * np.log(record.size), 0)
     factors = units.scales[nodes, variables] / units.scales[sources_of, causes.astype(int)]

@@ -11,7 +11,7 @@ from netlaw._infer.scoring import log
 from netlaw._infer.selection import solve_scaled
 from netlaw._reconstruct.calibration import inflation, neg_log_chi2, null_scale
 from netlaw._reconstruct.nuisance import Nuisances
-from netlaw._reconstruct.ranking import leading_direction, log_factors, log_odds
+from netlaw._reconstruct.ranking import log_factors, log_odds, sharpened
 from netlaw._reconstruct.windows import delayed
 from netlaw._reconstruct.witness import PARTS, Witness
 
@@ -187,7 +187,8 @@ class Autoregression:
     def maybe_mixed(self) -> np.ndarray:
         """The links whose ends move together markedly, more than over any lag, and with no sign of a direction."""
         count = len(self.roots)
-        squares = _correlations(self._fit[2] if self.is_full else self.own_innovations) ** 2
+        left = _beside_factors(self._fit[0], self._fit[2])[1] if self.is_full else self.own_innovations
+        squares = _correlations(left) ** 2  # What most nodes share is a drive, and no mixing.
         # Mixing is the instrument's doing, so it shows at most nodes.
         closest = np.median(np.sqrt(np.max(squares * self._others, 1))) - np.sqrt(2 * np.log(len(squares)) / count)
         least = max(_FAST_SHARE**2 * count, chi2.isf(_SURE, 1))
@@ -240,17 +241,16 @@ class Autoregression:
     def _others(self) -> np.ndarray:
         return ~np.eye(len(self.fitted), dtype=bool)
 
-    def lagged_witness(self) -> Witness:
+    def lagged_witness(self, beyond_errors: bool = False) -> Witness:
+        """With `beyond_errors`, a link must gain more than the errors of its target's strongest source could lend."""
         vectors, weights, errors, delays = self._lagged
         others = self._others
         scale = inflation(self._squares[others], self.order)
         vectors = vectors[others] / np.sqrt(scale)
-        # Links mostly share a time course, along which one test is sharper than one for each lag.
-        along, squares = np.abs(vectors @ leading_direction(vectors)), np.sum(vectors**2, 1)
-        along /= null_scale(along)
-        whole = neg_log_chi2(squares, self.order)
         odds, neg_log_p = np.zeros((2, *weights.shape))
-        neg_log_p[others] = np.maximum(np.maximum(-norm.logsf(along) - np.log(2 / 0.8), whole + np.log(0.2)), 0)
+        sizes = np.sqrt(self._squares / scale)
+        beyond = np.maximum(sizes - beyond_errors * _STAND_IN * np.max(sizes * others, 1, keepdims=True), 0)
+        neg_log_p[others] = sharpened(vectors, neg_log_chi2(beyond[others] ** 2, self.order))
         factors, share = log_factors(vectors)
         odds[others] = log_odds(factors, np.nonzero(others)[1], share)
         signs = []

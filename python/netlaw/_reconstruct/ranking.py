@@ -4,9 +4,12 @@ Links of one network tend to act alike: with one time course, mostly one sign, a
 """
 
 import numpy as np
-from scipy.special import expit, log_ndtr, logsumexp
+from scipy.special import chdtri, expit, log_ndtr, logsumexp
+
+from netlaw._reconstruct.calibration import null_scale
 
 _SIZES = np.array([1.5, 4.0, 15.0, 100.0])  # Of a link's effect, in standard errors.
+_ALONG = 0.8
 _FITTED = 200_000
 _HUB_PRIOR = 2.0  # Links' worth of belief that a source is like the others.
 
@@ -51,3 +54,19 @@ def log_odds(factors: np.ndarray, sources: np.ndarray, share: float) -> np.ndarr
         chances = expit(factors + np.log(prior / (1 - prior)))
         prior = (np.bincount(sources, chances)[sources] - chances + _HUB_PRIOR) / (pairs - 1 + _HUB_PRIOR / share)
     return factors + np.log(prior / (1 - prior))
+
+
+def sharpened(vectors: np.ndarray, neg_log_p: np.ndarray) -> np.ndarray:
+    """Weighted Bonferroni tests, most of whose level goes to the time course and the sign that clear links have.
+
+    Each vector is first cut to the length that its p-value allows.
+    """
+    width, lengths = vectors.shape[1], np.linalg.norm(vectors, axis=1) + 1e-30
+    allowed = np.sqrt(chdtri(width, np.exp(-np.minimum(neg_log_p, 600))))
+    along = vectors @ leading_direction(vectors) * np.minimum(1, allowed / lengths)
+    clear = along[neg_log_p > np.log(len(along))]
+    rising = np.clip((np.sum(clear > 0) + 2) / (len(clear) + 4), 0.1, 0.9)
+    directed = -log_ndtr(-np.abs(along) / null_scale(along)) + np.log(np.where(along > 0, rising, 1 - rising))
+    if width > 1:
+        directed = np.maximum(directed + np.log(_ALONG), neg_log_p + np.log(1 - _ALONG))
+    return np.maximum(directed, 0)

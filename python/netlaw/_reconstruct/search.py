@@ -14,6 +14,7 @@ import numpy as np
 from scipy.stats import norm
 
 from netlaw._infer.record import Record
+from netlaw._infer.scoring import log
 from netlaw._reconstruct.allowed import Allowed
 from netlaw._reconstruct.drive import Drive, share_a_pattern, tones_in
 from netlaw._reconstruct.nuisance import Nuisances
@@ -173,6 +174,12 @@ class Search:
                 trial = self._with_source_order(trial)
             if trials and difference(trials[0].losses, trial.losses)[0] == -np.inf:
                 break
+            log.info(
+                "a window of %d has a loss of %.4f, to which sources add %.4f",
+                window,
+                np.nanmean(trial.losses),
+                trial.gain,
+            )
             trials.append(trial)
             settings = trial.settings
             if best is None or _supersedes(best, trial):
