@@ -85,3 +85,16 @@ def test_bad_spikes_are_named(rng, tmp_path):
     (tmp_path / "spikes.csv").write_text("a,b\n1,2\n")
     with pytest.raises(ValueError, match="with time="):
         nl.read_spikes(tmp_path / "spikes.csv")
+
+
+def test_units_that_excite_each_other_within_bursts_have_positive_weights(rng):
+    bursts = rng.uniform(0, 1800, 900)
+    fired = [rng.choice(bursts, 600) + rng.normal(0, 0.008, 600) for _ in range(6)]
+    caused = [t[rng.random(600) < 0.2] for t in fired[:2]]
+    for target, t in zip((1, 0), caused, strict=True):
+        fired[target] = np.append(fired[target], t + rng.uniform(1e-3, 3e-3, len(t)))
+    spikes = nl.Spikes(np.concatenate(fired), np.repeat(np.arange(6), [len(t) for t in fired]))
+    wiring = nl.reconstruct(spikes)
+    assert wiring.links()[[0, 1], [1, 0]].all()
+    # Two like peaks are partly taken for an input that both share.
+    assert np.all((wiring.weights[[0, 1], [1, 0]] > 0.17 / 2) & (wiring.weights[[0, 1], [1, 0]] < 0.2))

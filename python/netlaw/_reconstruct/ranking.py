@@ -35,15 +35,21 @@ def log_factors(vectors: np.ndarray) -> tuple[np.ndarray, float]:
         ]
         return np.hstack([*sided, (square * shrink - width * cost) / 2])
 
-    logs = np.pad(by_kind(vectors[:: len(vectors) // _FITTED + 1]), ((0, 0), (1, 0)))
-    likelihoods = np.exp(logs - logs.max(1, keepdims=True))
-    shares = np.append(0.9, np.full(logs.shape[1] - 1, 0.1 / (logs.shape[1] - 1)))
-    for _ in range(60):
-        shares = shares * (1 / (likelihoods @ shares) @ likelihoods) + 0.2
-        shares /= shares.sum()
+    shares = mixture_shares(by_kind(vectors[:: len(vectors) // _FITTED + 1]))
     kinds = np.log(shares[1:] / shares[1:].sum())
     parts = np.array_split(vectors, len(vectors) // _FITTED + 1)
     return np.concatenate([logsumexp(by_kind(part) + kinds, 1) for part in parts]), float(1 - shares[0])
+
+
+def mixture_shares(factors: np.ndarray) -> np.ndarray:
+    """The shares of no link and of each kind, by EM, from log Bayes factors (pair, kind of link)."""
+    logs = np.pad(factors[:: len(factors) // _FITTED + 1], ((0, 0), (1, 0)))
+    likelihoods = np.exp(logs - logs.max(1, keepdims=True))
+    shares = np.append(0.9, np.full(factors.shape[1], 0.1 / factors.shape[1]))
+    for _ in range(60):
+        shares = shares * (1 / (likelihoods @ shares) @ likelihoods) + 0.2
+        shares /= shares.sum()
+    return shares
 
 
 def log_odds(factors: np.ndarray, sources: np.ndarray, share: float) -> np.ndarray:
