@@ -25,6 +25,7 @@ class Tests(NamedTuple):
     """By pair and kernel."""
 
     z: np.ndarray
+    scores: np.ndarray  # The z of the score test alone, which shows the spread of pairs without a synapse.
     excess: np.ndarray  # The spikes that the synapse adds.
     errors: np.ndarray
     at_zero: np.ndarray  # By pair, the z of a peak at zero.
@@ -69,7 +70,7 @@ class Model:
         information = null.means @ self.kernels.T**2 + _VAGUE - np.sum(crossed * (covariance @ crossed), 1)
         z = (counts - null.means) @ self.kernels.T / np.sqrt(information)
         errors = null.means @ self.kernels.T / np.sqrt(information)
-        excess = z * errors
+        scores, excess = z.copy(), z * errors
         rows = np.flatnonzero(refit & (np.abs(z).max(1) > _REFITTED))
         for k, kernel in enumerate(self.kernels):
             columns, precisions = np.column_stack([self.columns, kernel]), np.append(self.precisions, _VAGUE)
@@ -83,7 +84,7 @@ class Model:
         z[rows] = np.maximum(z[rows], np.minimum(self._beyond_flanks(counts[rows]), 0))
         sharp = self.columns[self.lags == 0][0] * (np.arange(len(self.precisions)) >= self.slow)
         at_zero = null.coefficients @ sharp / np.sqrt(covariance @ sharp @ sharp)
-        return Tests(z, excess, errors, at_zero)
+        return Tests(z, scores, excess, errors, at_zero)
 
     def _beyond_flanks(self, counts: np.ndarray) -> np.ndarray:
         """(pair, kernel): the z of the counts over the slow part, as the lags far from zero give it."""

@@ -35,7 +35,7 @@ def synapses(spikes: Spikes, threads: int) -> tuple[Witness, np.ndarray]:
     others = ~np.eye(size, dtype=bool)
     pairs = np.argwhere(others)
     tests = tested(slice(None), pairs, refit=True)
-    odds, neg_log_p = _evidence(tests.z / null_scale(tests.z))
+    odds, neg_log_p = _evidence(tests.z / null_scale(tests.scores))
     best = np.abs(tests.z).argmax(1)
     excess, errors = (values[np.arange(len(pairs)), best] for values in (tests.excess, tests.errors))
 
