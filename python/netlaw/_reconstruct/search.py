@@ -283,7 +283,10 @@ class Search:
             return trial
         late = tuple(sorted(found[np.argsort(-counts, kind="stable")[:16]].tolist()))
         other = self._trial(replace(trial.settings, late_lags=late), [trial])
-        return other if improves(trial.losses, other.losses, 3.0) else trial
+        log.info("sources at the lags %s have a loss of %.4f", late, np.nanmean(other.losses))
+        # Without noise, more of a source's past also stands in for its hidden variables, as a longer window would.
+        rival = self.least_losses() if trial.noiseless else trial.losses
+        return other if improves(rival, other.losses, 3.0) else trial
 
     def _with_common_drive(self, trial: Trial) -> Trial:
         targets = [target for target in trial.targets if target.usable]
