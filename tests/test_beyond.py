@@ -127,3 +127,40 @@ def test_networks_forecast_where_no_formula_fits(tmp_path):
         futures = nl.load(tmp_path / "law").forecast([[0.0]], steps=1, runs=400, seed=0)
     assert found.by_networks and "forecasts come from those" in str(found)
     assert np.mean(futures.runs, 0)[1].item() == pytest.approx(0.7, abs=0.1)
+
+
+def test_a_rate_by_node_does_not_leak_into_the_coupling(rng):
+    """Where x has a coefficient by node, x_j - x and x_j are one term."""
+    A = random_network(rng, 12, 2, 8, 1, 1)
+    rates = rng.uniform(0.5, 4, 12)
+    law = nl.Law({"x": "-r*x"}, {"x": "(1 - x)*x_j"}, parameters={"r": rates})
+    found = nl.discover(nl.simulate(law, A, rng.random((12, 1)), 0.001, 1000, 10, scheme="rk4"), A)
+    assert_terms(found.law.coupling["links"]["x"], {"x_j": 1, "x*x_j": -1}, 0.01)
+    np.testing.assert_allclose(found.law.parameters["k1"], -rates, rtol=0.01)
+
+
+def test_a_neurons_slow_current_is_found_from_its_potential(rng):
+    A = random_network(rng, 6, 1, 2)
+    own = {"x": "x - x**3/3 + y", "y": "-0.08*x - 0.064*y - 0.024"}
+    law = nl.Law(own, {"x": "0.05*(x_j - x)"}, {"x": 0.1, "y": 0.02})
+    x = nl.simulate(law, A, rng.uniform(-1, 1, (6, 2)), 0.025, 30_000, 10, seed=0, scheme="heun").runs[0][..., :1]
+    found = nl.discover(nl.Series(x + rng.normal(0, 0.05, x.shape), 0.25), A)
+    assert found.explained and "x_drive adds to the rate of x" in str(found)
+    assert_terms(found.law.own["x"], {"x": 1, "x**3": -1 / 3, "x_drive": 1}, 0.05)
+    assert_terms(found.law.own["x_drive"], {"x": -0.08, "x_drive": -0.064, "1": -0.024}, 0.1)
+
+
+def test_a_node_that_dies_out_changes_no_term(rng):
+    A = random_network(rng, 10, 2, 4)
+    A[0] = 0
+    law = nl.Law({"x": "-1.2*x"}, {"x": "0.9*x_j*(1 - x)"}, {"x": "0.3*x*(1 - x)"})
+    found = nl.discover(nl.simulate(law, A, 0.5, 0.02, 15_000, seed=0), A)
+    assert found.explained
+    assert_terms(found.law.own["x"], {"x": -1.2}, 0.06)
+
+
+def test_networks_stand_beside_a_response_to_the_summed_input(rng):
+    A = random_network(rng, 6, 1, 3, 0.5, 1.5) * rng.choice([-1, 1], 6)
+    law = nl.Law({"x": "tanh(2*sum_j(x_j))"}, None, {"x": 0.3}, discrete=True)
+    found = nl.discover(nl.simulate(law, A, 0.5, steps=600, seed=0), A, "neural")
+    assert "sum_j" in str(found.law.own["x"]) and found.networks.misfit.keys() == {"noise"}

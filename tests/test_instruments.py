@@ -3,8 +3,9 @@
 import netlaw as nl
 import numpy as np
 import pytest
-from conftest import random_network
+from conftest import needs_data, random_network
 from scipy.signal import lfilter
+from yardstick.problems import DATA
 
 
 def assert_cut(wiring, A, found=0.9):
@@ -95,3 +96,20 @@ def test_two_sources_of_a_fast_link_are_not_linked(rng):
         A[target, sources] = 1
         x[:, target] += (0.7 * x[:, sources] + 0.3 * np.roll(x[:, sources], 1, 0)).sum(1)
     assert_cut(nl.reconstruct(x), A, 0.8)
+
+
+@needs_data
+@pytest.mark.parametrize(
+    ("name", "coupling", "by_node"),
+    [
+        ("lv", {"x*x_j": -1}, {"k1": ("alpha", 1), "k2": ("theta", -1)}),
+        ("sis", {"x_j": 1, "x*x_j": -1}, {"k1": ("delta", -1)}),
+    ],
+)
+def test_others_noiseless_records_give_their_constants_by_node(name, coupling, by_node):
+    data = np.load(DATA / f"nd2/{name}.npz")
+    law = nl.discover(nl.Series(list(data["X"]), float(data["dt"])), data["A"]).law
+    assert_terms(law.coupling["links"]["x"], coupling, 0.001)
+    assert law.parameters.keys() == by_node.keys()
+    for symbol, (key, sign) in by_node.items():
+        np.testing.assert_allclose(law.parameters[symbol], sign * data[key].ravel(), rtol=0.01)

@@ -73,3 +73,20 @@ def test_links_of_a_short_record_whose_error_dominates():
         found.wiring.weights * float(found.law.coupling["links"]["x"].subs({"x": 1, "x_j": 1})), A, atol=0.05
     )
     assert found.sensor.kinds == ("relative",)
+
+
+def test_links_are_no_hidden_variable(rng):
+    A = random_network(rng, 8, 1, 2)
+    law = nl.Law({"x": "w"}, {"x": "0.2*sin(x_j - x)"}, parameters={"w": rng.normal(2, 1, 8)})
+    found = nl.discover(nl.simulate(law, A, rng.uniform(0, 6, 8), 0.02, 5000, 5, scheme="rk4"))
+    assert found.law.variables == ("x",)
+    np.testing.assert_array_equal(found.wiring.links().toarray(), A != 0)
+
+
+def test_frequencies_by_node_are_no_links(rng):
+    A = random_network(rng, 6, 1, 2)
+    own = {"x": "-0.3*x - w*y", "y": "w*x - 0.3*y"}
+    law = nl.Law(own, {"x": "0.3*x_j"}, {"x": 0.5, "y": 0.5}, {"w": rng.uniform(1, 3, 6)})
+    found = nl.discover(nl.simulate(law, A, 0, 0.02, 25_000, 5, seed=0, scheme="heun"))
+    np.testing.assert_array_equal(found.wiring.links().toarray(), A != 0)
+    assert len(found.law.parameters) == 2

@@ -30,6 +30,7 @@ from netlaw._runtime.checks import whole_number
 MOST_HIDDEN = 3
 _LAGS = 20
 _MEMORY = 0.015  # A sum of squared autocorrelations: about the deviance that a sample could gain.
+_HOPELESS = 1.0  # A start that is so far behind, in deviance for each sample, is given up.
 
 
 def stated_hidden(hidden: Any) -> int | None:
@@ -73,7 +74,8 @@ def with_hidden(
         if not (search.stated.hidden or _catches_up(deeper, start)):
             return search
         deeper.settle(report, shapes=False, most=3)
-        if filter_findings(deeper.fitted) and (driven := _as_drive(deeper)):
+        driven = _as_drive(deeper) if filter_findings(deeper.fitted) else None
+        if driven and deeper.gain_a_sample(driven) > -_HOPELESS:
             driven.settle(report, shapes=False, most=4)
             log.info("as a drive, the hidden variable gains %.3f a sample more", deeper.gain_a_sample(driven))
             deeper = deeper.better(driven)
@@ -87,7 +89,7 @@ def with_hidden(
 
 def _catches_up(deeper: Search, start: Search) -> bool:
     """Whether it fits better than the law that it would replace, at once or after one round among the terms."""
-    if not start.gain_a_sample(deeper) > -1:
+    if not start.gain_a_sample(deeper) > -_HOPELESS:
         return False
     if start.gain_a_sample(deeper) <= 0:
         deeper.improve()

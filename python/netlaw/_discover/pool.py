@@ -21,7 +21,6 @@ from netlaw._model.formula import as_formula, rounded, with_names
 # Leftovers that persist are no noise, and any term gains on them. There it must change the drift by this share.
 _RELEVANT_DRIFT = 7e-4
 _RELEVANT_VARIANCE = 2e-3  # Of the deviance, for each sample: a change of the variance by about 6%.
-_LEAST_NEW = 1e-7  # The scores are differences, good to four or five digits.
 _FULLY_SCORED = 150_000  # Samples.
 _MOST_TERMS, _MOST_BY_NODE = 12, 4  # In one equation.
 
@@ -97,9 +96,11 @@ class Pool:
             shared = np.where(np.isin(np.arange(count), own), 0, values)
             total, responses = without_own(restored(grams, shared), own)
             gram = eliminated(total, range(count, len(total) - 1), [*range(count), -1])
+            twins = self._twins(own, costs)
+            gram[twins], gram[:, twins] = 0, 0
             most = min(_MOST_TERMS * len(self._pooled.drifts), self._scores.samples // 5)
             shapes = shape_costs([term for _, term in self._terms])
-            return Selection(gram, costs, None, *shapes, most, least_new=_LEAST_NEW), responses
+            return Selection(gram, costs, None, *shapes, most), responses
 
         def criterion(own: Sequence[int], support: Sequence[int], count_by_node: int) -> float:
             selection = selection_with(own)[0]
@@ -165,6 +166,23 @@ class Pool:
         for k in range(len(self._pooled.drifts)):
             chosen.setdefault((k, k), {sympy.S.One: self._pooled.usual_variance(self._library, k)})
         return chosen
+
+    def _twins(self, own: Sequence[int], costs: np.ndarray) -> list[int]:
+        """The couplings that are a cheaper one but for terms that differ by node, as x_j - x is x_j where x does.
+
+        The scores are differences, whose errors would tell such columns apart.
+        """
+        absorbed = {(index, term.formula) for index, term in (self._terms[k] for k in own) if term.layer is None}
+        seen, twins = set(), []
+        for k in np.argsort(costs, kind="stable").tolist() if absorbed else ():
+            index, term = self._terms[k]
+            if term.layer is not None:
+                parts = term.formula.as_coefficients_dict().items()
+                left = frozenset(part for part in parts if (index, part[0]) not in absorbed)
+                if not left or (index, term.layer, left) in seen:
+                    twins.append(k)
+                seen.add((index, term.layer, left))
+        return twins
 
     def _most_in_one(self, terms: Sequence[int]) -> int:
         return int(np.bincount([self._terms[k][0] for k in terms], minlength=1).max()) if terms else 0

@@ -38,7 +38,6 @@ class Selection:
         group_costs: That cost, by group number.
         most: The most columns to choose.
         floor: The share of the target's square below which a residual is not worth lowering.
-        least_new: The share of a column's square that must lie outside the others' span.
     """
 
     gram: np.ndarray
@@ -48,7 +47,6 @@ class Selection:
     group_costs: np.ndarray = field(default_factory=lambda: np.zeros(1))
     most: int = 24
     floor: float = _ROUNDING
-    least_new: float = _INDEPENDENT
 
     def __post_init__(self) -> None:
         is_finite = np.isfinite(np.diagonal(self.gram))
@@ -85,7 +83,7 @@ class Selection:
         order = list(dict.fromkeys(columns))
         left, kept = self._products[np.ix_(order, order)], []
         for k, column in enumerate(order):
-            if left[k, k] > max(100 * _INDEPENDENT, self.least_new):
+            if left[k, k] > 100 * _INDEPENDENT:
                 left = left - np.outer(left[k], left[k] / left[k, k])
                 kept.append(column)
         return kept
@@ -123,7 +121,7 @@ class Selection:
         freed, lost = alone @ inside, alone @ fitted
 
         def gain(slope: np.ndarray, outside: np.ndarray) -> np.ndarray:
-            new = outside > self.least_new
+            new = outside > _INDEPENDENT
             return np.where(new, slope**2 / np.where(new, outside, 1), 0)
 
         now = self.misfit(residual)
