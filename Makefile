@@ -23,8 +23,9 @@ install: .venv/.built
 demo: install
 	$(BIN)/netlaw demo
 
+# Threads that spin while they wait would hold up the other process.
 test: install
-	$(BIN)/pytest --numprocesses 2
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2
 
 # As a CPU without AVX-512 runs them.
 test-avx2: install

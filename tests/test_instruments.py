@@ -3,7 +3,7 @@
 import netlaw as nl
 import numpy as np
 import pytest
-from conftest import needs_data, random_network
+from conftest import assert_terms, needs_data, random_network
 from scipy.signal import lfilter
 from yardstick.problems import DATA
 

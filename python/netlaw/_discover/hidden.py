@@ -18,7 +18,7 @@ from netlaw._discover.search import Search
 from netlaw._discover.splines import is_differentiable
 from netlaw._discover.terms import CONSTANT, Drift, Term
 from netlaw._engine.derivative import derivative
-from netlaw._infer.estimation import UNKNOWN_STEPS, Estimation
+from netlaw._infer.estimation import CLEAR, UNKNOWN_STEPS, Estimation
 from netlaw._infer.record import Record
 from netlaw._infer.scoring import Parameter, log
 from netlaw._infer.sensors import first_sensor, for_smoothness
@@ -74,11 +74,11 @@ def with_hidden(
         if not (search.stated.hidden or _catches_up(deeper, start)):
             return search
         deeper.settle(report, shapes=False, most=3)
-        driven = _as_drive(deeper) if filter_findings(deeper.fitted) else None
+        driven = _as_drive(deeper)
         if driven and deeper.gain_a_sample(driven) > -_HOPELESS:
             driven.settle(report, shapes=False, most=4)
             log.info("as a drive, the hidden variable gains %.3f a sample more", deeper.gain_a_sample(driven))
-            deeper = deeper.better(driven)
+            deeper = deeper.better(driven, margin=3 * CLEAR)
     deeper.extend(record)
     before, after = (_memories(found.fitted).sum() for found in (search, deeper))
     gain = search.gain_a_sample(deeper)

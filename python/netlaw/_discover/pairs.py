@@ -27,11 +27,13 @@ def couplings_of(equations: Sequence[Equation], layers: int) -> list[Coupling]:
 
 
 def _variance(design: Design, equation: Equation) -> float:
-    """Of the weighted residual. Rounding error, which no length of record averages out, adds to it."""
+    """Of the weighted residual. A solver's error, which no length of record averages out, adds to it."""
     step, summed = equation.long_run_variance(design.batch)
     span = slice(0, max(100, 200_000 // design.record.size))
     weights = equation.weights[:, span]
-    systematic = 1e-12 * np.nansum(weights * design.record.targets[equation.index, :, span] ** 2)
+    systematic = max(1e-6, design.solver_error / 30) ** 2 * np.nansum(
+        weights * design.record.targets[equation.index, :, span] ** 2
+    )
     per_node = systematic / weights.size * equation.weights.shape[1]
     return float(step * persistence_factor(summed / step) + per_node)
 

@@ -118,8 +118,8 @@ class Search:
     def gain_a_sample(self, other: "Search") -> float:
         return (self.fitted.deviance - other.fitted.deviance) / self.fitted.maximum.scores.samples
 
-    def better(self, other: "Search") -> "Search":
-        return other if self._gain(other) > 0 else self
+    def better(self, other: "Search", margin: float = 0.0) -> "Search":
+        return other if self._gain(other) > margin else self
 
     def settle(self, report: Callable[[float], None], shapes: bool = True, most: int = _MOST_ROUNDS) -> None:
         """Ends early where regression on the record itself is the right fit. `shapes` allows any formula."""

@@ -168,7 +168,8 @@ class Estimation:
         is_plain = not any(entry.free_symbols & states for row in self.model.diffusion for entry in row)
         if not (self.model.euler or is_plain or self.smooth.any()) and EULER in self.needless({EULER: CLEAR / 3}):
             return self
-        bar = self.deviance + 5 * CLEAR * self.persistence
+        # Without noise, a fit's first step says little of its end.
+        bar = np.inf if (self.smooth | self.exact).any() else self.deviance + 5 * CLEAR * self.persistence
         single, fine = self._in_steps(True, bar), self._in_steps(False, bar)
         lead = (fine.deviance - single.deviance) / self.persistence
         log.info("one Euler step a sample gains %.1f over finer ones", lead)
