@@ -188,6 +188,11 @@ def eliminated(gram: np.ndarray, free: Sequence[int], kept: Sequence[int]) -> np
 
 def restored(grams: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
     """From Gram matrices of [columns, residual], those of [columns, target]. Both may have leading axes."""
-    change = np.broadcast_to(np.eye(grams.shape[-1]), grams.shape).copy()
-    change[..., : np.shape(coefficients)[-1], -1] = coefficients
-    return change.mT @ grams @ change
+    mix = np.zeros(grams.shape[:-1])
+    mix[..., : np.shape(coefficients)[-1]] = coefficients
+    mix[..., -1] = 1
+    crossed = np.einsum("...ab,...b->...a", grams, mix)
+    changed = grams.copy()
+    changed[..., -1, :] = changed[..., :, -1] = crossed
+    changed[..., -1, -1] = np.sum(crossed * mix, -1)
+    return changed

@@ -100,4 +100,8 @@ def _layout(graph: networkx.DiGraph) -> dict[int, np.ndarray]:
     hops = csgraph.shortest_path(networkx.to_scipy_sparse_array(graph, weight=None), directed=False)
     hops = np.minimum(hops, 0.6 * hops[np.isfinite(hops)].max() + 2, where=np.isinf(hops), out=hops)
     distances = {node: dict(zip(graph, row, strict=True)) for node, row in zip(graph, hops, strict=True)}
-    return networkx.kamada_kawai_layout(graph, distances)
+    # From a circle, a long chain takes thousands of steps to unwind. Classical scaling starts near the end.
+    squares = hops**2 - np.mean(hops**2, 0)
+    spreads, axes = np.linalg.eigh((squares.mean(1, keepdims=True) - squares) / 2)
+    start = axes[:, -2:] * np.sqrt(np.abs(spreads[-2:])) + np.random.default_rng(0).normal(0, 0.01, (len(hops), 2))
+    return networkx.kamada_kawai_layout(graph, distances, dict(zip(graph, start, strict=True)))
