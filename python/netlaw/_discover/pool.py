@@ -83,6 +83,11 @@ class Pool:
     def finite(self) -> bool:
         return self._scores.finite
 
+    @property
+    def scatter(self) -> float:
+        """The variance of the squared innovations, over that of normal ones."""
+        return float(self._scores.parts[:, 1, -1, -1].sum() / self._scores.samples)
+
     def drifts(self, by_node: ByNode) -> tuple[dict[Term, Any], ...]:
         grams, costs = self._drift_grams(), self._drift_costs()
         count, nodes = len(self._terms), int(np.count_nonzero(grams[:, -1, -1]))
@@ -149,7 +154,7 @@ class Pool:
         gram = eliminated(scores.grams.sum(0), self._others, [*columns, -1])
         values = np.array([noises[pair][term] for pair, term in keys])
         # Heavy tails scatter the squares more than the likelihood thinks.
-        scatter = max(1.0, min(2.0, scores.parts[:, 1, -1, -1].sum() / scores.samples)) * self._persistence
+        scatter = np.clip(self.scatter, 1, 2) * self._persistence
         complexities = {term.formula: term.complexity for term in self._library.variance_terms()}
         costs = term_costs(np.array([complexities.get(term, 3.0) for _, term in keys]), scores.samples)
         relevance = _RELEVANT_VARIANCE * scores.samples / len(self._pooled.drifts) / scatter

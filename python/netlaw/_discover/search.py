@@ -40,6 +40,7 @@ from netlaw._infer.state_model import EULER, StateModel
 _MOST_ROUNDS = 6
 _RESPONSE_ROUNDS = 3  # The first rounds try the sensor anew, and so does one after a change of record or network.
 _SLIGHT_ERROR = 0.02  # Of an innovation's variance.
+_SCATTERED = 2.0
 _SHORT = 20_000  # Samples, of which a fit costs less than a proposal.
 _MOST_PROPOSED = 10  # In one equation.
 
@@ -358,11 +359,18 @@ class Search:
         pool = Pool(self.fitted, pooled(self.hypothesis, fit), self.library)
         if not pool.finite:
             return False
-        drifts, present = pool.drifts(self.stated.by_node), self.hypothesis
+        present, by_node = self.hypothesis, self.stated.by_node
         # What is smooth or exact is no noise, and is given no formula.
         is_noise = ~self.fitted.by_state(self.fitted.smooth | self.fitted.exact)
         found = {pair: terms for pair, terms in present.noises.items() if not is_noise[list(pair)].all()}
         found |= {pair: terms for pair, terms in pool.noises().items() if is_noise[list(pair)].all()}
+        # While the noise's form is far off, so are the tests by node, whose steps are few.
+        is_far_off = (
+            not self.rounds and pool.scatter > _SCATTERED and replace(present, noises=found).outline != present.outline
+        )
+        if is_far_off and not present.has_private_terms:
+            by_node = replace(by_node, only_constants=True)
+        drifts = pool.drifts(by_node)
         for noises in (found, present.noises):
             hypothesis = Hypothesis(drifts, noises)
             if hypothesis.outline == present.outline:

@@ -152,8 +152,9 @@ class Record:
     def thinned(self, most: int, stretches: int = 5) -> "Record":
         """About so many node-steps at most, in a few stretches spread over the record."""
         length = self.states.shape[2]
-        stretches = int(np.clip(most // self.size // _SHORTEST_STRETCH, 1, stretches))
-        width = max(_SHORTEST_STRETCH, most // self.size // stretches)
+        # Even a wide record gives two, which threads can share.
+        stretches = int(np.clip(most // self.size // _SHORTEST_STRETCH, 2, stretches))
+        width = max(_SHORTEST_STRETCH // 2, most // self.size // stretches)
         if width * stretches >= length:
             return self
         starts = np.linspace(0, length - width, stretches).astype(int)
