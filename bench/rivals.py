@@ -14,6 +14,7 @@ from netlaw._discover.excerpts import excerpt
 from netlaw._discover.library import Library
 from netlaw._discover.terms import written_out
 from netlaw._model.network import as_network
+from yardstick import problems, scores
 
 HERE, THERE = sympy.symbols("x y z"), sympy.symbols("x_j y_j z_j")
 CUBIC = {
@@ -152,8 +153,6 @@ def training():
 
 
 def wirings():
-    import problems
-    import scores
     from peers import pcmci
     from scale import rulkov
 

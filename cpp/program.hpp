@@ -167,7 +167,7 @@ class Evaluator {
       const Buffer& matrix = system_.dense[layer];
       if (is_delayed(layer, field))
         sum_delayed(fields, layer, field, first, last, sum);
-      else if (W > 1 || matrix.size() == 0 || !sum_dense(matrix, fields[field], first, last, sum))
+      else if (matrix.size() == 0 || !sum_dense(matrix, fields[field], first, last, sum))
         sum_sparse(graph, fields[field], first, last, sum);
       sum += kBlock;
     }
@@ -245,15 +245,20 @@ class Evaluator {
 
   // Fails if a sum is not finite, as an absent link's zero may have met an infinite source.
   bool sum_dense(const Buffer& matrix, const double* field, Index first, Index last, double* out) {
-    using Tile = Eigen::Array<double, System::kDenseRows, 1>;
+    // Each sum is one chain of additions, so as many rows go together as the registers hold.
+    constexpr Index kRows = W == 1 ? System::kDenseRows : kPack;
+    using Tile = Eigen::Array<double, W, kRows>;
     const Index nodes = system_.nodes;
     double probe = 0;
-    for (Index row = first; row < last; row += Tile::SizeAtCompileTime) {
-      const double* column = matrix.data() + row * nodes;
+    for (Index row = first; row < last; row += kRows) {
+      const Index within = row % System::kDenseRows;
+      const double* column = matrix.data() + (row - within) * nodes + within;
       Tile total = Tile::Zero();
-      for (Index j = 0; j < nodes; ++j, column += total.size())
-        total += field[j] * Eigen::Map<const Tile>(column);
-      Eigen::Map<Tile>(out + row - first) = total;
+      for (Index j = 0; j < nodes; ++j, column += System::kDenseRows) {
+        if constexpr (W == 1) total += field[j] * Eigen::Map<const Tile>(column);
+        for (Index r = 0; W > 1 && r < kRows; ++r) total.col(r) += column[r] * read(field, j);
+      }
+      Eigen::Map<Tile>(out + (row - first) * W) = total;
       probe += total.sum();
     }
     return std::isfinite(probe);

@@ -52,7 +52,7 @@ def _unweighted(job: Job) -> Stated:
 def _by_regression(job: Job, search: Search) -> Found:
     """A node's memory may be its inputs' or a hidden variable's. The one that gains more is followed first."""
     unweighted = replace(search, stated=_unweighted(job))
-    linked = _with_differing_nodes(job, unweighted) or _roughly_linked(job, unweighted)
+    linked = _with_differing_nodes(job, unweighted, _roughly_linked(job, unweighted))
     deeper = with_hidden(replace(search), job.report) if job.hides_first(search) and may_hide(linked.search) else search
     if not deeper.hidden or deeper.better(linked.search) is linked.search:
         return _refined(job, linked)
@@ -66,27 +66,18 @@ def _by_regression(job: Job, search: Search) -> Found:
     return plain if plain.search is None or found.search.better(plain.search) is plain.search else found
 
 
-def _with_differing_nodes(job: Job, search: Search) -> _Rough | None:
-    """Links beside coefficients by node, if those gain more than the links do and are still needed with them."""
+def _with_differing_nodes(job: Job, search: Search, alike: _Rough) -> _Rough:
+    """Links beside coefficients by node, if those alone fit better than the links of nodes that are alike."""
     differing = replace(search)
     if not (differing.improve() and differing.hypothesis.has_private_terms):
-        return None
-    fit, whole = _filtered(job, differing)
-    rewired, linked = rough_network(fit, whole, job.barred, job.report), replace(differing)
-    if rewired.links is None:
-        return None
-    linked.adopt(rewired.fit)
-    linked.improve()
-    gains = search.gain_a_sample(differing), differing.gain_a_sample(linked)
-    log.info("coefficients by node gain %.3f a sample, and links beside them %.3f", *gains)
-    return (
-        _Rough(rewired, whole, linked, False) if linked.hypothesis.has_private_terms and gains[0] > gains[1] else None
-    )
+        return alike
+    log.info("coefficients by node gain %.3f a sample over links", alike.search.gain_a_sample(differing))
+    return _roughly_linked(job, differing) if alike.search.better(differing) is differing else alike
 
 
 def _roughly_linked(job: Job, search: Search) -> _Rough:
     """On the record's own steps if the sensor is sharp, and otherwise on the filter's states."""
-    on_steps = search.is_sharp()
+    on_steps = search.is_sharp() and not search.hypothesis.has_private_terms
     if on_steps:
         fit, whole = job.regression(search, None), job.whole(job.record.network)
         fit.reweight()
