@@ -55,7 +55,8 @@ def with_all_pairs(
     variances = np.nanmean(fitted.trace.innovations**2, (1, 2))
     response, sensor = first_sensor(fitted.masked, search.stated.sensor, variances)
     others = without_law(fitted.parameters) if response == fitted.model.response else sensor
-    search = search.on(library, Hypothesis(tuple(curves), search.hypothesis.noises), others, response)
+    noises = {(k, k): {sympy.S.One: search.hypothesis.usual_variance(library, k)} for k in range(len(curves))}
+    search = search.on(library, Hypothesis(tuple(curves), noises), others, response)
 
     probes = sorted(probes_for(search.proposed), key=lambda probe: probe[1].complexity)[:_MOST_PROBES]
     trials = (_chosen(search, index, {replace(term, layer=0): 1.0}, barred) for index, term in probes)
@@ -63,17 +64,24 @@ def with_all_pairs(
     if (first := next(trials, None)) is None or not is_steering(first.dense.fitted):
         return None
     chosen = min([first, *trials], key=lambda trial: trial.criterion)
+    visited = []
     for turn in range(1, _MOST_ROUNDS + 1):
         if not chosen.links.changes[0].nnz:
             return None
         before, search = search.library.record.network, _on_links(chosen)
         search.settle(report, shapes=False, most=1)
+        links = search.library.record.network
+        total = search.criterion + link_cost(len(barred), 1) * sum(matrix.nnz for matrix in links.layers.values())
+        log.info("on %s, the criterion is %.1f", links, total)
+        visited.append((total, search, chosen))
         coupling = {term: c for term, c in search.hypothesis.drifts[chosen.equation].items() if term.layer is not None}
         if not coupling:
             return None
         if turn == _MOST_ROUNDS or same_links(before, search.library.record.network):
             break
         chosen = _chosen(search, chosen.equation, coupling, barred)
+    # A round's links are chosen to first order, so it may be worse than the one before.
+    _, search, chosen = min(visited, key=lambda found: found[0])
     search.settle(report)
     return Rewired(search.proposed, replace(chosen.links, evidence=_evidence(chosen.selections))), search
 
@@ -196,5 +204,9 @@ def _on_layers(
     drifts[index] |= couplings
     others: Parameters = without_law(search.fitted.parameters)
     return search.on(
-        library, replace(search.hypothesis, drifts=tuple(drifts)), others, search.fitted.model.response, bar
+        library,
+        replace(search.hypothesis, drifts=tuple(drifts), is_shrunk=len(layers) > 1),
+        others,
+        search.fitted.model.response,
+        bar,
     )

@@ -20,6 +20,7 @@ from netlaw._infer.state_model import LEAST_VARIANCE, StateModel, lower_triangle
 
 Pair = tuple[int, int]  # Two variables' numbers, the later one first.
 _FLOOR = "_law_floor"
+_OWN_SPREAD = 4  # In steps. Own terms cancel each other, so each may be larger than a step.
 _NEARBY = 4  # Standard errors.
 _SLIGHT = 3e-3  # Of the change in a constant that alters its shape fully.
 _LEAST_SHARE = 1e-3  # Of the usual variance. No step weighs more than its inverse.
@@ -31,6 +32,7 @@ class Hypothesis:
 
     drifts: tuple[Drift, ...]
     noises: Mapping[Pair, Mapping[sympy.Expr, float]]
+    is_shrunk: bool = False  # Whether a prior keeps each term that differs by node about as large as a step.
 
     @classmethod
     def of(cls, equations: Sequence[Equation], noises: Mapping[Pair, Mapping[sympy.Expr, float]]) -> "Hypothesis":
@@ -90,6 +92,9 @@ class Hypothesis:
                 formula = term.factor * formulas[term.shape] if term.shape else term.factor
                 name = drift_name(k, place)
                 parameters[name] = Parameter(value, rate / size / _strength(library, term), steers=True)
+                if self.is_shrunk and np.ndim(value):
+                    spread = parameters[name].scale * (_OWN_SPREAD if term.layer is None else 1)
+                    parameters[name] = replace(parameters[name], precision=spread**-2)
                 if term == library.tie_of(variables[k]):
                     parameters[name] = parameters[name].held_at(1.0)
                 column = formula if term.layer is None else LinkSum(term.layer, formula)

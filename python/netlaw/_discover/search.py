@@ -294,6 +294,11 @@ class Search:
         return (self.fitted.deviance - other.fitted.deviance) / self.fitted.persistence + self._cost - other._cost
 
     @property
+    def criterion(self) -> float:
+        """Comparable among searches on one record whose innovations do not persist."""
+        return self.fitted.deviance + self._cost
+
+    @property
     def _cost(self) -> float:
         return cost_of(self.hypothesis, self.library, self.fitted.maximum.scores.samples / len(self.hypothesis.drifts))
 

@@ -80,7 +80,8 @@ class Filter:
             parts = (lower + np.tril(lower, -1).swapaxes(2, 3))[..., order, :][..., order] / sizes / sizes[:, None]
         steering = [k for k, name in enumerate(names) if parameters[name].steers]
         parts[:, 1, steering] = parts[:, 1, :, steering] = 0
-        return Scores(names, parts, float(totals[..., 0].sum()), int(totals[..., 1].sum()))
+        scores = Scores(names, parts, float(totals[..., 0].sum()), int(totals[..., 1].sum()))
+        return scores.with_priors(parameters) if any(parameters[name].precision for name in names) else scores
 
     def trace(self, model: StateModel, parameters: Parameters, moments: bool = False) -> Trace:
         """With the variables' means or, if `moments`, with all states, their covariances and transition matrices."""

@@ -28,6 +28,7 @@ class Parameter:
     high: float = np.inf
     free: bool = True
     steers: bool = False  # Whether it is fitted to the innovations alone, so that no fault of their variance biases it.
+    precision: float = 0.0  # Of a normal prior about zero, for one that differs by node.
 
     @property
     def by_node(self) -> bool:
@@ -70,6 +71,17 @@ class Scores:
         return Scores(
             self.names, self.parts + other.parts, self.deviance + other.deviance, self.samples + other.samples
         )
+
+    def with_priors(self, parameters: Parameters) -> "Scores":
+        """A prior is one more innovation at each node: zero less the value."""
+        parts, deviance = self.parts.copy(), self.deviance
+        for k, parameter in enumerate(parameters[name] for name in self.names):
+            if parameter.precision:
+                rows = np.zeros((len(parts), parts.shape[-1]))
+                rows[:, k], rows[:, -1] = 1, -parameter.value
+                parts[:, 0] += parameter.precision * rows[:, :, None] * rows[:, None]
+                deviance += parameter.precision * np.sum(parameter.value**2)
+        return replace(self, parts=parts, deviance=deviance)
 
     @property
     def finite(self) -> bool:
