@@ -13,26 +13,23 @@ struct Recall {
   Index lag = -1;       // The fixed field that holds those steps; -1 for the present.
 };
 
-// A view of a ring of moments, each (node, lane), from the time of one stage of a step.
+// A view of a ring of moments, each (variable, node, lane), from the time of one stage of a step.
+template <class Real>
 struct Past {
-  double* ring = nullptr;  // (variable, slot, node, lane)
-  Index slots = 0, stride = 0;
-  Index newest = 0;  // A slot.
-  double shift = 0;  // How many steps the newest slot lies ahead of the stage.
+  Real* const* moments = nullptr;  // From the newest one back.
+  Index slots = 0, stride = 0;     // The stride is that of a variable.
+  double shift = 0;                // How many steps the newest moment lies ahead of the stage.
 
-  double* moment(Index variable, Index back) const {
-    const Index slot = newest - back;
-    return ring + (variable * slots + slot + (slot < 0 ? slots : 0)) * stride;
-  }
+  Real* moment(Index variable, Index back) const { return moments[back] + variable * stride; }
 
   // N lanes from `lane` on, `lag` steps before the stage.
   template <Index N>
-  Eigen::Array<double, N, 1> at(Index variable, Index lane, double lag) const {
-    using Lanes = Eigen::Map<const Eigen::Array<double, N, 1>>;
+  Eigen::Array<Real, N, 1> at(Index variable, Index lane, double lag) const {
+    using Lanes = Eigen::Map<const Eigen::Array<Real, N, 1>>;
     const double back = std::min<double>(slots - 2, std::max(0.0, lag + shift));
     const Index whole = static_cast<Index>(back);
     const Lanes later(moment(variable, whole) + lane), earlier(moment(variable, whole + 1) + lane);
-    return later + (back - whole) * (earlier - later);
+    return later + static_cast<Real>(back - whole) * (earlier - later);
   }
 };
 

@@ -49,6 +49,19 @@ inline void barrier([[maybe_unused]] int team_size) {
 #endif
 }
 
+// Within a team, calls body(item) for each item on whichever member is idle, with no barrier after.
+template <class Body>
+void share_out(Index items, [[maybe_unused]] int team_size, Body body) {
+#ifdef _OPENMP
+  if (team_size > 1) {
+#pragma omp for schedule(dynamic) nowait
+    for (Index item = 0; item < items; ++item) body(item);
+    return;
+  }
+#endif
+  for (Index item = 0; item < items; ++item) body(item);
+}
+
 // Calls body(item, rank) for each item, handing items out as threads fall idle.
 template <class Body>
 void parallel_for(Index items, int threads, Body body) {

@@ -62,23 +62,23 @@ void System::densify() {
           std::adjacent_find(graph.sources + graph.starts[i], graph.sources + graph.starts[i + 1],
                              std::greater_equal<>()) == graph.sources + graph.starts[i + 1];
     if (!is_sorted) continue;
-    dense[layer].setZero(size);
+    auto& [matrix, rounded] = dense[layer];
+    matrix.setZero(size);
     for (Index i = 0; i < nodes; ++i)
       for (Index k = graph.starts[i]; k < graph.starts[i + 1]; ++k)
-        dense[layer][(i / kDenseRows * nodes + graph.sources[k]) * kDenseRows + i % kDenseRows] +=
+        matrix[(i / kDenseRows * nodes + graph.sources[k]) * kDenseRows + i % kDenseRows] +=
             graph.weights[k];
+    rounded = matrix.cast<float>();
   }
 }
 
-Buffer large_buffer(Index size) {
-  Buffer buffer(size);
+void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] Index bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr Index kPage = 1 << 21;
-  const auto address = reinterpret_cast<Index>(buffer.data());
-  const Index first = round_up(address, kPage), end = address + size * Index{sizeof(double)};
+  const auto address = reinterpret_cast<Index>(memory);
+  const Index first = round_up(address, kPage), end = address + bytes;
   if (end - first >= kPage) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 #endif
-  return buffer;
 }
 
 void evaluate(const System& system, const Cube<const double>& states, double* out, int threads) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cmath>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -55,7 +56,7 @@ struct System {
   // A small layer with many links is faster to multiply by as a full matrix, stored in tiles of
   // kDenseRows rows. The others' entries are empty.
   static constexpr Index kDenseRows = 32;
-  std::vector<Buffer> dense;
+  std::vector<std::tuple<BufferOf<double>, BufferOf<float>>> dense;
   void densify();
 };
 
@@ -67,19 +68,20 @@ inline void prefetch([[maybe_unused]] const void* address) {
 #endif
 }
 
-// Uninitialised memory on huge pages where the system has them: links read it at random.
-Buffer large_buffer(Index size);
+// For untouched memory that links will read at random.
+void prefer_huge_pages(void* memory, Index bytes);
 
 // Storage for all fields at one moment.
-template <Index W>
+template <Index W, class Real = double>
 class Fields {
  public:
   // With `other`, the fixed fields are shared with it.
   explicit Fields(const System& system, Index first_run = 0, const Fields* other = nullptr) {
     const Program& program = system.program;
     const Index stride = round_up(system.nodes * W, kPack);
-    storage_ = large_buffer(stride * (program.fields() - (other ? program.fixed : 0)));
-    double* next = storage_.data();
+    storage_ = BufferOf<Real>(stride * (program.fields() - (other ? program.fixed : 0)));
+    prefer_huge_pages(storage_.data(), storage_.size() * sizeof(Real));
+    Real* next = storage_.data();
     for (Index f = 0; f < program.fields(); ++f) {
       const bool fixed = f >= program.varying && f < program.given();
       if (fixed && other) {
@@ -87,7 +89,7 @@ class Fields {
         continue;
       }
       lanes_.push_back(next);
-      std::fill_n(next + stride - kPack, kPack, 0.0);
+      std::fill_n(next + stride - kPack, kPack, Real{0});
       for (Index i = 0; fixed && i < system.nodes; ++i)
         for (Index w = 0; w < W; ++w) {
           const Index run = std::min(first_run + w, system.fixed.shape[0] - 1);
@@ -98,16 +100,22 @@ class Fields {
   }
   Fields(Fields&&) = default;
 
-  double* operator[](Index field) const { return lanes_[field]; }
+  Real* operator[](Index field) const { return lanes_[field]; }
 
  private:
-  Buffer storage_;
-  std::vector<double*> lanes_;
+  static constexpr Index kPack = kPackOf<Real>;
+
+  BufferOf<Real> storage_;
+  std::vector<Real*> lanes_;
 };
 
 // One thread's means to run a program on blocks of at most kNodes nodes.
-template <Index W>
+template <Index W, class Real = double>
 class Evaluator {
+  static constexpr Index kPack = kPackOf<Real>;
+  using Pack = PackOf<Real>;
+  using Buffer = BufferOf<Real>;
+
  public:
   static constexpr Index kNodes = kBlock / W;
 
@@ -120,8 +128,8 @@ class Evaluator {
     for (Index k = 0; k < program_.sums(); ++k)
       combine_.set_input(program_.fields() + k, sums_.data() + k * kBlock);
     for (const auto& [layer, tape] : program_.link_sums) {
-      Machine& machine = links_.emplace_back(tape, system.constants);
-      double* lanes =
+      Machine<Real>& machine = links_.emplace_back(tape, system.constants);
+      Real* lanes =
           link_lanes_.emplace_back(Buffer::Zero((tape.inputs + tape.outputs) * kBlock)).data();
       for (Index k = 0; k < tape.inputs; ++k) machine.set_input(k, lanes + k * kBlock);
       for (Index k = 0; k < tape.outputs; ++k)
@@ -129,23 +137,23 @@ class Evaluator {
     }
   }
 
-  void set_noise(Index k, const double* lanes) {
+  void set_noise(Index k, const Real* lanes) {
     combine_.set_input(program_.fields() + program_.sums() + k, lanes);
   }
-  void set_output(Index k, double* lanes) { combine_.set_output(k, lanes); }
+  void set_output(Index k, Real* lanes) { combine_.set_output(k, lanes); }
 
-  void set_past(const Past& past) { past_ = past; }
+  void set_past(const Past<Real>& past) { past_ = past; }
 
   // Fills the fields that are delayed variables.
-  void recall(const Fields<W>& fields, Index first, Index last) const {
+  void recall(const Fields<W, Real>& fields, Index first, Index last) const {
     for (Index f = 0; f < program_.varying; ++f) {
       const auto [variable, lag] = system_.recalls[f];
       for (Index lane = first * W; lag >= 0 && lane < last * W; ++lane)
-        fields[f][lane] = past_.at<1>(variable, lane, fields[lag][lane])[0];
+        fields[f][lane] = past_.template at<1>(variable, lane, fields[lag][lane])[0];
     }
   }
 
-  void derive(const Fields<W>& fields, Index first, Index last, double time) {
+  void derive(const Fields<W, Real>& fields, Index first, Index last, double time) {
     if (program_.derive.outputs == 0) return;
     for (Index f : program_.derive.used_inputs) derive_.set_input(f, fields[f] + first * W);
     for (Index k = 0; k < program_.derive.outputs; ++k)
@@ -155,8 +163,8 @@ class Evaluator {
   }
 
   // Needs the derived fields of all nodes.
-  void combine(const Fields<W>& fields, Index first, Index last, double time) {
-    double* sum = sums_.data();
+  void combine(const Fields<W, Real>& fields, Index first, Index last, double time) {
+    Real* sum = sums_.data();
     for (const auto& [layer, field] : program_.field_sums) {
       const Graph& graph = *system_.layers[layer];
       const bool far =
@@ -164,7 +172,7 @@ class Evaluator {
       const auto sum_sparse = graph.uniform
                                   ? (far ? sum_field<true, true> : sum_field<true, false>)
                                   : (far ? sum_field<false, true> : sum_field<false, false>);
-      const Buffer& matrix = system_.dense[layer];
+      const Buffer& matrix = std::get<Buffer>(system_.dense[layer]);
       if (is_delayed(layer, field))
         sum_delayed(fields, layer, field, first, last, sum);
       else if (matrix.size() == 0 || !sum_dense(matrix, fields[field], first, last, sum))
@@ -185,28 +193,25 @@ class Evaluator {
   // A field with more lanes than kCached is fetched kAhead links before it is needed.
   static constexpr Index kCached = 1 << 17, kAhead = 128;
 
-  using Lanes = Eigen::Array<double, W, 1>;
-  static Eigen::Map<const Lanes> read(const double* lanes, Index k) {
+  using Lanes = Eigen::Array<Real, W, 1>;
+  static Eigen::Map<const Lanes> read(const Real* lanes, Index k) {
     return Eigen::Map<const Lanes>(lanes + k * W);
   }
-  static Eigen::Map<Lanes> write(double* lanes, Index k) {
-    return Eigen::Map<Lanes>(lanes + k * W);
-  }
+  static Eigen::Map<Lanes> write(Real* lanes, Index k) { return Eigen::Map<Lanes>(lanes + k * W); }
 
   // Every way of summing adds a row's links in the same order, so that a run's bits do not depend
   // on how many runs go with it.
   template <bool kUniform, bool kFar>
-  static void sum_field(const Graph& graph, const double* field, Index first, Index last,
-                        double* out) {
+  static void sum_field(const Graph& graph, const Real* field, Index first, Index last, Real* out) {
     const std::int32_t* const sources = graph.sources;
     const double* const weights = graph.weights;
-    const double common = kUniform ? weights[0] : 0.0;
+    const Real common = kUniform ? weights[0] : 0;
     Index k = graph.starts[first];
     for (Index i = first; i < last; ++i) {
       Lanes total = Lanes::Zero();
       const auto add = [&] {
         if constexpr (kFar) prefetch(field + sources[k + kAhead] * W);
-        total += (kUniform ? common : weights[k]) * read(field, sources[k]);
+        total += (kUniform ? common : Real(weights[k])) * read(field, sources[k]);
         ++k;
       };
       const Index end = graph.starts[i + 1];
@@ -222,37 +227,38 @@ class Evaluator {
   }
 
   // The field at a link's source, as it was `lag` steps ago.
-  Lanes delayed(const Fields<W>& fields, Recall recall, Index source, double lag) const {
-    if (recall.lag < 0) return past_.at<W>(recall.variable, source * W, lag);
+  Lanes delayed(const Fields<W, Real>& fields, Recall recall, Index source, double lag) const {
+    if (recall.lag < 0) return past_.template at<W>(recall.variable, source * W, lag);
     Lanes values;
     for (Index lane = source * W; lane < (source + 1) * W; ++lane)
-      values[lane % W] = past_.at<1>(recall.variable, lane, lag + fields[recall.lag][lane])[0];
+      values[lane % W] =
+          past_.template at<1>(recall.variable, lane, lag + fields[recall.lag][lane])[0];
     return values;
   }
 
-  void sum_delayed(const Fields<W>& fields, Index layer, Index field, Index first, Index last,
-                   double* out) const {
+  void sum_delayed(const Fields<W, Real>& fields, Index layer, Index field, Index first, Index last,
+                   Real* out) const {
     const Graph& graph = *system_.layers[layer];
     const Recall recall = system_.recalls[field];
     const double* const lags = system_.lags[layer];
     for (Index i = first; i < last; ++i) {
       Lanes total = Lanes::Zero();
       for (Index k = graph.starts[i]; k < graph.starts[i + 1]; ++k)
-        total += graph.weights[k] * delayed(fields, recall, graph.sources[k], lags[k]);
+        total += Real(graph.weights[k]) * delayed(fields, recall, graph.sources[k], lags[k]);
       write(out, i - first) = total;
     }
   }
 
   // Fails if a sum is not finite, as an absent link's zero may have met an infinite source.
-  bool sum_dense(const Buffer& matrix, const double* field, Index first, Index last, double* out) {
+  bool sum_dense(const Buffer& matrix, const Real* field, Index first, Index last, Real* out) {
     // Each sum is one chain of additions, so as many rows go together as the registers hold.
-    constexpr Index kRows = W == 1 ? System::kDenseRows : kPack;
-    using Tile = Eigen::Array<double, W, kRows>;
+    constexpr Index kRows = W == 1 ? System::kDenseRows : 8;
+    using Tile = Eigen::Array<Real, W, kRows>;
     const Index nodes = system_.nodes;
-    double probe = 0;
+    Real probe = 0;
     for (Index row = first; row < last; row += kRows) {
       const Index within = row % System::kDenseRows;
-      const double* column = matrix.data() + (row - within) * nodes + within;
+      const Real* column = matrix.data() + (row - within) * nodes + within;
       Tile total = Tile::Zero();
       for (Index j = 0; j < nodes; ++j, column += System::kDenseRows) {
         if constexpr (W == 1) total += field[j] * Eigen::Map<const Tile>(column);
@@ -265,12 +271,14 @@ class Evaluator {
   }
 
   // The links pass through the tape kNodes at a time, whatever rows they belong to.
-  void sum_links(std::size_t which, const Fields<W>& fields, Index first, Index last, double* out) {
+  void sum_links(std::size_t which, const Fields<W, Real>& fields, Index first, Index last,
+                 Real* out) {
     const auto& [layer, tape] = program_.link_sums[which];
     const Graph& graph = *system_.layers[layer];
-    double* const lanes = link_lanes_[which].data();
+    Real* const lanes = link_lanes_[which].data();
     const Index count = program_.fields(), links = graph.starts[last];
-    for (Index s = 0; s < tape.outputs; ++s) std::fill_n(out + s * kBlock, (last - first) * W, 0.0);
+    for (Index s = 0; s < tape.outputs; ++s)
+      std::fill_n(out + s * kBlock, (last - first) * W, Real{0});
     Index row = first;
     for (Index begin = graph.starts[first]; begin < links; begin += kNodes) {
       const Index size = std::min(kNodes, links - begin);
@@ -279,7 +287,7 @@ class Evaluator {
       const bool far =
           graph.nodes * W > kCached && begin + 2 * kNodes <= graph.starts[graph.targets];
       for (Index input : tape.used_inputs) {
-        double* const gathered = lanes + input * kBlock;
+        Real* const gathered = lanes + input * kBlock;
         if (input < count)
           repeat_by_row(fields[input] + row * W, ends, begin, size, gathered);
         else if (is_delayed(layer, input - count))
@@ -299,8 +307,8 @@ class Evaluator {
 
   // Whole packs are written. What spills over a row's end is overwritten by the next row, or by the
   // next input, which comes later.
-  static void repeat_by_row(const double* values, const std::int32_t* ends, Index begin, Index size,
-                            double* out) {
+  static void repeat_by_row(const Real* values, const std::int32_t* ends, Index begin, Index size,
+                            Real* out) {
     for (Index row = 0, k = 0; k < size; ++row) {
       const Index stop = std::min<Index>(size, ends[row] - begin);
       const Pack value =
@@ -314,7 +322,7 @@ class Evaluator {
   }
 
   template <bool kFar>
-  static void gather(const double* field, const std::int32_t* sources, Index size, double* out) {
+  static void gather(const Real* field, const std::int32_t* sources, Index size, Real* out) {
     Index k = 0;
     const auto one = [&] {
       if constexpr (kFar) prefetch(field + sources[k + kNodes] * W);
@@ -327,11 +335,12 @@ class Evaluator {
 
   // The weights are applied first. A compiler would fuse only some products with their sums, and a
   // row's bits would then depend on where a chunk of links starts.
-  static void add_by_row(double* summands, const double* weights, const std::int32_t* ends,
-                         Index begin, Index size, double* out) {
+  static void add_by_row(Real* summands, const double* weights, const std::int32_t* ends,
+                         Index begin, Index size, Real* out) {
     if constexpr (W == 1)
-      Eigen::Map<Buffer>(summands, size) *= Eigen::Map<const Buffer>(weights, size);
-    for (Index k = 0; W > 1 && k < size; ++k) write(summands, k) *= weights[k];
+      Eigen::Map<Buffer>(summands, size) *=
+          Eigen::Map<const Eigen::ArrayXd>(weights, size).cast<Real>();
+    for (Index k = 0; W > 1 && k < size; ++k) write(summands, k) *= Real(weights[k]);
     for (Index row = 0, k = 0; k < size; ++row) {
       const Index stop = std::min<Index>(size, ends[row] - begin);
       Lanes total = read(out, row);
@@ -345,11 +354,11 @@ class Evaluator {
 
   const System& system_;
   const Program& program_;
-  Machine derive_, combine_;
-  std::vector<Machine> links_;
+  Machine<Real> derive_, combine_;
+  std::vector<Machine<Real>> links_;
   std::vector<Buffer> link_lanes_;
   Buffer sums_;
-  Past past_;
+  Past<Real> past_;
 };
 
 // The program's outputs at every moment of a record: states (field, node, time) ->

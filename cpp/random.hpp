@@ -80,9 +80,10 @@ EIGEN_ALWAYS_INLINE Floats logarithm(const Floats& u) {
 
 // Turns kDraws words into normals, and writes each quarter of them `stride` apart.
 // The first half of the words give radii (at most 6.7), the second half angles.
-EIGEN_ALWAYS_INLINE void box_muller(const std::uint32_t* words, double* out, Index stride) {
+template <class Real>
+EIGEN_ALWAYS_INLINE void box_muller(const std::uint32_t* words, Real* out, Index stride) {
   using Integers = Eigen::Map<const Eigen::Array<std::int32_t, kCounters, 1>>;
-  using Doubles = Eigen::Map<Eigen::Array<double, kCounters, 1>>;
+  using Normals = Eigen::Map<Eigen::Array<Real, kCounters, 1>>;
   const auto* integers = reinterpret_cast<const std::int32_t*>(words);
   for (Index pair = 0; pair < 2; ++pair) {
     const Floats drawn = Integers(integers + pair * kCounters).cast<float>();
@@ -102,16 +103,16 @@ EIGEN_ALWAYS_INLINE void box_muller(const std::uint32_t* words, double* out, Ind
                                                                        q * (1.f / 479001600))))));
     const Floats along = radius * (cosine * cosine - sine * sine);
     const Floats across = 2.f * radius * sine * cosine;
-    Doubles(out + pair * stride) = along.cast<double>();
-    Doubles(out + (2 + pair) * stride) = across.cast<double>();
+    Normals(out + pair * stride) = along.cast<Real>();
+    Normals(out + (2 + pair) * stride) = across.cast<Real>();
   }
 }
 
 // Draws first, ..., first + count - 1 of one step, for W runs: out[draw * W + run].
 // `first` is a multiple of kDraws, and `count` is rounded up to one.
-template <Index W>
+template <Index W, class Real>
 void normals(std::uint64_t seed, std::uint64_t step, Index first_run, Index first, Index count,
-             double* out) {
+             Real* out) {
   alignas(64) std::uint32_t words[kDraws];
   for (Index draw = 0; draw < count; draw += kDraws)
     for (Index part = 0; part < W; ++part) {

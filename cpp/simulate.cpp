@@ -3,16 +3,20 @@
 #include <cmath>
 #include <mutex>
 
+#include "pace.hpp"
 #include "random.hpp"
 
 namespace netlaw {
 namespace {
 
-constexpr Index kWorkPerThread = 4000;  // Links' worth of work in a step that repays a barrier.
-constexpr Index kStreamed = 1 << 16;    // Networks of more nodes do not stay in cache.
-constexpr Index kLinksPerNode = 10;     // What updating a node costs, in links.
+constexpr Index kWorkPerThread = 4000;   // Links' worth of work in a step that repays a barrier.
+constexpr Index kStreamed = 1 << 16;     // Networks of more nodes do not stay in cache.
+constexpr Index kLinksPerNode = 10;      // What updating a node costs, in links.
+constexpr Index kWorkPerSpan = 1 << 19;  // About half a millisecond between looks at the clock.
+constexpr Index kNodesPerTask = 16 * kBlock;
 
 // What all runs of one call share.
+template <class Real>
 struct Job {
   const std::vector<const Stage*>& stages;
   const System& system;  // The first stage's.
@@ -22,7 +26,7 @@ struct Job {
   const Cube<const double>& inputs;
   const Share& share;
   Index runs;
-  double* out;
+  Real* out;
   Monitor& monitor;
   std::atomic<Index> limit;  // Falls to the step of an overflow, so that the earliest is reported.
   std::atomic<Index> steps_done{0};
@@ -30,7 +34,7 @@ struct Job {
   std::mutex mutex{};
 
   Index variables() const { return starts.shape[2]; }
-  double* frame(Index run, Index row) const {
+  Real* frame(Index run, Index row) const {
     return out + (run * (schedule.steps / schedule.every + 1) + row) * share.own * variables();
   }
   Index work_before(Index node) const {
@@ -55,44 +59,48 @@ struct Job {
 };
 
 // The remembered variables of W runs. The slot after the present one holds a stage's guess at it.
-template <Index W>
+template <Index W, class Real>
 class History {
  public:
-  History(const Job& job, Index first_run)
+  History(const Job<Real>& job, Index first_run)
       : job_(job),
         first_run_(first_run),
         slots_(job.memory.length + 2),
-        ring_(Buffer::Zero(job.memory.variables.size() * slots_ * job.system.nodes * W)) {
-    each_state(0, W, [](double& lane, double& state) { lane = state; });
+        stride_(job.system.nodes * W),
+        ring_(BufferOf<Real>::Zero(slots_ * job.memory.variables.size() * stride_)) {
+    // Twice round the ring, so that a view from any slot needs no wrapping.
+    for (Index k = 2 * slots_ - 1; k >= 0; --k)
+      moments_.push_back(ring_.data() + k % slots_ * (ring_.size() / slots_));
+    each_state(0, W, [](Real& lane, double& state) { lane = static_cast<Real>(state); });
   }
 
-  Past seen_from(Index step, double offset) {
+  Past<Real> seen_from(Index step, double offset) {
     const bool ahead = offset > 0;
-    return {ring_.data(), slots_, job_.system.nodes * W, (step + ahead) % slots_, ahead - offset};
+    return {&moments_[slots_ - 1 - (step + ahead) % slots_], slots_, stride_, ahead - offset};
   }
 
   // Extrapolates a stage's state to the step's end, so that a delay of 0 reads that state.
-  void remember(const Fields<W>& fields, Index first, Index last, Index step, double offset) {
-    const Past past = seen_from(step, offset);
+  void remember(const Fields<W, Real>& fields, Index first, Index last, Index step, double offset) {
+    const Past<Real> past = seen_from(step, offset);
     for (std::size_t k = 0; k < job_.memory.variables.size(); ++k) {
-      const double* const state = fields[job_.memory.variables[k]];
-      const double* const start = past.moment(k, 1);
-      double* const newest = past.moment(k, 0);
+      const Real* const state = fields[job_.memory.variables[k]];
+      const Real* const start = past.moment(k, 1);
+      Real* const newest = past.moment(k, 0);
       for (Index lane = first * W; lane < last * W; ++lane)
         newest[lane] =
-            offset > 0 ? start[lane] + (state[lane] - start[lane]) / offset : state[lane];
+            offset > 0 ? start[lane] + (state[lane] - start[lane]) / Real(offset) : state[lane];
     }
   }
 
   void hand_back(Index step) {
     each_state(step, std::min(W, job_.runs - first_run_),
-               [](double& lane, double& state) { state = lane; });
+               [](Real& lane, double& state) { state = lane; });
   }
 
  private:
   template <class Visit>
   void each_state(Index step, Index width, Visit visit) {
-    const Past past = seen_from(step, 0);
+    const Past<Real> past = seen_from(step, 0);
     const Index count = job_.memory.variables.size(), length = job_.memory.length;
     for (Index w = 0; count > 0 && w < width; ++w) {
       const Index run = std::min(first_run_ + w, job_.runs - 1);
@@ -103,18 +111,24 @@ class History {
     }
   }
 
-  const Job& job_;
-  const Index first_run_, slots_;
-  Buffer ring_;
+  const Job<Real>& job_;
+  const Index first_run_, slots_, stride_;
+  BufferOf<Real> ring_;
+  std::vector<Real*> moments_;
 };
 
 // One thread's share of the nodes, in W runs and one stage.
-template <Index W>
+template <Index W, class Real>
 class Stepper {
- public:
-  static constexpr Index kNodes = Evaluator<W>::kNodes;
+  static constexpr Index kPack = kPackOf<Real>;
+  using Pack = PackOf<Real>;
+  using Buffer = BufferOf<Real>;
+  using State = Fields<W, Real>;
 
-  Stepper(Job& job, Index stage, Index first_run)
+ public:
+  static constexpr Index kNodes = Evaluator<W, Real>::kNodes;
+
+  Stepper(Job<Real>& job, Index stage, Index first_run)
       : job_(job),
         stage_(*job.stages[stage]),
         handed_(stage ? job.stages[stage - 1]->system.program.combine.outputs : job.variables()),
@@ -126,7 +140,7 @@ class Stepper {
         evaluator_(stage_.system),
         noise_(Buffer::Zero((noises_ * kBlock + kDraws) * kPack)) {}
 
-  void load(const Fields<W>& fields, Index first, Index last) {
+  void load(const State& fields, Index first, Index last) {
     for (Index w = 0; w < W; ++w) {
       const Index run = first_run_ + std::min(w, width_ - 1);
       for (Index i = first; i < last; ++i)
@@ -135,21 +149,25 @@ class Stepper {
   }
 
   // Completes the fields that the last stage has handed over.
-  void prepare(const Fields<W>& fields, Index first, Index last, Index step) {
+  void prepare(const State& fields, Index first, Index last, Index step) {
     for (Index k = 0; k < job_.inputs.shape[2]; ++k)
       for (Index i = first; i < last; ++i)
         std::fill_n(fields[handed_ + k] + i * W, W, job_.inputs(step, i, k));
     evaluator_.derive(fields, first, last, time(step));
   }
 
-  void recall(History<W>& history, const Fields<W>& fields, Index first, Index last, Index step) {
+  void recall(History<W, Real>& history, const State& fields, Index first, Index last, Index step) {
     history.remember(fields, first, last, step, stage_.offset);
-    evaluator_.set_past(history.seen_from(step, stage_.offset));
+    set_past(history, step);
     evaluator_.recall(fields, first, last);
   }
 
+  void set_past(History<W, Real>& history, Index step) {
+    evaluator_.set_past(history.seen_from(step, stage_.offset));
+  }
+
   // Fetches in order the sources that other threads wrote, which links would fetch one by one.
-  void collect(const Fields<W>& fields, Index own_first, Index own_last) const {
+  void collect(const State& fields, Index own_first, Index own_last) const {
     if (nodes_ > kStreamed) return;
     for (const auto& [layer, field] : stage_.system.program.field_sums)
       for (Index i = 0; i < nodes_; i += kPack)
@@ -157,7 +175,7 @@ class Stepper {
   }
 
   // `row` is where the new state is recorded, or 0 where it is not.
-  void advance(const Fields<W>& now, const Fields<W>& next, Index first, Index last, Index step,
+  void advance(const State& now, const State& next, Index first, Index last, Index step,
                Index row) {
     draw(first, last, step,
          [&](Index part, Index parts) { fetch(now, next, first, last, part, parts); });
@@ -165,9 +183,9 @@ class Stepper {
     evaluator_.combine(now, first, last, time(step));
     check(next, first, last, step + 1);
     for (Index w = 0; row > 0 && w < width_; ++w) {
-      double* const frame = job_.frame(first_run_ + w, row);
+      Real* const frame = job_.frame(first_run_ + w, row);
       for (Index v = 0; v < variables_; ++v) {
-        const double* const lanes = next[v] + w;
+        const Real* const lanes = next[v] + w;
         for (Index i = first; i < last; ++i) frame[i * variables_ + v] = lanes[i * W];
       }
     }
@@ -183,7 +201,7 @@ class Stepper {
   void draw(Index first, Index last, Index step, Meanwhile meanwhile) {
     if (noises_ == 0) return;
     const Schedule& schedule = job_.schedule;
-    const auto fill = [&](Index ahead, Index from, Index count, double* lanes) {
+    const auto fill = [&](Index ahead, Index from, Index count, Real* lanes) {
       normals<W>(schedule.seed, schedule.first_step + step + ahead, schedule.first_run + first_run_,
                  from, count, lanes);
     };
@@ -191,7 +209,7 @@ class Stepper {
       const Index all = share.all_nodes, stride = all <= kBlock ? all : round_up(all, kDraws);
       for (Index k = 0; k < noises_; ++k) {
         const Index from = k * stride + share.first_node + first, skipped = from % kDraws;
-        double* const lanes = noise_.data() + k * kBlock * kPack;
+        Real* const lanes = noise_.data() + k * kBlock * kPack;
         fill(0, from - skipped, skipped + last - first, lanes);
         evaluator_.set_noise(k, lanes + skipped);
       }
@@ -220,7 +238,7 @@ class Stepper {
     }
   }
 
-  void fetch(const Fields<W>& now, const Fields<W>& next, Index first, Index last, Index part,
+  void fetch(const State& now, const State& next, Index first, Index last, Index part,
              Index parts) const {
     for (Index i = first + part * kPack; i < last; i += parts * kPack)
       for (Index v = 0; v < job_.variables(); ++v)
@@ -237,13 +255,13 @@ class Stepper {
     }
   }
 
-  void check(const Fields<W>& fields, Index first, Index last, Index step) {
+  void check(const State& fields, Index first, Index last, Index step) {
     // Zero times the state is zero unless the state is infinite or NaN.
     Pack probe = Pack::Zero();
     for (Index v = 0; v < variables_; ++v) {
       Eigen::Map<Buffer>(fields[v] + last * W, round_up(last * W, kPack) - last * W).setZero();
       for (Index lane = first * W; lane < last * W; lane += kPack)
-        probe += 0.0 * Eigen::Map<const Pack>(fields[v] + lane);
+        probe += Real{0} * Eigen::Map<const Pack>(fields[v] + lane);
     }
     if (probe.sum() == 0) return;
     for (Index w = 0; w < width_; ++w)
@@ -253,135 +271,194 @@ class Stepper {
             return job_.report({step, first_run_ + w, i, v % job_.variables()});
   }
 
-  Job& job_;
+  Job<Real>& job_;
   const Stage& stage_;
   const Index handed_, first_run_, width_, nodes_, variables_, noises_;
-  Evaluator<W> evaluator_;
+  Evaluator<W, Real> evaluator_;
   Buffer noise_;
 };
 
-// Takes W runs to their end, on a team that splits the nodes. `polls` marks the caller's thread.
-template <Index W>
-void integrate(Job& job, Index first_run, int threads, bool polls) {
-  constexpr Index kNodes = Stepper<W>::kNodes;
-  const Index nodes = job.share.own, work = job.work_before(nodes);
-  const Index steps_per_poll = std::max<Index>(1, 100'000 / work);
-  const Index stages = job.stages.size();
-  const bool delayed = !job.memory.variables.empty();
-  // Each stage reads one set of fields and writes the next. A single stage takes turns with two.
-  std::vector<Fields<W>> fields;
-  fields.reserve(stages + 1);
-  for (const Stage* stage : job.stages) fields.emplace_back(stage->system, first_run);
-  if (stages == 1) fields.emplace_back(job.system, first_run, &fields[0]);
-  History<W> history(job, first_run);
-  std::vector<Stepper<W>> steppers;
-  steppers.reserve(threads * stages);
-  for (Index k = 0; k < threads * stages; ++k) steppers.emplace_back(job, k % stages, first_run);
+// Takes W runs to their end, on a team that splits the nodes.
+template <Index W, class Real>
+class Integration {
+ public:
+  Integration(Job<Real>& job, Index first_run, int threads)
+      : job_(job),
+        threads_(threads),
+        nodes_(job.share.own),
+        stages_(job.stages.size()),
+        is_delayed_(!job.memory.variables.empty()),
+        history_(job, first_run) {
+    fields_.reserve(stages_ + 1);
+    for (const Stage* stage : job.stages) fields_.emplace_back(stage->system, first_run);
+    if (stages_ == 1) fields_.emplace_back(job.system, first_run, &fields_[0]);
+    steppers_.reserve(threads * stages_);
+    for (Index k = 0; k < threads * stages_; ++k)
+      steppers_.emplace_back(job, k % stages_, first_run);
+  }
 
-  in_team(threads, [&](int rank, int size) {
-    const auto boundary = [&](int member) {
+  // `polls` marks the caller's thread.
+  void run(bool polls) {
+    const Index span = std::max<Index>(1, kWorkPerSpan / job_.work_before(nodes_));
+    in_team(threads_, [&](int rank, int size) { start(member(rank, size)); });
+    Pace pace(threads_);
+    for (Index first = 0; first < job_.limit; first += span) {
+      const auto started = std::chrono::steady_clock::now();
+      in_team(nodes_ > kStreamed ? threads_ : pace.threads(),
+              [&](int rank, int size) { take_steps(member(rank, size), first, first + span); });
+      pace.record(
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count());
+      if (job_.share.exchange) continue;  // Machines stop together.
+      const double done = job_.steps_done += std::min(span, job_.schedule.steps - first) * W;
+      if (polls) job_.monitor.poll(done / job_.schedule.steps / job_.runs);
+      if (job_.monitor.cancelled()) job_.stop_at(0);
+    }
+    history_.hand_back(job_.schedule.steps);
+  }
+
+ private:
+  static constexpr Index kNodes = Stepper<W, Real>::kNodes;
+
+  struct Member {
+    int rank, team_size;
+    Index begin, end;            // Its nodes, in a network that stays in cache.
+    Stepper<W, Real>* steppers;  // By stage.
+  };
+
+  Member member(int rank, int size) {
+    const Index work = job_.work_before(nodes_);
+    const auto boundary = [&](int k) {
       Index node = 0;
-      while (node < nodes && job.work_before(node) * size < work * member) node += kNodes;
-      return std::min(node, nodes);
+      while (node < nodes_ && job_.work_before(node) * size < work * k) node += kNodes;
+      return std::min(node, nodes_);
     };
-    const Index begin = boundary(rank), end = boundary(rank + 1);
-    const auto each_block = [&](auto visit) {
+    return {rank, size, boundary(rank), boundary(rank + 1), &steppers_[rank * stages_]};
+  }
+
+  // Nodes stay with one thread while its cache can hold them. Else they go to whichever is idle.
+  template <class Visit>
+  void each_block(const Member& member, Visit visit) const {
+    const auto blocks = [&](Index begin, Index end) {
       for (Index first = begin; first < end; first += kNodes)
         visit(first, std::min(first + kNodes, end));
     };
-    Stepper<W>* const own = &steppers[rank * stages];
-    // Brings in the other machines' nodes, and completes their fields as it did its own.
-    const auto exchange = [&](Stepper<W>& stepper, const Fields<W>& states, Index step) {
-      if (!job.share.exchange) return false;
-      barrier(size);
-      if (rank > 0) return false;
-      const Index all = job.system.nodes;
-      const bool stops = job.share.exchange(states[0], round_up(all, kPack), job.has_overflowed());
-      for (Index first = round_up(nodes, kPack); first < all; first += kNodes) {
-        const Index last = std::min(first + kNodes, all);
-        if (delayed) stepper.recall(history, states, first, last, step);
-        if (step < job.schedule.steps) stepper.prepare(states, first, last, step);
-      }
-      return stops;
-    };
-    const Fields<W>* now = &fields[0];
-    each_block([&](Index first, Index last) {
-      own->load(*now, first, last);
-      if (delayed) own->recall(history, *now, first, last, 0);
-      own->prepare(*now, first, last, 0);
+    if (W > 1 || nodes_ <= kStreamed) return blocks(member.begin, member.end);
+    share_out((nodes_ + kNodesPerTask - 1) / kNodesPerTask, member.team_size, [&](Index task) {
+      blocks(task * kNodesPerTask, std::min((task + 1) * kNodesPerTask, nodes_));
     });
-    if (exchange(*own, *now, 0)) job.stop_at(1);
-    barrier(size);
-    // A stop raised during a step sets the limit to the step's end, never lower, so that all of
-    // the team leave the loop together.
-    Index row = 0, until_row = job.schedule.every, until_poll = steps_per_poll;
-    for (Index step = 0; step < job.limit.load(std::memory_order_relaxed); ++step) {
-      const bool recorded = --until_row == 0;
-      if (recorded) ++row, until_row = job.schedule.every;
-      for (Index stage = 0; stage < stages; ++stage) {
-        const bool ends_step = stage + 1 == stages;
-        const Fields<W>* const next = now == &fields.back() ? &fields[0] : now + 1;
-        Stepper<W>& following = own[ends_step ? 0 : stage + 1];
-        const Index its_step = step + ends_step;
-        const bool goes_on = its_step < job.schedule.steps;
-        if (stage > 0) barrier(size);
-        if (size > 1) own[stage].collect(*now, begin, end);
-        each_block([&](Index first, Index last) {
-          own[stage].advance(*now, *next, first, last, step, recorded && ends_step ? row : 0);
-          if (goes_on && !delayed) following.prepare(*next, first, last, its_step);
-        });
-        if (delayed) {
-          barrier(size);  // Others may still read the slot that is written next.
-          each_block([&](Index first, Index last) {
-            following.recall(history, *next, first, last, its_step);
-            if (goes_on) following.prepare(*next, first, last, its_step);
-          });
-        }
-        if (exchange(following, *next, its_step)) job.stop_at(step + 1);
-        now = next;
+  }
+
+  void start(const Member& member) {
+    Stepper<W, Real>& stepper = member.steppers[0];
+    each_block(member, [&](Index first, Index last) {
+      stepper.load(fields_[0], first, last);
+      if (is_delayed_) stepper.recall(history_, fields_[0], first, last, 0);
+      stepper.prepare(fields_[0], first, last, 0);
+    });
+    if (exchange(member, stepper, fields_[0], 0)) job_.stop_at(1);
+  }
+
+  // A stop raised during a step sets the limit to the step's end, never lower, so that all of the
+  // team leave the loop together.
+  void take_steps(const Member& member, Index first, Index last) {
+    const Index every = job_.schedule.every;
+    Index row = first / every, until_row = every - first % every;
+    for (Index step = first; step < std::min(last, job_.limit.load(std::memory_order_relaxed));
+         ++step) {
+      const bool is_recorded = --until_row == 0;
+      if (is_recorded) ++row, until_row = every;
+      for (Index stage = 0; stage < stages_; ++stage) {
+        take_stage(member, step, stage, is_recorded && stage + 1 == stages_ ? row : 0);
+        barrier(member.team_size);
       }
-      if (rank == 0 && !job.share.exchange && --until_poll == 0) {
-        until_poll = steps_per_poll;
-        const double done = job.steps_done += steps_per_poll * W;
-        if (polls) job.monitor.poll(done / job.schedule.steps / job.runs);
-        if (job.monitor.cancelled()) job.stop_at(size > 1 ? step + 1 : 0);
-      }
-      barrier(size);
     }
-  });
-  history.hand_back(job.schedule.steps);
-}
+  }
+
+  void take_stage(const Member& member, Index step, Index stage, Index row) {
+    const bool ends_step = stage + 1 == stages_;
+    const Index next_stage = ends_step ? 0 : stage + 1, next_step = step + ends_step;
+    const Fields<W, Real>& now = fields_[stages_ == 1 ? step % 2 : stage];
+    const Fields<W, Real>& next = fields_[stages_ == 1 ? next_step % 2 : next_stage];
+    Stepper<W, Real>& stepper = member.steppers[stage];
+    Stepper<W, Real>& following = member.steppers[next_stage];
+    const bool goes_on = next_step < job_.schedule.steps;
+    if (member.team_size > 1) stepper.collect(now, member.begin, member.end);
+    if (is_delayed_) stepper.set_past(history_, step);
+    each_block(member, [&](Index first, Index last) {
+      stepper.advance(now, next, first, last, step, row);
+      if (goes_on && !is_delayed_) following.prepare(next, first, last, next_step);
+    });
+    if (is_delayed_) {
+      barrier(member.team_size);  // Others may still read the slot that is written next.
+      each_block(member, [&](Index first, Index last) {
+        following.recall(history_, next, first, last, next_step);
+        if (goes_on) following.prepare(next, first, last, next_step);
+      });
+    }
+    if (exchange(member, following, next, next_step)) job_.stop_at(step + 1);
+  }
+
+  // Brings in the other machines' nodes, and completes their fields as it did its own.
+  bool exchange(const Member& member, Stepper<W, Real>& stepper, const Fields<W, Real>& states,
+                Index step) {
+    if (!job_.share.exchange) return false;
+    barrier(member.team_size);
+    if (member.rank > 0) return false;
+    const Index all = job_.system.nodes, stride = round_up(all, kPackOf<Real>);
+    const bool stops = job_.share.exchange(states[0], stride, job_.has_overflowed());
+    for (Index first = round_up(nodes_, Share::kGhostsFrom); first < all; first += kNodes) {
+      const Index last = std::min(first + kNodes, all);
+      if (is_delayed_) stepper.recall(history_, states, first, last, step);
+      if (step < job_.schedule.steps) stepper.prepare(states, first, last, step);
+    }
+    return stops;
+  }
+
+  Job<Real>& job_;
+  const int threads_;
+  const Index nodes_, stages_;
+  const bool is_delayed_;
+  // Each stage reads one set of fields and writes the next. A single stage takes turns with two.
+  std::vector<Fields<W, Real>> fields_;
+  History<W, Real> history_;
+  std::vector<Stepper<W, Real>> steppers_;
+};
 
 }  // namespace
 
+template <class Real>
 std::optional<Overflow> simulate(const std::vector<const Stage*>& stages, const Memory& memory,
                                  const Schedule& schedule, const Cube<const double>& starts,
-                                 const Cube<const double>& inputs, const Share& share, double* out,
+                                 const Cube<const double>& inputs, const Share& share, Real* out,
                                  int threads, Monitor& monitor) {
+  constexpr Index W = kPackOf<Real>;
   const Index runs = starts.shape[0];
   const System& system = stages[0]->system;
-  Job job{stages, system, memory, schedule, starts,        inputs,
-          share,  runs,   out,    monitor,  schedule.steps};
+  Job<Real> job{stages, system, memory, schedule, starts,        inputs,
+                share,  runs,   out,    monitor,  schedule.steps};
   if (schedule.steps == 0) return std::nullopt;
   const Index shares = std::min(job.work_before(share.own) / kWorkPerThread, share.own / kBlock);
   const int team = static_cast<int>(std::clamp<Index>(shares, 1, threads));
   const auto each = [&](Index groups, int workers, auto body) {
     parallel_for(groups, workers, [&](Index group, int rank) {
-      if (rank == 0) monitor.poll(static_cast<double>(group) / groups);
       if (!monitor.cancelled()) body(group, rank == 0);
     });
   };
-  if (share.exchange) {
-    for (Index run = 0; run < runs; ++run) integrate<1>(job, run, team, true);
-  } else if (system.nodes <= kBlock && runs >= kPack) {
-    each((runs + kPack - 1) / kPack, threads,
-         [&](Index group, bool polls) { integrate<kPack>(job, group * kPack, 1, polls); });
-  } else if (team < threads && runs > team) {
-    each(runs, threads, [&](Index run, bool polls) { integrate<1>(job, run, 1, polls); });
+  const auto single = [&](Index run, int size, bool polls) {
+    Integration<1, Real>(job, run, size).run(polls);
+  };
+  if (!share.exchange && system.nodes <= kBlock && runs >= kPack) {
+    each((runs + W - 1) / W, threads,
+         [&](Index group, bool polls) { Integration<W, Real>(job, group * W, 1).run(polls); });
+  } else if (!share.exchange && team < threads && runs > team) {
+    each(runs, threads, [&](Index run, bool polls) { single(run, 1, polls); });
   } else {
-    each(runs, 1, [&](Index run, bool) { integrate<1>(job, run, team, true); });
+    each(runs, 1, [&](Index run, bool) { single(run, team, true); });
   }
   return job.overflow;
 }
+
+template decltype(simulate<float>) simulate<float>;
+template decltype(simulate<double>) simulate<double>;
 
 }  // namespace netlaw

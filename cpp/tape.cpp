@@ -41,12 +41,11 @@ enum class Operation {
 };
 
 // A constant is one pack, read again for every pack of lanes.
+template <class Real>
 struct Operand {
-  const double* lanes;
+  const Real* lanes;
   Index mask;
-  Eigen::Map<const Pack> at(Index lane) const {
-    return Eigen::Map<const Pack>(lanes + (lane & mask));
-  }
+  auto at(Index lane) const { return Eigen::Map<const PackOf<Real>>(lanes + (lane & mask)); }
 };
 
 }  // namespace
@@ -81,34 +80,39 @@ Tape::Tape(std::vector<Instruction> code_, Index inputs_, Index outputs_, Index 
     if (used[k]) used_inputs.push_back(k);
 }
 
-Machine::Machine(const Tape& tape, const std::vector<double>& constants)
+template <class Real>
+Machine<Real>::Machine(const Tape& tape, const std::vector<double>& constants)
     : tape_(tape),
       first_constant_(tape.inputs + tape.outputs + tape.temporaries),
-      storage_(Buffer::Zero(tape.temporaries * kBlock + tape.constants * kPack)),
+      storage_(BufferOf<Real>::Zero(tape.temporaries * kBlock + tape.constants * kPackOf<Real>)),
       registers_(first_constant_ + tape.constants) {
   require(static_cast<Index>(constants.size()) >= tape.constants, "too few constants for the tape");
-  double* next = storage_.data();
+  Real* next = storage_.data();
   for (Index k = 0; k < tape.temporaries; ++k, next += kBlock)
     registers_[tape.inputs + tape.outputs + k] = next;
-  for (Index k = 0; k < tape.constants; ++k, next += kPack) {
+  for (Index k = 0; k < tape.constants; ++k, next += kPackOf<Real>) {
     registers_[first_constant_ + k] = next;
     set_constant(k, constants[k]);
   }
 }
 
-void Machine::run(Index lanes) const {
-  double* const* const registers = registers_.data();
+template <class Real>
+void Machine<Real>::run(Index lanes) const {
+  Real* const* const registers = registers_.data();
   const Index first_constant = first_constant_;
-  const auto operand = [=](Index k) { return Operand{registers[k], k < first_constant ? -1 : 0}; };
+  const auto operand = [=](Index k) {
+    return Operand<Real>{registers[k], k < first_constant ? -1 : 0};
+  };
   for (const Instruction& step : tape_.code) {
-    double* const out = registers[step[1]];
-    const Operand first = operand(step[2]), second = operand(step[3]), third = operand(step[4]);
+    Real* const out = registers[step[1]];
+    const Operand<Real> first = operand(step[2]), second = operand(step[3]),
+                        third = operand(step[4]);
     switch (static_cast<Operation>(step[0])) {
 #define X(name, formula)                                                                       \
   case Operation::name:                                                                        \
-    for (Index lane = 0; lane < lanes; lane += kPack) {                                        \
+    for (Index lane = 0; lane < lanes; lane += kPackOf<Real>) {                                \
       [[maybe_unused]] const auto a = first.at(lane), b = second.at(lane), c = third.at(lane); \
-      Eigen::Map<Pack>(out + lane) = formula;                                                  \
+      Eigen::Map<PackOf<Real>>(out + lane) = formula;                                          \
     }                                                                                          \
     break;
       NETLAW_OPERATIONS(X)
@@ -118,5 +122,8 @@ void Machine::run(Index lanes) const {
     }
   }
 }
+
+template class Machine<float>;
+template class Machine<double>;
 
 }  // namespace netlaw

@@ -11,11 +11,19 @@
 
 namespace netlaw {
 
-constexpr Index kPack = 8;     // Lanes are padded to a multiple of this.
-constexpr Index kBlock = 256;  // The most lanes in one call: a tape's registers stay in cache.
+// Lanes are padded to whole packs, each of which fills a cache line.
+template <class Real>
+constexpr Index kPackOf = 64 / sizeof(Real);
+template <class Real>
+using PackOf = Eigen::Array<Real, kPackOf<Real>, 1>;
+template <class Real>
+using BufferOf = Eigen::Array<Real, Eigen::Dynamic, 1>;
 
-using Pack = Eigen::Array<double, kPack, 1>;
-using Buffer = Eigen::ArrayXd;
+constexpr Index kPack = kPackOf<double>;
+using Pack = PackOf<double>;
+using Buffer = BufferOf<double>;
+
+constexpr Index kBlock = 256;  // The most lanes in one call: a tape's registers stay in cache.
 
 // The operations' names, in the order of their codes.
 std::vector<std::string> operation_names();
@@ -34,23 +42,24 @@ struct Tape {
 };
 
 // One thread's registers for a tape. Inputs and outputs point at the caller's memory.
+template <class Real>
 class Machine {
  public:
   Machine(const Tape& tape, const std::vector<double>& constants);
   Machine(Machine&&) = default;
 
-  void set_input(Index k, const double* lanes) { registers_[k] = const_cast<double*>(lanes); }
-  void set_output(Index k, double* lanes) { registers_[tape_.inputs + k] = lanes; }
+  void set_input(Index k, const Real* lanes) { registers_[k] = const_cast<Real*>(lanes); }
+  void set_output(Index k, Real* lanes) { registers_[tape_.inputs + k] = lanes; }
   void set_constant(Index k, double value) {
-    Eigen::Map<Pack>(registers_[first_constant_ + k]).setConstant(value);
+    Eigen::Map<PackOf<Real>>(registers_[first_constant_ + k]).setConstant(static_cast<Real>(value));
   }
   void run(Index lanes) const;
 
  private:
   const Tape& tape_;
   Index first_constant_;
-  Buffer storage_;
-  std::vector<double*> registers_;
+  BufferOf<Real> storage_;
+  std::vector<Real*> registers_;
 };
 
 }  // namespace netlaw

@@ -36,8 +36,8 @@ def check_bits(comm, size):
     x0, gains, pulses = rng.normal(size=(size, 2)), rng.uniform(1, 2, size), rng.normal(size=(23, size))
     own_rates = {"x": "y - x**3 + u", "y": "-k*x(t - 0.03) + tanh(sum_j(k_j*u_j*x_j))"}
     law = nl.Law(own_rates, {"x": "0.1*tanh(x_j - x) + sin(y_j)"}, {"x": 0.3, "y": "0.1*x"}, {"k": gains}, inputs=["u"])
-    for scheme, delays in (("euler", None), ("heun", D)):
-        shared = {"every": 5, "seed": 7, "scheme": scheme, "clamp": {3: 0.5}, "steps": 23}
+    for scheme, delays, dtype in (("euler", None, None), ("heun", D, None), ("euler", D, "float32")):
+        shared = {"every": 5, "seed": 7, "scheme": scheme, "clamp": {3: 0.5}, "steps": 23, "dtype": dtype}
         whole = nl.simulate(law, A, x0, 0.01, runs=2, delays=delays, inputs={"u": pulses}, **shared)
         mine = {"delays": None if delays is None else delays[own], "inputs": {"u": pulses[:, own]}, "comm": comm}
         own_law = law.with_parameters(k=gains[own])

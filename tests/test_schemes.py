@@ -211,3 +211,23 @@ def test_ready_made_laws_have_their_known_behaviour():
     frequencies, power = periodogram(y[:, 1] - y[:, 2], 1000)
     assert 9 < frequencies[power.argmax()] < 12  # The alpha rhythm.
     assert np.ptp(last(nl.laws.wilson_cowan(), [0.1, 0.1], 0.05, 4000)[-1000:, 0, 0]) > 0.1  # A limit cycle.
+
+
+@pytest.mark.parametrize(("size", "density"), [(40, 0.9), (40, 0.1), (3000, 0.003)])
+@pytest.mark.parametrize("delays", [None, 0.035])
+def test_single_precision_follows_double_on_the_same_noise(size, density, delays, rng):
+    A = sparse.random_array((size, size), density=density, rng=rng) / (size * density)
+    law = nl.Law({"x": "-x + tanh(sum_j(y_j))", "y": "x - y**3"}, {"y": "tanh(x_j - x)"}, {"x": 0.3})
+    x0, options = rng.normal(size=(size, 2)), {"seed": 1, "scheme": "heun", "delays": delays}
+    double = nl.simulate(law, A, x0, 0.01, 40, runs=19, **options)
+    single = nl.simulate(law, A, x0, 0.01, 40, runs=19, dtype="float32", **options)
+    assert single.runs[0].dtype == np.float32
+    np.testing.assert_allclose(single.runs, double.runs, atol=2e-5)
+    half = nl.simulate(law, A, x0, 0.01, 20, dtype=np.float32, **options)
+    np.testing.assert_array_equal(nl.simulate(law, A, half, steps=20, delays=delays).runs[0], single.runs[0][20:])
+
+
+@pytest.mark.parametrize("dtype", ["float16", int, "single precision"])
+def test_other_precisions_are_refused(dtype):
+    with pytest.raises(ValueError, match="dtype must be 'float64' or 'float32'"):
+        nl.simulate(nl.Law({"x": "-x"}), None, 1.0, 0.1, dtype=dtype)

@@ -76,12 +76,14 @@ void check_stages(const std::vector<const Stage*>& stages, const Memory& memory,
     require(variable >= 0 && variable < variables, "a remembered variable is out of range");
 }
 
-using Output = py::array_t<double, py::array::c_style>;
+template <class Real>
+using Output = py::array_t<Real, py::array::c_style>;
 
+template <class Real>
 std::optional<Overflow> bound_simulate(const std::vector<const OwnedStage*>& owned,
                                        const Schedule& schedule, const Strided& starts,
                                        const Strided& inputs, std::vector<Index> remembered,
-                                       Output past, Output out, int threads,
+                                       Output<double> past, Output<Real> out, int threads,
                                        const py::object& progress, Index first_node,
                                        Index all_nodes, const py::object& exchange) {
   std::vector<const Stage*> stages;
@@ -102,8 +104,9 @@ std::optional<Overflow> bound_simulate(const std::vector<const OwnedStage*>& own
   Share share{out.shape(2), first_node, all_nodes, {}};
   require(exchange.is_none()
               ? share.own == system.nodes
-              : share.own > 0 && round_up(share.own, kPack) <= system.nodes && first_node >= 0 &&
-                    first_node <= all_nodes - share.own && all_nodes < (Index{1} << 40),
+              : share.own > 0 && round_up(share.own, Share::kGhostsFrom) <= system.nodes &&
+                    first_node >= 0 && first_node <= all_nodes - share.own &&
+                    all_nodes < (Index{1} << 40),
           "the output must hold the system's own nodes");
   require_shape(inputs, {schedule.steps, system.nodes, kAny}, "inputs must be (step, node, input)");
   require_shape(starts, {out.shape(0), share.own, variables},
@@ -113,14 +116,14 @@ std::optional<Overflow> bound_simulate(const std::vector<const OwnedStage*>& own
   const Memory memory{std::move(remembered), past.shape(1), past.mutable_data()};
   check_stages(stages, memory, inputs.shape(2));
   const Cube<const double> first = view(starts), cube = view(inputs);
-  double* const states = out.mutable_data();
+  Real* const states = out.mutable_data();
   std::exception_ptr error;
   if (!exchange.is_none())
-    share.exchange = [&](double* lanes, Index stride, bool has_overflowed) {
+    share.exchange = [&](void* lanes, Index stride, bool has_overflowed) {
       const py::gil_scoped_acquire acquired;
       try {
-        const Output fields({variables, stride}, lanes, py::none());
-        return error || exchange(fields, has_overflowed).cast<bool>();
+        const Output<Real> fields({variables, stride}, static_cast<Real*>(lanes), py::none());
+        return error || exchange(fields, has_overflowed).template cast<bool>();
       } catch (...) {
         error = std::current_exception();
         return true;
@@ -149,10 +152,15 @@ void register_program(py::module_& module) {
                     std::vector<std::pair<Index, Tape>>, Tape>())
       .def("evaluate", &bound_evaluate);
   py::class_<OwnedStage>(module, "Stage", py::module_local()).def(py::init(&make_stage));
-  module.def("simulate", &bound_simulate, py::arg("stages"), py::arg("schedule"), py::arg("starts"),
-             py::arg("inputs"), py::arg("remembered"), py::arg("past"), py::arg("out"),
-             py::arg("threads"), py::arg("progress"), py::arg("first_node") = 0,
-             py::arg("all_nodes") = 0, py::arg("exchange") = py::none());
+  const auto define = [&](auto function) {
+    module.def("simulate", function, py::arg("stages"), py::arg("schedule"), py::arg("starts"),
+               py::arg("inputs"), py::arg("remembered"), py::arg("past"),
+               py::arg("out").noconvert(), py::arg("threads"), py::arg("progress"),
+               py::arg("first_node") = 0, py::arg("all_nodes") = 0,
+               py::arg("exchange") = py::none());
+  };
+  define(&bound_simulate<double>);
+  define(&bound_simulate<float>);
 }
 
 }  // namespace netlaw

@@ -38,6 +38,7 @@ class Job:
     seed: int
     first_step: int
     every: int
+    dtype: np.dtype
     exchange: Exchange | None = None
 
     @property
@@ -66,7 +67,7 @@ def integrate(job: Job, group: Group, threads: int) -> Runs:
     drive = np.broadcast_to(job.drive, (steps, job.network.size, job.drive.shape[2]))
 
     def advance(start: np.ndarray, first: int, last: int, stride: int) -> tuple[np.ndarray, Overflow | None]:
-        out = np.empty((len(start), (last - first) // stride + 1, *start.shape[1:]))
+        out = np.empty((len(start), (last - first) // stride + 1, *start.shape[1:]), job.dtype)
         schedule = _core.Schedule(job.first_step + first, last - first, stride, job.dt, job.seed, group.first_run)
         found = _core.simulate(
             stages, schedule, start, drive[first:last], remembered, past, out, threads, report, *job.exchange or ()

@@ -3,6 +3,7 @@
 import os
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,9 +30,12 @@ class Course(NamedTuple):
     every: int
     scheme: str
     seed: int
+    dtype: np.dtype
 
     @classmethod
-    def of(cls, law: Law, x0: Any, dt: Any, steps: Any, every: Any, runs: Any, seed: Any, scheme: Any) -> "Course":
+    def of(
+        cls, law: Law, x0: Any, dt: Any, steps: Any, every: Any, runs: Any, seed: Any, scheme: Any, dtype: Any
+    ) -> "Course":
         if not isinstance(law, Law):
             raise TypeError(f"law must be a netlaw.Law, not {type(law).__name__}")
         steps, every = whole_number("steps", steps, 0, 2**50), whole_number("every", every, 1)
@@ -44,6 +48,7 @@ class Course(NamedTuple):
                 )
             x0, dt, scheme = resume.ends, resume.dt, scheme or resume.scheme
             seed = resume.seed if seed is None else seed
+            dtype = resume.ends.dtype if dtype is None else dtype
         elif earlier:
             x0 = np.stack([run[-1] for run in earlier.runs])
             dt = earlier.dt if dt is None else dt
@@ -52,7 +57,8 @@ class Course(NamedTuple):
         dt = positive_number("dt", 1.0 if dt is None else dt)
         seed = secrets.randbits(64) if seed is None else whole_number("seed", seed, 0, 2**64 - 1)
         scheme = _checked_scheme(law, scheme or "euler")
-        return cls(real_array("x0", x0), earlier, runs, dt, resume.step if resume else 0, steps, every, scheme, seed)
+        first_step = resume.step if resume else 0
+        return cls(real_array("x0", x0), earlier, runs, dt, first_step, steps, every, scheme, seed, _precision(dtype))
 
 
 def prepared(
@@ -61,9 +67,8 @@ def prepared(
     """The job, all of its runs, and the levels at which nodes are held."""
     dt, runs = course.dt, implied_runs(law, course.x0, clamp) if course.runs is None else course.runs
     x0 = starts_of(course.x0, links.size, len(law.variables), runs)
-    _check_room(
-        (len(x0), course.steps // course.every + 1, *x0.shape[1:]), "the output", "keep fewer steps with every="
-    )
+    kept = len(x0), course.steps // course.every + 1, *x0.shape[1:]
+    _check_room(kept, "the output", "keep fewer steps with every=", course.dtype.itemsize)
     values = law.values_for(links.size, len(x0))
     levels = clamp_levels(clamp, law, links, len(x0))
     clamped = () if levels is None else law.variables
@@ -80,7 +85,18 @@ def prepared(
     past = first_past(x0, course.earlier, remembered, _past_length(step, values, link_lags, x0.shape), dt)
     drive = _stacked_inputs(law, inputs, course.steps, links.size)
     job = Job(
-        law, links, values, link_lags, clamped, course.scheme, drive, dt, course.seed, course.first_step, course.every
+        law,
+        links,
+        values,
+        link_lags,
+        clamped,
+        course.scheme,
+        drive,
+        dt,
+        course.seed,
+        course.first_step,
+        course.every,
+        course.dtype,
     )
     return job, Group(0, x0, past), levels
 
@@ -91,6 +107,14 @@ def _checked_scheme(law: Law, scheme: str) -> str:
     if scheme == "rk4" and law.noise_matrix[0]:
         raise ValueError("scheme='rk4' is for laws without noise; use scheme='heun', or law.noiseless()")
     return scheme
+
+
+def _precision(dtype: Any) -> np.dtype:
+    for known in (np.dtype("float64"), np.dtype("float32")):
+        with suppress(TypeError):
+            if np.dtype(dtype) == known:
+                return known
+    raise ValueError(f"dtype must be 'float64' or 'float32', not {dtype!r}")
 
 
 def _past_length(
@@ -112,9 +136,9 @@ def _past_length(
     return int(length) if step.remembered else 1
 
 
-def _check_room(shape: tuple[float, ...], what: str, advice: str) -> None:
+def _check_room(shape: tuple[float, ...], what: str, advice: str, itemsize: int = 8) -> None:
     """Refuses at once what the system would grant now and kill the process for later."""
-    needed = 8 * np.prod(shape, dtype=float)
+    needed = itemsize * np.prod(shape, dtype=float)
     if hasattr(os, "sysconf") and needed > (memory := os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")):
         raise MemoryError(
             f"{what}, of {shape[1]:,.0f} steps, needs {needed / 1e9:,.1f} GB and this machine has "

@@ -16,7 +16,7 @@ from netlaw._runtime.checks import real_array, whole_number
 from netlaw._simulate.delays import checked_delays, delays_by_layer
 from netlaw._simulate.integrate import Exchange, Group, Job, Runs
 
-_PACK = 8  # The core keeps other ranks' nodes from the next multiple of this on.
+_PACK = 16  # The core keeps other ranks' nodes from the next multiple of this on.
 _VOTE_EVERY = 64  # Exchanges between the votes on whether to stop.
 
 
@@ -195,7 +195,7 @@ class Share:
         self._neighbours.Neighbor_alltoallv([sent, next(counts)], [received, next(counts)])
 
     def _exchange(self, states: np.ndarray, has_overflowed: bool) -> bool:
-        received = np.empty((len(self._ghosts), len(states)))
+        received = np.empty((len(self._ghosts), len(states)), states.dtype)
         self._swap(np.ascontiguousarray(states[:, self._sent].T), received)
         states[:, self._first_ghost : self._first_ghost + len(received)] = received.T
         self._exchanges += 1

@@ -1,7 +1,9 @@
 """The `simulate` verb."""
 
+import math
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -53,6 +55,7 @@ def simulate(
     delays: Any = None,
     clamp: Any = None,
     inputs: Mapping[str, Any] | None = None,
+    dtype: Any = None,
     executor: Executor | None = None,
     comm: Any = None,
 ) -> Series:
@@ -64,8 +67,8 @@ def simulate(
             graph, or a dict of those by layer. None for a law without coupling.
         x0: The start: (node, variable), (run, node, variable), one state for all nodes, or
             (node,) for one variable. A Series is continued from its end; one that was simulated
-            goes on with its own step, scheme and noise, so two half runs equal one whole run. Under a
-            delay, a Series also gives the past; a single state is taken to have always held.
+            goes on with its own step, scheme, dtype and noise, so two half runs equal one whole run.
+            Under a delay, a Series also gives the past; a single state is taken to have always held.
         dt: The step. A map needs none.
         steps: How many steps to take.
         every: Row 0 of a run is x0, and then each `every`-th step is kept.
@@ -76,6 +79,7 @@ def simulate(
         delays: D[i, j] delays the source's variables on the link j -> i: a matrix, or a dict of those by layer.
         clamp: By node, the value at which it is held, or a dict of those by variable. A list gives one for each run.
         inputs: For each of the law's inputs, its value at each step: (steps,) or (steps, node).
+        dtype: "float64", the default, or "float32", in which states are computed and kept. The noise is the same.
         executor: Its workers share the runs. The result is the same.
         comm: An mpi4py communicator, all of whose ranks make this call. Each gives its own rows of the network and
             gets its own nodes' states, with the same bits as on one machine.
@@ -90,26 +94,17 @@ def simulate(
     >>> series.runs[0].ravel().tolist()
     [1.0, 0.5, 0.25]
     """
+    course_of = partial(Course.of, law, x0, dt, steps, every, runs, seed, scheme, dtype)
     if comm is not None:
-        return _on_ranks(
-            comm,
-            law,
-            network,
-            delays,
-            clamp,
-            inputs,
-            executor,
-            threads,
-            lambda: Course.of(law, x0, dt, steps, every, runs, seed, scheme),
-        )
-    course, workers = Course.of(law, x0, dt, steps, every, runs, seed, scheme), Workers(threads, executor)
+        return _on_ranks(comm, law, network, delays, clamp, inputs, executor, threads, course_of)
+    course, workers = course_of(), Workers(threads, executor)
     links = law.network_for(network, implied_size(law, course.x0), course.earlier.nodes if course.earlier else None)
     job, whole, levels = prepared(law, links, course, link_delays(delays, law, links), clamp, inputs or {})
     if executor is None:
         return _as_series(job, [integrate(job, whole, workers.local_threads)], levels)
-    # Small networks run eight at a time in the core's lanes.
-    count = len(whole.starts)
-    size = -(-count // _MOST_GROUPS // 8) * 8 if links.size <= 256 else -(-count // _MOST_GROUPS)
+    # The runs of a small network fill the lanes of a pack.
+    count, lanes = len(whole.starts), 64 // job.dtype.itemsize if links.size <= 256 else 1
+    size = math.ceil(count / _MOST_GROUPS / lanes) * lanes
     groups = [Group(k, whole.starts[k : k + size], whole.past[k : k + size]) for k in range(0, count, size)]
     with progress("Simulating") as report:
         return _as_series(job, list(workers.map(integrate, job, groups, report)), levels)
@@ -151,7 +146,7 @@ def _on_ranks(
             link_lags = {layer: in_steps(times[layer], job.dt) for layer in reaches}
         described = law.drifts, law.noise_matrix, len(group.starts), *course[3:]
         if len(set(comm.allgather(str(described)))) > 1:
-            raise ValueError("with comm=, all ranks need the same law, runs, dt, steps, every and scheme")
+            raise ValueError("with comm=, all ranks need the same law, runs, dt, steps, every, scheme and dtype")
         finished = integrate(*share.widened(job, group, link_lags), threads)
         return _as_series(job, [share.narrowed(finished)], levels)
 
