@@ -21,7 +21,8 @@ TABLES = {
     "joint": ["joint.main", "joint.experiment"],
     "flocks": ["flocks.main"],
     "delays": ["delays.main"],
-    "speed": ["couplings.main", "rivals.laws", "rivals.training", "rivals.wirings"],
+    "speed": ["couplings.main", "sweeps.main", "threads.main"],
+    "rivals": ["rivals.laws", "rivals.training", "rivals.wirings", "jax_filter.main"],
     "scale": [
         "scale.simulate",
         "scale.discover",

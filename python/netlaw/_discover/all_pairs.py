@@ -13,7 +13,6 @@ import numpy as np
 import sympy
 from scipy import sparse
 
-from netlaw._discover.choose import by_node_cost
 from netlaw._discover.hypothesis import Hypothesis, drift_name, without_law
 from netlaw._discover.joint import Rewired, normalised
 from netlaw._discover.links import Links, link_cost, with_rivals
@@ -21,7 +20,7 @@ from netlaw._discover.probes import named, probes_for
 from netlaw._discover.search import Search
 from netlaw._discover.terms import Drift, Term
 from netlaw._infer.scoring import Parameters, log
-from netlaw._infer.selection import Selection, eliminated, restored, solve_scaled
+from netlaw._infer.selection import Selection, by_node_cost, eliminated, restored, solve_scaled
 from netlaw._infer.sensors import first_sensor, is_steering
 from netlaw._model.network import Network
 

@@ -16,11 +16,6 @@ from netlaw._infer.selection import Selection, persistence_factor, solve_scaled,
 CONSTANT_COST = 7.0  # For each fitted constant inside a shape.
 
 
-def by_node_cost(nodes: int) -> float:
-    """What a coefficient by node must gain: beyond this, a random effect has more evidence than a term costs."""
-    return 2.4 * (nodes - 1) + 16
-
-
 @dataclass(frozen=True)
 class Choice:
     """An equation, and the search over candidates that it came from."""

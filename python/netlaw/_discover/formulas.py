@@ -6,7 +6,7 @@ from itertools import combinations, islice, product
 
 import numpy as np
 
-from netlaw._discover.choose import by_node_cost, choose
+from netlaw._discover.choose import choose
 from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation
 from netlaw._discover.expressions import Candidate, Expressions
@@ -18,7 +18,7 @@ from netlaw._discover.shapes import columns_with_constants, fit_constants
 from netlaw._discover.surrogate import GATHERED, Surrogate, surrogate_of
 from netlaw._discover.terms import CONSTANT, Drift, Shape, Term, shapes_of
 from netlaw._infer.scoring import log
-from netlaw._infer.selection import eliminated
+from netlaw._infer.selection import by_node_cost, eliminated
 
 _SCREENED_ROWS = 400
 _SETTLED, _VARIED = 14, 6  # Of all screened sums, and of those that vary a shape.

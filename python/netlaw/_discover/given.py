@@ -20,7 +20,7 @@ from netlaw._infer.estimation import CLEAR, UNKNOWN_STEPS, Estimation, log
 from netlaw._infer.filter import Filter
 from netlaw._infer.glitches import suspects
 from netlaw._infer.scoring import Errors, Parameter, Parameters, errors_at
-from netlaw._infer.sensors import first_sensor, sensor_costs, stated_kinds, with_response
+from netlaw._infer.sensors import first_sensor, sensor_costs, stated_kinds, with_response, with_scales
 from netlaw._infer.state_model import EULER, StateModel, sensor_name
 from netlaw._model.formula import delayed, rounded
 from netlaw._model.law import Law, changed, substituted
@@ -221,6 +221,7 @@ def _refined(law: Law, trial: Estimation, whole: Filter, kinds: Collection[str] 
     allows_glitches = kinds is None or "glitches" in kinds
     steps = {} if law.discrete else {EULER: UNKNOWN_STEPS}
     fitted = Estimation.of(whole, suspects(whole.record) & allows_glitches, trial.model, {**trial.parameters, **steps})
+    fitted = with_scales(fitted)
     fitted = fitted.with_glitches() if allows_glitches else fitted
     fitted = (with_response(fitted) if kinds is None else fitted).with_scheme().with_whole_steps()
     fitted = fitted.pruned({sensor_name("slack", name): 2 * CLEAR for name in law.variables})

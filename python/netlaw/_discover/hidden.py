@@ -21,7 +21,7 @@ from netlaw._engine.derivative import derivative
 from netlaw._infer.estimation import CLEAR, UNKNOWN_STEPS, Estimation
 from netlaw._infer.record import Record
 from netlaw._infer.scoring import Parameter, log
-from netlaw._infer.sensors import first_sensor, for_smoothness
+from netlaw._infer.sensors import first_sensor, for_smoothness, scales_of
 from netlaw._infer.smoother import smoothed
 from netlaw._infer.state_model import EULER, sensor_name
 from netlaw._model.formula import at_source
@@ -183,7 +183,7 @@ def _fresh_sensor(search: Search, record: Record, measured: int) -> tuple[str, d
     if (white := sensor_name("white", variables[measured])) in others:
         others = {**others, white: replace(others[white], value=float(variances[measured]) / 4)}
     noiseless = np.full(len(variables), is_differentiable(fitted.masked.record))
-    return response, for_smoothness(others, variables, noiseless) | _starts(record, len(variables))
+    return response, for_smoothness(others, variables, noiseless) | _starts(record, len(variables)) | scales_of(fitted)
 
 
 def _unused(name: str, record: Record) -> str:

@@ -8,19 +8,20 @@ from typing import Any
 import numpy as np
 import sympy
 
-from netlaw._discover.choose import by_node_cost, shape_costs
+from netlaw._discover.choose import shape_costs
 from netlaw._discover.hypothesis import Hypothesis, Pair, drift_name, noise_name, without_law
 from netlaw._discover.library import Library
 from netlaw._discover.terms import CONSTANT, Term
 from netlaw._infer.estimation import Estimation, log
 from netlaw._infer.scoring import without_own
-from netlaw._infer.selection import Selection, eliminated, restored, term_costs
+from netlaw._infer.selection import Selection, by_node_cost, eliminated, restored, term_costs
 from netlaw._infer.sensors import is_steering
 from netlaw._model.formula import as_formula, rounded, with_names
 
 # Leftovers that persist are no noise, and any term gains on them. There it must change the drift by this share.
 _RELEVANT_DRIFT = 7e-4
 _RELEVANT_VARIANCE = 2e-3  # Of the deviance, for each sample: a change of the variance by about 6%.
+_SELDOM = 0.02  # A share of the samples.
 _FULLY_SCORED = 150_000  # Samples.
 _MOST_TERMS, _MOST_BY_NODE = 12, 4  # In one equation.
 
@@ -163,14 +164,25 @@ class Pool:
         chosen: dict[Pair, dict[sympy.Expr, float]] = {}
         for k, value in zip(support, selection.coefficients(support).tolist(), strict=True):
             chosen.setdefault(keys[k][0], {})[keys[k][1]] = value
-        for (a, b), terms in list(chosen.items()):
-            if a == b and np.median(sum(c * self._library.values(term) for term, c in terms.items())) <= 0:
-                del chosen[a, b]
-        chosen = {(a, b): terms for (a, b), terms in chosen.items() if (a, a) in chosen and (b, b) in chosen}
+        chosen = self._possible(chosen)
         # Whether a variable has any noise is for the last fit to say.
         for k in range(len(self._pooled.drifts)):
             chosen.setdefault((k, k), {sympy.S.One: self._pooled.usual_variance(self._library, k)})
         return chosen
+
+    def _possible(self, noises: Mapping[Pair, dict[sympy.Expr, float]]) -> dict[Pair, dict[sympy.Expr, float]]:
+        """Without variances that are mostly negative, and covariances that are often far beyond their variances."""
+        values = {
+            pair: sum(c * self._library.values(term) for term, c in terms.items()) for pair, terms in noises.items()
+        }
+        variances = {a: np.maximum(v, 0) for (a, b), v in values.items() if a == b and np.median(v) > 0}
+
+        def is_possible(a: int, b: int) -> bool:
+            if a not in variances or b not in variances:
+                return False
+            return a == b or np.mean(values[a, b] ** 2 > 2 * variances[a] * variances[b]) < _SELDOM
+
+        return {pair: terms for pair, terms in noises.items() if is_possible(*pair)}
 
     def _twins(self, own: Sequence[int], costs: np.ndarray) -> list[int]:
         """The couplings that are a cheaper one but for terms that differ by node, as x_j - x is x_j where x does.

@@ -113,7 +113,7 @@ def as_found(
     law: Law, sensor: Sensor, estimates: Sequence[Estimate], substeps: float, whole: Filter
 ) -> tuple[Filter, StateModel, Parameters]:
     """A result's law on this record: the filter without glitches, the model and its parameters."""
-    parameters = held_parameters(law, whole) | sensor.parameters()
+    parameters = held_parameters(law, whole) | sensor.parameters(whole.record.size)
     for estimate in estimates:
         if estimate.part == "start" and estimate.variable not in whole.record.variables:
             parameters[sensor_name(_STARTS[estimate.term], estimate.variable)] = Parameter(

@@ -231,7 +231,10 @@ class Discovery(Result):
             "network": wiring if content["network"] is None else Network(**content["network"], as_is=True),
             "wiring": wiring,
             "sensor": Sensor(
-                tuple(sensor["kinds"]), tuple(Estimate(**row) for row in sensor["estimates"]), sensor["glitches"]
+                tuple(sensor["kinds"]),
+                tuple(Estimate(**row) for row in sensor["estimates"]),
+                sensor["glitches"],
+                sensor["scales"],
             ),
             **{name: tuple(content[name]) for name in ("unexplained", "ambiguities", "reading", "checks")},
             **{name: tuple(kind(**row) for row in content[name]) for name, kind in _ROWS.items()},

@@ -33,6 +33,7 @@ from netlaw._infer.sensors import (
     sensor_costs,
     with_relative_errors,
     with_response,
+    with_scales,
     without_response,
 )
 from netlaw._infer.state_model import EULER, StateModel
@@ -134,6 +135,8 @@ class Search:
             response = self.fitted.model.response
             if self.stated.sensor is None and self.fitted.maximum.scores.samples < _SHORT:
                 self._take(with_relative_errors(self.fitted))
+            if self.rounds:
+                self._take(with_scales(self.fitted))
             self.look_for_glitches()
             if self.stated.sensor is None and (not turn or self.rounds < _RESPONSE_ROUNDS):
                 # At first, a response could as well make up for what differs by node.
@@ -380,8 +383,10 @@ class Search:
             hypothesis = Hypothesis(drifts, noises)
             if hypothesis.outline == present.outline:
                 return False
-            if self.tries(hypothesis):
+            move = str((present.outline, hypothesis.outline, self.fitted.model.response, self.fitted.deviance))
+            if move not in self.tried and self.tries(hypothesis):
                 return True
+            self.tried.add(move)
         return False
 
     def tries(self, hypothesis: Hypothesis, like: StateModel | None = None) -> bool:

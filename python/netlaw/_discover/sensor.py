@@ -1,7 +1,7 @@
 """What a result says of the instrument."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -31,15 +31,21 @@ class Sensor:
         kinds: Of "white", "relative", "counts", "coloured", "lagging", "averaged" and "glitches".
         estimates: Its constants by variable, with their standard errors.
         glitches: The share of samples that were left out as glitches.
+        scales: By variable whose error differs among nodes, what multiplies its standard deviation at each.
     """
 
     kinds: tuple[str, ...] = ()
     estimates: tuple[Estimate, ...] = ()
     glitches: float = 0.0
+    scales: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, fitted: Estimation, errors: Errors) -> "Sensor":
-        return cls(kinds_of(fitted), tuple(_estimates(fitted, errors)), float(fitted.glitches.mean()))
+        estimates, scales = tuple(_estimates(fitted, errors)), {}
+        for name in dict.fromkeys(estimate.variable for estimate in estimates):
+            if (scale := fitted.parameters.get(sensor_name("scale", name))) and np.ptp(scale.value):
+                scales[name] = np.sqrt(scale.value).tolist()
+        return cls(kinds_of(fitted), estimates, float(fitted.glitches.mean()), scales)
 
     @classmethod
     def white(cls, deviations: Mapping[str, float]) -> "Sensor":
@@ -50,21 +56,15 @@ class Sensor:
     @property
     def response(self) -> str:
         """As a state model has it."""
-        return (
-            "lagging"
-            if {"lagging", "averaged"} & {*self.kinds}
-            else "coloured"
-            if "coloured" in self.kinds
-            else "prompt"
-        )
+        if {"lagging", "averaged"} & {*self.kinds}:
+            return "lagging"
+        return "coloured" if "coloured" in self.kinds else "prompt"
 
-    def parameters(self) -> dict[str, Parameter]:
-        return {
-            sensor_name(e.term, e.variable): Parameter(
-                e.value**2 if e.term in _DEVIATIONS else e.value, 1.0, free=False
-            )
-            for e in self.estimates
-        }
+    def parameters(self, size: int) -> dict[str, Parameter]:
+        """For a record of so many nodes. Other nodes than those that were fitted all get the mean error."""
+        values = {sensor_name(e.term, e.variable): e.value ** (1 + (e.term in _DEVIATIONS)) for e in self.estimates}
+        scales = {sensor_name("scale", name): np.square(s) for name, s in self.scales.items() if len(s) == size}
+        return {name: Parameter(value, 1.0, free=False) for name, value in (values | scales).items()}
 
     def deviation(self, variable: str, readings: np.ndarray) -> float:
         """Of the error of measurement, over these readings."""
@@ -83,6 +83,8 @@ class Sensor:
                 if e.variable == variable
             ]
             said.append(f"The sensor of {variable} has {', and '.join(parts)}.")
+            if scales := self.scales.get(variable):
+                said.append(f"By node, its error is {min(scales):.2g} to {max(scales):.2g} times that.")
         if "averaged" in self.kinds:
             said.append("Each sample is the mean over a frame.")
         if self.glitches:
@@ -95,9 +97,12 @@ class Sensor:
 
 def _estimates(fitted: Estimation, errors: Errors) -> Iterator[Estimate]:
     for variable in fitted.whole.record.variables:
-        for term in _MEANINGS:
-            name = sensor_name(term, variable)
-            if name in fitted.parameters and fitted.parameters[name].value > 0:
+        names = {term: sensor_name(term, variable) for term in _MEANINGS}
+        shown = {
+            term for term, name in names.items() if name in fitted.parameters and fitted.parameters[name].value > 0
+        }
+        for term, name in names.items():
+            if term in shown and (term != "memory" or "coloured" in shown):
                 value, error = float(fitted.parameters[name].value), float(errors.of[name])
                 if term in _DEVIATIONS:
                     value, error = value**0.5, error / (2 * value**0.5)

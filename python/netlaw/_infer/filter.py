@@ -15,6 +15,7 @@ from netlaw._infer.state_model import (
     EULER,
     FINENESS,
     SENSOR_FIELDS,
+    VARIANCES,
     StateModel,
     lower_triangle,
     moment_program,
@@ -115,17 +116,9 @@ class Filter:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         record = self.record
         measured, copies = record.variables, len(changes) // _PACK + 1
-        program = moment_program(
-            model, measured, record.inputs, tuple(sorted(parameters)), record.discrete, transitions
-        )
+        program = moment_program(model, measured, record.inputs, record.discrete, transitions)
         lanes = self._lanes(model, parameters, changes, copies * _PACK)
-        fields = {
-            name: np.broadcast_to(value, (copies * _PACK, record.size))
-            .reshape(copies, _PACK, -1)
-            .swapaxes(0, 1)
-            .reshape(_PACK, -1)
-            for name, value in lanes.items()
-        }
+        fields = {name: _in_copies(value, copies, record.size) for name, value in lanes.items()}
         channels = []
         for k, name in enumerate(measured):
             sensed = [len(model.variables) + k if model.response == kind else -1 for kind in ("lagging", "coloured")]
@@ -168,6 +161,8 @@ class Filter:
         for name in measured:
             instant = lanes.get(sensor_name("instant", name), 0.0)
             lanes[sensor_name("prompt", name)] = instant * (1 - lanes[sensor_name("keep", name)])
+            scale = lanes.get(sensor_name("scale", name), 1.0)
+            lanes |= {sensor_name(field, name): scale * lanes[sensor_name(field, name)] for field in VARIANCES}
         return lanes
 
     def _starts(
@@ -238,3 +233,11 @@ class Filter:
             layers = {name: sparse.block_diag([matrix] * copies, "csr") for name, matrix in network.layers.items()}
             self._networks[copies] = Network(layers, copies * network.size, as_is=True)
         return self._networks[copies]
+
+
+def _in_copies(value: Any, copies: int, size: int) -> Any:
+    """From (lane, node) to (lane within a pack, node of all the copies). A number stays as it is."""
+    if not np.ndim(value):
+        return value
+    by_copy = np.broadcast_to(value, (copies * _PACK, size)).reshape(copies, _PACK, size)
+    return by_copy.swapaxes(0, 1).reshape(_PACK, copies * size)

@@ -11,6 +11,11 @@ _INDEPENDENT = 1e-11
 _ROUNDING = 1e-12
 
 
+def by_node_cost(nodes: int) -> float:
+    """What a value by node must gain: beyond this, a random effect has more evidence than a term costs."""
+    return 2.4 * (nodes - 1) + 16
+
+
 def term_costs(complexities: np.ndarray, samples: float, library: np.ndarray | None = None) -> np.ndarray:
     """What each term must gain, in twice the log-likelihood: an extended BIC.
 

@@ -11,7 +11,8 @@ from scipy.stats import chi2
 from netlaw._infer.estimation import CLEAR, Estimation, log
 from netlaw._infer.filter import Filter
 from netlaw._infer.scoring import Parameter, Parameters
-from netlaw._infer.state_model import FINENESS, sensor_name
+from netlaw._infer.selection import by_node_cost
+from netlaw._infer.state_model import FINENESS, VARIANCES, sensor_name
 
 # Errors that are new at each sample, with what each must gain. Their variances go as 1, the square and the size.
 ERRORS = {"white": CLEAR, "relative": CLEAR + 2, "counts": CLEAR + 4}
@@ -22,6 +23,9 @@ _WHITE_ENOUGH = 0.05  # An autocorrelation.
 _DECISIVE = 0.15  # A gain in deviance, for each sample, beside which no other response is tried.
 _STEERING = 0.3
 _LONGEST_MEMORY = 0.97
+_UNEVEN = 0.2  # Variances that differ by less among nodes cost a fit under 2% of its precision.
+_WILDEST = 25  # A squared innovation, so that a glitch makes no node noisy.
+_SCALE_RANGE = 1e-3, 1e3
 
 
 def stated_kinds(sensor: Any) -> tuple[str, ...] | None:
@@ -66,6 +70,52 @@ def with_relative_errors(fitted: Estimation) -> Estimation:
     return fitted.refitted(fitted.model, {**added, **fitted.parameters})
 
 
+def with_scales(fitted: Estimation) -> Estimation:
+    """With a size of the sensor's error for each node, where the innovations' sizes differ and that explains it.
+
+    The sizes are then held, so that other fits need no Gram matrix for each node.
+    """
+    record, opened = fitted.whole.record, {}
+    for name, z, share in zip(record.variables, fitted.trace.standardised, error_shares(fitted), strict=True):
+        if (share > _STEERING or fitted.model.response == "coloured") and _differs_in_size(z):
+            present = fitted.parameters.get(sensor_name("scale", name))
+            opened[name] = Parameter(present.value if present else np.ones(record.size), 1.0, *_SCALE_RANGE)
+    variances = {name: _present(fitted.parameters, VARIANCES, name) for name in opened}
+    if not opened:
+        return fitted
+    held = {key: replace(p, free=False) for own in variances.values() for key, p in own.items()}
+    scales = {sensor_name("scale", name): scale for name, scale in opened.items()}
+    trial = fitted.refitted(fitted.model, {**fitted.parameters, **held, **scales}, record.targeted)
+    gain = (fitted.deviance - trial.deviance) / trial.persistence
+    log.info("a sensor's error that differs by node gains %.1f", gain)
+    if not gain > by_node_cost(record.targeted) * len(scales.keys() - fitted.parameters.keys()):
+        return fitted
+    parameters = dict(trial.parameters)
+    for name, own in variances.items():
+        sizes = trial.parameters[sensor_name("scale", name)].value
+        parameters[sensor_name("scale", name)] = Parameter(sizes / sizes.mean(), 1.0, free=False)
+        parameters |= {key: replace(p, value=p.value * sizes.mean()) for key, p in own.items()}
+    return fitted.refitted(fitted.model, parameters)
+
+
+def scales_of(fitted: Estimation) -> dict[str, Parameter]:
+    names = (sensor_name("scale", name) for name in fitted.whole.record.variables)
+    return {name: fitted.parameters[name] for name in names if name in fitted.parameters}
+
+
+def _present(parameters: Parameters, fields: Sequence[str], variable: str) -> dict[str, Parameter]:
+    names = (sensor_name(field, variable) for field in fields)
+    return {name: parameters[name] for name in names if name in parameters}
+
+
+def _differs_in_size(z: np.ndarray) -> bool:
+    """Whether the mean squares of the nodes' innovations (node, time) differ by much, and beyond chance."""
+    counts = np.isfinite(z).sum(1)
+    squares = np.nansum(np.minimum(z**2, _WILDEST), 1)[counts > 0] / counts[counts > 0]
+    spread = np.average((squares / squares.mean() - 1) ** 2, weights=counts[counts > 0]) if squares.any() else 0.0
+    return bool(spread > _UNEVEN**2 and spread * counts.sum() / 2 > 2 * by_node_cost(len(squares)))
+
+
 def for_smoothness(parameters: Parameters, variables: Sequence[str], smooth: np.ndarray) -> dict[str, Parameter]:
     """With no error of measurement for variables whose residuals are smooth, and a free one for the others."""
     # Without noise, the error of integration is all that is left.
@@ -88,7 +138,7 @@ def with_response(fitted: Estimation, only_decisive: bool = False) -> Estimation
         if response == fitted.model.response or _gain(fitted, best) > decisive:
             continue
         candidate = _with(fitted, response)
-        if not _is_plausible(candidate):
+        if _implausible(candidate):
             continue
         # It must account for the autocorrelation, and not merely gain from it.
         left = candidate.autocorrelations(_LAGS)
@@ -105,14 +155,14 @@ def without_response(fitted: Estimation) -> Estimation | None:
         return None
     prompt = _with(fitted, "prompt")
     is_decisive = _gain(prompt, fitted) > _DECISIVE * fitted.maximum.scores.samples + 100 * CLEAR
-    return None if is_decisive and _is_plausible(fitted) else prompt
+    return None if is_decisive and not _implausible(fitted) else prompt
 
 
 def response_cost(fitted: Estimation) -> float:
     """That of its two constants for each variable."""
     if fitted.model.response == "prompt":
         return 0.0
-    return 2 * CLEAR * len(fitted.whole.record.variables) + _incidental(fitted) if _is_plausible(fitted) else np.inf
+    return np.inf if _implausible(fitted) else 2 * CLEAR * len(fitted.whole.record.variables) + _incidental(fitted)
 
 
 def _with(fitted: Estimation, response: str) -> Estimation:
@@ -128,18 +178,24 @@ def _with(fitted: Estimation, response: str) -> Estimation:
             shared[white] = replace(shared[white], value=shared[white].value / 10)
     bar = fitted.deviance + _DECISIVE * fitted.maximum.scores.samples if response != "prompt" else np.inf
     candidate = fitted.refitted(replace(fitted.model, response=response), shared | own, CLEAR / 2, 10, bar)
+    if 0 < len(slow := _implausible(candidate)) < len(variables):
+        # While one variable's error was unknown, another's may have made up for the law. It waits its turn.
+        start = {key: p for name in slow for key, p in _present(own, RESPONSES["coloured"], name).items()}
+        held = {key: replace(p, free=False) for key, p in start.items()}
+        candidate = candidate.refitted(candidate.model, {**candidate.parameters, **held}, CLEAR / 2, 10, bar)
+        candidate = candidate.refitted(candidate.model, {**candidate.parameters, **start}, CLEAR / 2, 10, bar)
     log.info("a %s sensor changes the deviance by %.1f", response, candidate.deviance - fitted.deviance)
     return candidate
 
 
-def _is_plausible(fitted: Estimation) -> bool:
-    """A coloured error that makes up much of the record, or never fades, is a hidden variable and no error."""
-    record = fitted.whole.record
+def _implausible(fitted: Estimation) -> list[str]:
+    """The variables whose coloured error makes up much of the record, or never fades. That is a hidden variable."""
+    record, found = fitted.whole.record, []
     for name, x in zip(record.variables if fitted.model.response == "coloured" else (), record.sample, strict=False):
         variance, memory = (fitted.parameters[sensor_name(field, name)].value for field in RESPONSES["coloured"])
         if variance > x.var() / 4 or (variance and memory >= _LONGEST_MEMORY):
-            return False
-    return True
+            found.append(name)
+    return found
 
 
 def _gain(before: Estimation, after: Estimation) -> float:
@@ -158,7 +214,7 @@ def sensor_costs(fitted: Estimation) -> dict[str, float]:
 
 def _incidental(fitted: Estimation) -> float:
     """What any sensor gains, as a short trace's own coefficients leave its innovations correlated (Nickell, 1981)."""
-    count = fitted.whole.record.targeted * sum(parameter.by_node for parameter in fitted.parameters.values())
+    count = fitted.whole.record.targeted * sum(p.by_node for p in fitted.parameters.values() if p.free)
     return min(count, 100 * count**2 / max(fitted.maximum.scores.samples, 1))
 
 

@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import product
+from itertools import chain, product
 
 import sympy
 
 from netlaw._engine.derivative import derivative
-from netlaw._engine.program import Program
+from netlaw._engine.program import TIME, Program
 from netlaw._engine.tape import if_positive, positive_part
 
-# What the core takes of each measured variable, in its order. The first three and the last are variances.
+# What the core takes of each measured variable, in its order.
 SENSOR_FIELDS = ("white", "relative", "counts", "keep", "prompt", "memory", "coloured")
+VARIANCES = ("white", "relative", "counts", "coloured")  # The field "scale" multiplies these, node by node.
 LEAST_VARIANCE = 1e-8  # Of a step's square: about the error of integration.
 FINENESS = "_fineness"  # The parameter that divides the steps of integration.
 EULER = "_euler"  # The parameter that is 1/m if m Euler steps lie between samples.
@@ -50,12 +51,7 @@ def lower_triangle(size: int) -> list[tuple[int, int]]:
 
 @lru_cache(maxsize=32)
 def moment_program(
-    model: StateModel,
-    measured: tuple[str, ...],
-    inputs: tuple[str, ...],
-    parameters: tuple[str, ...],
-    discrete: bool,
-    transitions: bool,
+    model: StateModel, measured: tuple[str, ...], inputs: tuple[str, ...], discrete: bool, transitions: bool
 ) -> Program:
     """The rates of the means, the covariance's lower triangle and, if wanted, the step's transition matrix.
 
@@ -102,6 +98,9 @@ def moment_program(
     loops = [sympy.Abs(_times(jacobian[a][b], jacobian[b][a]), evaluate=False) for a, b in lower_triangle(count)]
     outputs.append(_times(free * sympy.Symbol(FINENESS), sympy.sqrt(sympy.Add(*loops))))
     sensor = [sensor_name(field, name) for name, field in product(measured, SENSOR_FIELDS)]
+    formulas = chain(model.drifts, model.trials, *model.diffusion)
+    named = {symbol.name.removesuffix("_j") for formula in formulas for symbol in formula.free_symbols}
+    parameters = sorted(named - {*model.variables, *inputs, TIME.name})
     fixed = dict.fromkeys([*sensor, EULER, FINENESS, *(limit.name for limit in widest), *parameters])
     return Program(outputs, [*(moment.name for moment in moments), free.name, step.name, *inputs], list(fixed))
 

@@ -61,7 +61,7 @@ _ESTIMATES = [{"variable": TEXT, "part": TEXT, "term": TEXT, "value": NUMBER, "e
 _FINDINGS = {
     "law": _LAW,
     "estimates": _ESTIMATES,
-    "sensor": {"kinds": [TEXT], "estimates": _ESTIMATES, "glitches": NUMBER},
+    "sensor": {"kinds": [TEXT], "estimates": _ESTIMATES, "glitches": NUMBER, "scales": ByName([NUMBER])},
     "network": _NETWORK,
     "dt": NUMBER,
     "substeps": NUMBER,

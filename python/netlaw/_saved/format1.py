@@ -50,7 +50,7 @@ def _converted(entry: Any, arrays: ArrayStore) -> Any:
             errors = [
                 white | {"variable": name, "value": size} for name, size in fields["sensor_noise"].items() if size
             ]
-            fields["sensor"] = {"kinds": ["white"] * bool(errors), "estimates": errors, "glitches": 0.0}
+            fields["sensor"] = {"kinds": ["white"] * bool(errors), "estimates": errors, "glitches": 0.0, "scales": {}}
             fields["sample"] = fields.pop("glimpse")
             if "scores" in fields["network"]:  # The wiring stood in for a network without links.
                 fields["network"] = None
