@@ -9,6 +9,7 @@ using Lanes = Eigen::Map<Pack>;
 constexpr double kLeastVariance = 1e-20;  // Of a vague one: the rounding error of an update.
 constexpr double kLongestStep = 0.5;      // Times the fastest rate: an error of about 1e-4.
 constexpr double kMostSteps = 60;
+constexpr double kTurn = 2 * EIGEN_PI;
 
 class Pass {
  public:
@@ -60,13 +61,13 @@ class Pass {
   void predict(Index time) {
     const double span = filter_.clock(0, 1, time);
     const Index channels = filter_.channels.size();
-    for (Index i = 0; i < filter_.system.nodes; ++i) {
-      field(moments_, i).setConstant(filter_.free(0, i % filter_.nodes, time + 1));
-      field(moments_ + 1, i).setConstant(span);
-      for (Index k = channels; k < filter_.record.shape[0]; ++k)
-        field(moments_ + 2 + k - channels, i)
-            .setConstant(filter_.record(k, i % filter_.nodes, time));
-    }
+    for (Index node = 0; node < filter_.nodes; ++node)
+      for (Index i = node; i < filter_.system.nodes; i += filter_.nodes) {
+        field(moments_, i).setConstant(filter_.free(0, node, time + 1));
+        field(moments_ + 1, i).setConstant(span);
+        for (Index k = channels; k < filter_.record.shape[0]; ++k)
+          field(moments_ + 2 + k - channels, i).setConstant(filter_.record(k, node, time));
+      }
     const double end = filter_.clock(0, 0, time) + span;
     for (double left = span; left > 0;) {
       evaluate(end - left, 0);
@@ -122,7 +123,7 @@ class Pass {
     const double sample = filter_.record(c, node, time),
                  vague = filter_.limits(0, 2, channel.variable);
     const bool is_free = filter_.free(0, node, time) != 0;
-    double innovation = 0, variance = 1;
+    double innovation = 0, variance = 1, per_variance = 1, per_deviation = 1;
     for (Index copy = 0; copy < copies_ && (copy == 0 || !std::isnan(sample)); ++copy) {
       const Index i = copy * filter_.nodes + node;
       if (!is_free) covariance(channel.variable, channel.variable, i) += vague;
@@ -143,9 +144,12 @@ class Pass {
       if (copy == 0 && trace) trace[2 * c] = reading[0], trace[2 * c + 1] = spread[0];
       if (std::isnan(sample)) return;
       const Pack left = sample - reading, precision = spread.inverse();
-      if (copy == 0) innovation = left[0], variance = spread[0];
-      Lanes(&slopes_(copy * kPack, 0)) = (innovation - left) * (1 / std::sqrt(variance));
-      Lanes(&slopes_(copy * kPack, 1)) = (spread - variance) * (std::sqrt(0.5) / variance);
+      if (copy == 0) {
+        innovation = left[0], variance = spread[0];
+        per_variance = precision[0], per_deviation = std::sqrt(per_variance);
+      }
+      Lanes(&slopes_(copy * kPack, 0)) = (innovation - left) * per_deviation;
+      Lanes(&slopes_(copy * kPack, 1)) = (spread - variance) * (std::sqrt(0.5) * per_variance);
       for (Index a = 0; a < states; ++a) {
         const Pack weight = gain_[a] * precision;
         moment(a, i) += weight * left;
@@ -154,23 +158,28 @@ class Pass {
     }
     // A stretch's first sample only says where it starts.
     const bool counts = seen_[node * filter_.channels.size() + c]++ > 0 && is_free;
-    if (counts) accumulate(node, innovation, variance);
+    if (counts) accumulate(node, innovation * per_deviation, variance);
     if (!counts && trace) trace[2 * c + 1] = std::nan("");
   }
 
-  void accumulate(Index node, double innovation, double variance) {
+  void accumulate(Index node, double standardised, double variance) {
     const Index lanes = slopes_.rows();
-    const double square = innovation * innovation / variance;
-    slopes_(0, 0) = innovation / std::sqrt(variance);
-    slopes_(0, 1) = (square - 1) * std::sqrt(0.5);
+    const double square = standardised * standardised;
+    // Whole packs are stored, as a load would wait for a single number that was stored into one.
+    const auto is_first = Pack::LinSpaced(0, kPack - 1) == 0;
+    Lanes(&slopes_(0, 0)) = is_first.select(standardised, Lanes(&slopes_(0, 0))).eval();
+    Lanes(&slopes_(0, 1)) =
+        is_first.select((square - 1) * std::sqrt(0.5), Lanes(&slopes_(0, 1))).eval();
     for (Index part = 0; part < 2; ++part) {
       double* const products =
           output_.products + (2 * node * output_.by_node + part) * lanes * lanes;
-      for (Index a = 0; a < lanes; ++a)
-        for (Index b = 0; b <= a; b += kPack)
-          Lanes(products + a * lanes + b) += slopes_(a, part) * Lanes(&slopes_(b, part));
+      const double* const slopes = &slopes_(0, part);
+      for (Index b = 0; b < lanes; b += kPack) {
+        const Pack column = Eigen::Map<const Pack>(slopes + b);
+        for (Index a = b; a < lanes; ++a) Lanes(products + a * lanes + b) += slopes[a] * column;
+      }
     }
-    output_.totals[2 * node] += square + std::log(2 * EIGEN_PI * variance);
+    output_.totals[2 * node] += square + std::log(kTurn * variance);
     output_.totals[2 * node + 1] += 1;
   }
 
@@ -180,10 +189,14 @@ class Pass {
     const Index nodes = filter_.system.nodes;
     for (Index k = 0; k < moments_; ++k) {
       Eigen::Map<Buffer> values(fields_[k], stride_);
-      values = state_.segment(k * stride_, stride_);
-      if (ahead > 0) values += ahead * rates_.segment(k * stride_, stride_);
-      if (k < filter_.states)
-        values = values.max(filter_.limits(0, 0, k)).min(filter_.limits(0, 1, k));
+      const auto assign = [&](const auto& moved) {
+        if (k < filter_.states)
+          values = moved.max(filter_.limits(0, 0, k)).min(filter_.limits(0, 1, k));
+        else
+          values = moved;
+      };
+      const auto present = state_.segment(k * stride_, stride_);
+      ahead > 0 ? assign(present + ahead * rates_.segment(k * stride_, stride_)) : assign(present);
     }
     for (Index first = 0; first < nodes; first += kNodes)
       evaluator_.derive(fields_, first, std::min(first + kNodes, nodes), time + ahead);

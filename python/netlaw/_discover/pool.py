@@ -67,7 +67,8 @@ class Pool:
         self._pooled, self._library, self._persistence = pooled, library, fitted.persistence
         model, parameters = pooled.posed(fitted.model, library, fitted.masked, trials=True)
         # A term then acts through the covariance too. Scoring that is slow, and matters most while terms are lacking.
-        if is_steering(fitted) and fitted.maximum.scores.samples < _FULLY_SCORED:
+        is_in_doubt = is_steering(fitted) or fitted.model.response == "lagging"
+        if is_in_doubt and fitted.maximum.scores.samples < _FULLY_SCORED:
             model = replace(model, drifts=tuple(map(sympy.Add, model.drifts, model.trials)), trials=())
         others = {name: replace(p, free=p.inside) for name, p in without_law(fitted.parameters).items()}
         self._scores = fitted.masked.scores(model, {**parameters, **others}, by_node=True)
