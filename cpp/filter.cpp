@@ -116,7 +116,7 @@ class Pass {
       moment(k, i).setConstant(filter_.starts(stretch_, i % filter_.nodes, k));
   }
 
-  void observe(Index c, Index node, Index time, double* trace) {
+  [[gnu::flatten]] void observe(Index c, Index node, Index time, double* trace) {
     const Channel& channel = filter_.channels[c];
     const Index states = filter_.states,
                 read = channel.lagging >= 0 ? channel.lagging : channel.variable;

@@ -40,6 +40,7 @@ System::System(const Program& program_, Index nodes_, std::vector<const Graph*> 
       fixed(fixed_),
       recalls(program.varying),
       lags(layers.size()),
+      whole_lags(layers.size()),
       dense(layers.size()) {
   const auto check = [&](Index layer) {
     require(layer >= 0 && layer < static_cast<Index>(layers.size()) && layers[layer] &&
@@ -48,6 +49,13 @@ System::System(const Program& program_, Index nodes_, std::vector<const Graph*> 
   };
   for (const auto& sum : program.field_sums) check(sum.first);
   for (const auto& sum : program.link_sums) check(sum.first);
+}
+
+void System::set_lags(Index layer, const double* steps) {
+  const double* const end = steps + layers[layer]->starts[layers[layer]->targets];
+  const auto is_whole = [](double lag) { return lag >= 0 && lag < 1e9 && lag == std::floor(lag); };
+  lags[layer] = steps;
+  if (std::all_of(steps, end, is_whole)) whole_lags[layer].assign(steps, end);
 }
 
 void System::densify() {

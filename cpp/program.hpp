@@ -52,6 +52,8 @@ struct System {
   Cube<const double> fixed;         // (run or 1, field, node)
   std::vector<Recall> recalls;      // By given field.
   std::vector<const double*> lags;  // By layer, each link's delay in steps, if it has those.
+  std::vector<std::vector<std::int32_t>> whole_lags;  // The same, where all are whole numbers.
+  void set_lags(Index layer, const double* steps);
 
   // A small layer with many links is faster to multiply by as a full matrix, stored in tiles of
   // kDenseRows rows. The others' entries are empty.
@@ -202,7 +204,8 @@ class Evaluator {
   // Every way of summing adds a row's links in the same order, so that a run's bits do not depend
   // on how many runs go with it.
   template <bool kUniform, bool kFar>
-  static void sum_field(const Graph& graph, const Real* field, Index first, Index last, Real* out) {
+  [[gnu::flatten]] static void sum_field(const Graph& graph, const Real* field, Index first,
+                                         Index last, Real* out) {
     const std::int32_t* const sources = graph.sources;
     const double* const weights = graph.weights;
     const Real common = kUniform ? weights[0] : 0;
@@ -236,21 +239,41 @@ class Evaluator {
     return values;
   }
 
-  void sum_delayed(const Fields<W, Real>& fields, Index layer, Index field, Index first, Index last,
-                   Real* out) const {
+  [[gnu::flatten]] void sum_delayed(const Fields<W, Real>& fields, Index layer, Index field,
+                                    Index first, Index last, Real* out) const {
     const Graph& graph = *system_.layers[layer];
     const Recall recall = system_.recalls[field];
     const double* const lags = system_.lags[layer];
-    for (Index i = first; i < last; ++i) {
-      Lanes total = Lanes::Zero();
-      for (Index k = graph.starts[i]; k < graph.starts[i + 1]; ++k)
-        total += Real(graph.weights[k]) * delayed(fields, recall, graph.sources[k], lags[k]);
-      write(out, i - first) = total;
+    const std::vector<std::int32_t>& whole = system_.whole_lags[layer];
+    if (whole.empty() || recall.lag >= 0 || past_.shift != 0)
+      return sum_rows(graph, first, last, out,
+                      [&](Index k) { return delayed(fields, recall, graph.sources[k], lags[k]); });
+    const Past<Real> past = past_;
+    sum_rows(graph, first, last, out, [&](Index k) {
+      const Index back = std::min<Index>(whole[k], past.slots - 2);
+      return read(past.moment(recall.variable, back), graph.sources[k]);
+    });
+  }
+
+  // A row's sum is one chain of additions, so two rows go together.
+  template <class Value>
+  static void sum_rows(const Graph& graph, Index first, Index last, Real* out, Value value) {
+    for (Index i = first; i < last; i += 2) {
+      Lanes upper = Lanes::Zero(), lower = Lanes::Zero();
+      const auto add = [&](Lanes& total, Index k) { total += Real(graph.weights[k]) * value(k); };
+      const Index middle = graph.starts[i + 1], end = graph.starts[std::min(i + 2, last)];
+      Index a = graph.starts[i], b = middle;
+      for (; a < middle && b < end; ++a, ++b) add(upper, a), add(lower, b);
+      for (; a < middle; ++a) add(upper, a);
+      for (; b < end; ++b) add(lower, b);
+      write(out, i - first) = upper;
+      if (i + 1 < last) write(out, i + 1 - first) = lower;
     }
   }
 
   // Fails if a sum is not finite, as an absent link's zero may have met an infinite source.
-  bool sum_dense(const Buffer& matrix, const Real* field, Index first, Index last, Real* out) {
+  [[gnu::flatten]] bool sum_dense(const Buffer& matrix, const Real* field, Index first, Index last,
+                                  Real* out) {
     // Each sum is one chain of additions, so as many rows go together as the registers hold.
     constexpr Index kRows = W == 1 ? System::kDenseRows : 8;
     using Tile = Eigen::Array<Real, W, kRows>;
@@ -307,8 +330,8 @@ class Evaluator {
 
   // Whole packs are written. What spills over a row's end is overwritten by the next row, or by the
   // next input, which comes later.
-  static void repeat_by_row(const Real* values, const std::int32_t* ends, Index begin, Index size,
-                            Real* out) {
+  [[gnu::flatten]] static void repeat_by_row(const Real* values, const std::int32_t* ends,
+                                             Index begin, Index size, Real* out) {
     for (Index row = 0, k = 0; k < size; ++row) {
       const Index stop = std::min<Index>(size, ends[row] - begin);
       const Pack value =
@@ -322,7 +345,8 @@ class Evaluator {
   }
 
   template <bool kFar>
-  static void gather(const Real* field, const std::int32_t* sources, Index size, Real* out) {
+  [[gnu::flatten]] static void gather(const Real* field, const std::int32_t* sources, Index size,
+                                      Real* out) {
     Index k = 0;
     const auto one = [&] {
       if constexpr (kFar) prefetch(field + sources[k + kNodes] * W);
@@ -335,8 +359,9 @@ class Evaluator {
 
   // The weights are applied first. A compiler would fuse only some products with their sums, and a
   // row's bits would then depend on where a chunk of links starts.
-  static void add_by_row(Real* summands, const double* weights, const std::int32_t* ends,
-                         Index begin, Index size, Real* out) {
+  [[gnu::flatten]] static void add_by_row(Real* summands, const double* weights,
+                                          const std::int32_t* ends, Index begin, Index size,
+                                          Real* out) {
     if constexpr (W == 1)
       Eigen::Map<Buffer>(summands, size) *=
           Eigen::Map<const Eigen::ArrayXd>(weights, size).cast<Real>();

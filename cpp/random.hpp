@@ -111,8 +111,8 @@ EIGEN_ALWAYS_INLINE void box_muller(const std::uint32_t* words, Real* out, Index
 // Draws first, ..., first + count - 1 of one step, for W runs: out[draw * W + run].
 // `first` is a multiple of kDraws, and `count` is rounded up to one.
 template <Index W, class Real>
-void normals(std::uint64_t seed, std::uint64_t step, Index first_run, Index first, Index count,
-             Real* out) {
+[[gnu::flatten]] void normals(std::uint64_t seed, std::uint64_t step, Index first_run, Index first,
+                              Index count, Real* out) {
   alignas(64) std::uint32_t words[kDraws];
   for (Index draw = 0; draw < count; draw += kDraws)
     for (Index part = 0; part < W; ++part) {

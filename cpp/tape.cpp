@@ -97,7 +97,7 @@ Machine<Real>::Machine(const Tape& tape, const std::vector<double>& constants)
 }
 
 template <class Real>
-void Machine<Real>::run(Index lanes) const {
+[[gnu::flatten]] void Machine<Real>::run(Index lanes) const {
   Real* const* const registers = registers_.data();
   const Index first_constant = first_constant_;
   const auto operand = [=](Index k) {

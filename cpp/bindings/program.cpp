@@ -51,7 +51,7 @@ OwnedStage make_stage(const py::object& program, const py::tuple& layers,
     if (!lags[k] || !system.layers[k]) continue;
     require_shape(*lags[k], {system.layers[k]->starts[system.layers[k]->targets]},
                   "lags must be one a link");
-    system.lags[k] = lags[k]->data();
+    system.set_lags(k, lags[k]->data());
   }
   system.densify();
   return {program, layers, fixed, std::move(lags), {std::move(system), offset}};
