@@ -3,13 +3,11 @@
 The peers get each node's variables, and the sums of its sources' first variable and of its differences from them.
 """
 
-import contextlib
-import io
-import warnings
 
 import netlaw as nl
 import numpy as np
 from common import header, row, seeds, timed
+from rivals import pastis
 from yardstick import wild
 
 OPERON_ROWS, OPERON_SECONDS = 40_000, 15
@@ -53,10 +51,6 @@ def sindy(case):
 
 def sfi(case):
     """Cubic terms of the variables and linear ones of the sums, pruned by PASTIS."""
-    import jax.numpy as jnp
-    from SFI import OverdampedLangevinInference, TrajectoryCollection
-    from SFI.statefunc import make_basis
-    from SFI.trajectory import time_series_extra
     from sklearn.preprocessing import PolynomialFeatures
 
     def columns(x):
@@ -67,23 +61,7 @@ def sfi(case):
 
     dimension = case.x.shape[-1]
     x, terms = (np.concatenate(list(part), 1) for part in (case.x, columns(case.x)))
-    record = TrajectoryCollection.from_arrays(
-        X=x, dt=case.truth.system.dt, extras_local={"terms": time_series_extra(jnp.asarray(terms))}
-    )
-    basis = make_basis(
-        lambda x, *, extras: extras["terms"],
-        dim=dimension,
-        rank=0,
-        n_features=terms.shape[2],
-        extras_keys=["terms"],
-        particle_extras=["terms"],
-    )
-    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-        inference = OverdampedLangevinInference(record)
-        inference.compute_diffusion_constant()
-        inference.infer_force_linear(basis.vectorize(dimension))
-        inference.sparsify_force(criterion="PASTIS")
-    coefficients = np.asarray(inference.force_coefficients_full)
+    coefficients = pastis(x, case.truth.system.dt, terms)
     # Whichever way its coefficients are laid out.
     layouts = coefficients.reshape(-1, dimension), coefficients.reshape(dimension, -1).T
     return min((columns(case.probes) @ layout for layout in layouts), key=case.error)

@@ -46,31 +46,33 @@ def sindy(p, terms):
     pysindy.STLSQ(threshold=0.3).fit(table.reshape(-1, table.shape[2]), np.diff(p.x, axis=0).reshape(-1, 3) / p.dt)
 
 
-def sfi(p):
-    """Its documented route: the diffusion, the linear force, then PASTIS. It is handed the neighbours' sums."""
+def pastis(x, dt, columns, polynomials=None):
+    """SFI's documented route: the diffusion, the linear force, then PASTIS. Columns are (time, node, term)."""
     import jax.numpy as jnp
     from SFI import OverdampedLangevinInference, TrajectoryCollection
-    from SFI.bases import monomials_up_to
     from SFI.statefunc import make_basis
     from SFI.trajectory import time_series_extra
 
-    sums = columns(p, {"own": [], "coupling": CUBIC["coupling"]})
     record = TrajectoryCollection.from_arrays(
-        X=p.x, dt=p.dt, extras_local={"sums": time_series_extra(jnp.asarray(sums))}
+        X=x, dt=dt, extras_local={"terms": time_series_extra(jnp.asarray(columns))}
     )
-    linked = make_basis(
-        lambda x, *, extras: extras["sums"],
-        dim=3,
-        rank=0,
-        n_features=sums.shape[2],
-        extras_keys=["sums"],
-        particle_extras=["sums"],
+    keys = {"extras_keys": ["terms"], "particle_extras": ["terms"]}
+    basis = make_basis(
+        lambda x, *, extras: extras["terms"], dim=x.shape[-1], rank=0, n_features=columns.shape[2], **keys
     )
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
         inference = OverdampedLangevinInference(record)
         inference.compute_diffusion_constant()
-        inference.infer_force_linear((monomials_up_to(order=3, dim=3) & linked).vectorize(3))
+        inference.infer_force_linear((basis if polynomials is None else polynomials & basis).vectorize(x.shape[-1]))
         inference.sparsify_force(criterion="PASTIS")
+    return np.asarray(inference.force_coefficients_full)
+
+
+def sfi(p):
+    """It is handed the neighbours' sums."""
+    from SFI.bases import monomials_up_to
+
+    pastis(p.x, p.dt, columns(p, {"own": [], "coupling": CUBIC["coupling"]}), monomials_up_to(order=3, dim=3))
 
 
 def laws():

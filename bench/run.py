@@ -27,6 +27,7 @@ TABLES = {
         "scale.simulate",
         "scale.discover",
         "scale.reconstruct",
+        "scale.vast",
         "scale.long",
         "scale.spikes",
         "scale.ranks",

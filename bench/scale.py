@@ -120,6 +120,11 @@ def reconstruct():
         row(f"{size:,} nodes", threads or "all", *apart(_reconstruct, size, threads))
 
 
+def vast():
+    _table("reconstruct: Rulkov maps, 4 links a node, 2,000 samples")
+    row("100,000 nodes", "all", *apart(_reconstruct, 10**5, None))
+
+
 def _long():
     reconstruct, A = nl.reconstruct, network(20, 3, 1.0)
     law = nl.Law({"x": "y", "y": "x - x**3 - 0.3*y"}, {"y": "0.15*(x_j - x)"}, {"x": 0.05, "y": 0.5})

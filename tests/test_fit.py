@@ -1,10 +1,13 @@
 """The filter's likelihood, `fit`, and what `discover` makes of instruments."""
 
+from types import SimpleNamespace
+
 import netlaw as nl
 import numpy as np
 import pytest
 import sympy
 from conftest import assert_terms, random_network
+from netlaw._discover.pool import possible_noises
 from netlaw._engine.derivative import derivative
 from netlaw._engine.program import values_of
 from scipy.integrate import solve_ivp
@@ -187,3 +190,24 @@ def test_a_forecast_starts_from_a_few_noisy_samples(samples):
     found = nl.fit(law, nl.Series(x + rng.normal(0, 0.1, x.shape), 0.1), sensor="white")
     futures = found.forecast(nl.Series(np.full((samples, 1, 1), 1.0), 0.1), 10, 2000, seed=0).runs
     assert np.mean(futures, 0)[-1].item() == pytest.approx(np.exp(-1), abs=0.1)
+
+
+def test_a_sensors_error_may_differ_by_node(rng, tmp_path):
+    sizes = np.geomspace(0.1, 0.6, 8)
+    x = flow(DECAY, None, np.zeros(8), 0.1, 3000).runs[0]
+    series = nl.Series(x + sizes[:, None] * rng.normal(size=x.shape), 0.1)
+    for found in (nl.fit(DECAY, series), nl.discover(series)):
+        assert found.explained and found.sensor.kinds == ("white",)
+        np.testing.assert_allclose(found.sensor_noise["x"] * np.array(found.sensor.scales["x"]), sizes, rtol=0.1)
+    found.save(tmp_path / "law")
+    assert nl.load(tmp_path / "law").score(series) == pytest.approx(found.score(series))
+    assert not nl.fit(DECAY, nl.Series(x + 0.3 * rng.normal(size=x.shape), 0.1)).sensor.scales
+
+
+def test_a_covariance_cannot_outlast_its_variances(rng):
+    x, y = sympy.symbols("x y")
+    states = rng.normal(size=(2, 1000))
+    library = SimpleNamespace(values=lambda formula: values_of(formula, x, y)(*states))
+    variances = {(0, 0): {x**2: 1.0}, (1, 1): {y**2: 1.0}}
+    assert possible_noises(variances | {(1, 0): {sympy.S.One: 0.3}}, library) == variances
+    assert (1, 0) in possible_noises(variances | {(1, 0): {x * y: -1.0}}, library)

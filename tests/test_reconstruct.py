@@ -266,3 +266,10 @@ def test_the_table_and_the_comparison_of_two_conditions(rng):
     A[3, 2] = 0.4
     changed = first.compare(nl.reconstruct(autoregression(rng, A, 6000)))
     assert changed[["source", "target"]].to_numpy().tolist() == [[2, 3]]
+
+
+def test_a_shortlist_of_sources_loses_no_link(rng, monkeypatch):
+    x, A = linear(rng, 120, 1500)
+    for name, value in (("default.LARGEST_DENSE", 100), ("target.LARGEST_DENSE", 100), ("target._SHORTLIST", 20)):
+        monkeypatch.setattr(f"netlaw._reconstruct.{name}", value)
+    assert_links(nl.reconstruct(x), A)

@@ -79,7 +79,7 @@ def test_a_noise_matrix_gives_its_square():
     np.testing.assert_allclose(np.cov(ends.T), root @ root.T, atol=0.05)
 
 
-@pytest.mark.parametrize(("size", "runs"), [(20, 1), (20, 19), (3000, 1), (300, 5)])
+@pytest.mark.parametrize(("size", "runs"), [(20, 1), (20, 19), (3000, 1), (300, 5), (70_000, 1)])
 def test_a_seed_gives_the_same_bits_on_any_threads(size, runs, rng):
     A, x0 = (sparse.random_array((size, size), density=6 / size, rng=rng, format="csr") / 4, rng.random((size, 3)))
     one, *others = (nl.simulate(nl.laws.lorenz(), A, x0, 0.002, 50, 1, runs, 5, threads).runs for threads in (1, 2, 5))

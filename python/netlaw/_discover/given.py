@@ -27,7 +27,7 @@ from netlaw._model.law import Law, changed, substituted
 from netlaw._model.network import Network
 from netlaw._model.series import as_series
 from netlaw._runtime.checks import abridged
-from netlaw._runtime.threads import progress, serial_blas
+from netlaw._runtime.threads import parallel_map, progress, serial_blas
 from netlaw._runtime.workers import Workers
 
 _TRIAL_SAMPLES = 20_000  # Node-steps on which starts are compared.
@@ -88,7 +88,10 @@ def fit(
         check_fittable(part.record)
         trial = _best_start(opened, part, kinds, fixed)
         report(0.5)
-        fitted = _refined(opened, trial, filter_for(opened, series, links, threads), kinds)
+        whole = filter_for(opened, series, links, threads)
+        # Noisy variables that are all measured forget their past, so threads can take stretches of a run.
+        forgets = set(opened.variables) <= set(series.variables) and all(map(any, opened.noise_matrix))
+        fitted = _refined(opened, trial, replace(whole, restarts=forgets), kinds)
         errors = errors_at(fitted.maximum)
         design, equations = innovation_equations(fitted)
         unexplained = [*unsettled(fitted), *_lacking_noise(opened, fitted), *filter_findings(fitted)]
@@ -124,17 +127,24 @@ def _best_start(law: Law, whole: Filter, kinds: Collection[str] | None, fixed: C
     masked, rng = whole.without(glitches), np.random.default_rng(0)
     response, instrument = first_sensor(masked, kinds, masked.record.step_squares)
     model, given = model_of(law, response), _opened(law, masked, fixed)
+    starts = [given]
+    for _ in range(_MOST_STARTS - 1):
+        free = ((name, p) for name, p in given.items() if p.free and name in law.parameters)
+        starts.append(
+            given | {name: replace(p, value=p.value * _START_FACTOR ** rng.uniform(-1, 1)) for name, p in free}
+        )
+    # A single run gives the filter's threads nothing to share, so the starts go two at a time.
+    side_by_side = min(2, whole.threads) if len(masked.stretches) == 1 else 1
+
+    def climbed(start: Parameters) -> Estimation:
+        return _from_start(law, whole, glitches, model, {**start, **instrument})
+
     found: list[Estimation] = []
-    for attempt in range(_MOST_STARTS):
-        moved = {
-            name: replace(p, value=p.value * _START_FACTOR ** rng.uniform(-1, 1))
-            for name, p in given.items()
-            if attempt and p.free and name in law.parameters
-        }
-        found.append(_from_start(law, whole, glitches, model, {**given, **moved, **instrument}))
-        log.info("start %d leads to a deviance of %.1f", attempt, found[-1].deviance)
+    for first in range(0, _MOST_STARTS, 2):
+        found += parallel_map(climbed, starts[first : first + 2], side_by_side)
+        log.info("two starts lead to deviances of %.1f and %.1f", found[-2].deviance, found[-1].deviance)
         found.sort(key=lambda fitted: fitted.deviance)
-        if attempt and found[1].deviance - found[0].deviance < CLEAR and found[0].persistence < 1.5:
+        if found[1].deviance - found[0].deviance < CLEAR and found[0].persistence < 1.5:
             break
     if not np.isfinite(found[0].deviance):
         raise ValueError(
@@ -147,7 +157,7 @@ def _opened(law: Law, masked: Filter, fixed: Collection[str]) -> dict[str, Param
     """With the law's parameters free. One that only scales the noise keeps its sign, and does not start from zero."""
     parameters = held_parameters(law, masked)
     in_drift = {symbol.name.removesuffix("_j") for drift in law.drifts for symbol in drift.free_symbols}
-    for name in law.parameters.keys() - fixed:
+    for name in sorted(law.parameters.keys() - fixed):
         parameter = replace(parameters[name], free=True)
         if name not in in_drift and np.all(parameter.value >= 0):
             value = (

@@ -40,8 +40,8 @@ class Hypothesis:
 
     @property
     def outline(self) -> object:
-        drifts = [outline_of(k, drift) for k, drift in enumerate(self.drifts)]
-        return drifts, {pair: set(terms) for pair, terms in self.noises.items() if terms}
+        drifts = tuple(outline_of(k, drift) for k, drift in enumerate(self.drifts))
+        return drifts, frozenset((pair, term) for pair, terms in self.noises.items() for term in terms)
 
     @property
     def differing(self) -> frozenset[tuple[int, Term]]:

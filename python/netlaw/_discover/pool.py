@@ -9,8 +9,9 @@ import numpy as np
 import sympy
 
 from netlaw._discover.choose import shape_costs
-from netlaw._discover.hypothesis import Hypothesis, Pair, drift_name, noise_name, without_law
+from netlaw._discover.hypothesis import Hypothesis, drift_name, noise_name, without_law
 from netlaw._discover.library import Library
+from netlaw._discover.proposals import Noises
 from netlaw._discover.terms import CONSTANT, Term
 from netlaw._infer.estimation import Estimation, log
 from netlaw._infer.scoring import without_own
@@ -147,7 +148,7 @@ class Pool:
                 drifts[index][term] = chosen[k]
         return tuple(drifts)
 
-    def noises(self) -> dict[Pair, dict[sympy.Expr, float]]:
+    def noises(self) -> Noises:
         noises, scores = self._pooled.noises, self._scores
         keys = [(pair, term) for pair, terms in noises.items() for term in terms]
         columns = [
@@ -162,28 +163,14 @@ class Pool:
         relevance = _RELEVANT_VARIANCE * scores.samples / len(self._pooled.drifts) / scatter
         selection = Selection(restored(gram, values) / scatter, costs + relevance, most=len(keys))
         support = selection.search([np.flatnonzero(values), []])
-        chosen: dict[Pair, dict[sympy.Expr, float]] = {}
+        chosen: Noises = {}
         for k, value in zip(support, selection.coefficients(support).tolist(), strict=True):
             chosen.setdefault(keys[k][0], {})[keys[k][1]] = value
-        chosen = self._possible(chosen)
+        chosen = possible_noises(chosen, self._library)
         # Whether a variable has any noise is for the last fit to say.
         for k in range(len(self._pooled.drifts)):
             chosen.setdefault((k, k), {sympy.S.One: self._pooled.usual_variance(self._library, k)})
         return chosen
-
-    def _possible(self, noises: Mapping[Pair, dict[sympy.Expr, float]]) -> dict[Pair, dict[sympy.Expr, float]]:
-        """Without variances that are mostly negative, and covariances that are often far beyond their variances."""
-        values = {
-            pair: sum(c * self._library.values(term) for term, c in terms.items()) for pair, terms in noises.items()
-        }
-        variances = {a: np.maximum(v, 0) for (a, b), v in values.items() if a == b and np.median(v) > 0}
-
-        def is_possible(a: int, b: int) -> bool:
-            if a not in variances or b not in variances:
-                return False
-            return a == b or np.mean(values[a, b] ** 2 > 2 * variances[a] * variances[b]) < _SELDOM
-
-        return {pair: terms for pair, terms in noises.items() if is_possible(*pair)}
 
     def _twins(self, own: Sequence[int], costs: np.ndarray) -> list[int]:
         """The couplings that are a cheaper one but for terms that differ by node, as x_j - x is x_j where x does.
@@ -239,6 +226,19 @@ class Pool:
             )
         for index, term in (self._terms[k] for k in own):
             log.info("d%s: the coefficient of %s differs by node", variables[index], rounded(term.column))
+
+
+def possible_noises(noises: Noises, library: Library) -> Noises:
+    """Without variances that are mostly negative, and covariances that are often far beyond their variances."""
+    values = {pair: sum(c * library.values(term) for term, c in terms.items()) for pair, terms in noises.items()}
+    variances = {a: np.maximum(v, 0) for (a, b), v in values.items() if a == b and np.median(v) > 0}
+
+    def is_possible(a: int, b: int) -> bool:
+        if a not in variances or b not in variances:
+            return False
+        return a == b or bool(np.mean(values[a, b] ** 2 > 2 * variances[a] * variances[b]) < _SELDOM)
+
+    return {pair: terms for pair, terms in noises.items() if is_possible(*pair)}
 
 
 def drift_costs(

@@ -383,7 +383,7 @@ class Search:
             hypothesis = Hypothesis(drifts, noises)
             if hypothesis.outline == present.outline:
                 return False
-            move = str((present.outline, hypothesis.outline, self.fitted.model.response, self.fitted.deviance))
+            move = hypothesis.outline, self.fitted.deviance  # From the same fit, it would fail again.
             if move not in self.tried and self.tries(hypothesis):
                 return True
             self.tried.add(move)

@@ -35,7 +35,7 @@ class Verdict:
 def verdict(form: Form, units: Units, local: Ranked, judged: np.ndarray) -> Verdict:
     """The local linear models' evidence, with or in place of which stands that of a model of all nodes at once."""
     record, nuisances = Nuisances.split_off(form.record)
-    if len(record.variables) > 1:
+    if len(record.variables) > 1 or record.size > max(model.MOST_NODES for model in (linear, phases, products)):
         return Verdict("local", local.links)
     record, level = (replace(record, states=np.where(judged[:, None], r.states[:1], 0)) for r in (record, form.level))
     probes, ratios = [target.node for target in local.trial.targets], units.scales / units.scales.T

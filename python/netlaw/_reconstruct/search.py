@@ -29,6 +29,7 @@ _PIECES = (1, 4, 8, 16, 32)
 _KNOTS = (14, 22)
 _STRETCHES = 20
 _LONGEST = 20_000  # Samples of a trace on which settings are chosen.
+_MOST_SEARCHED = 10**8  # Node-samples. A trial takes up to 40 bytes for each.
 _PROBED_SAMPLES = 80_000
 _LONGEST_DELAY = 64
 _PATIENCE = 12
@@ -66,7 +67,8 @@ class Search:
     ) -> None:
         self._report = report
         self._whole = record, nuisances
-        record = replace(record, times=np.arange(record.states.shape[2])).thinned(_LONGEST * record.size, _STRETCHES)
+        most = min(_LONGEST * record.size, _MOST_SEARCHED)
+        record = replace(record, times=np.arange(record.states.shape[2])).thinned(most, _STRETCHES)
         self._kept = record.clock.astype(int)
         nuisances = Nuisances(nuisances.inputs[..., self._kept], tuple(record.ends))
         self._record, self._judged, self._allowed, self._threads = record, allowed.judged, allowed, threads

@@ -117,6 +117,12 @@ class Sources:
         list(parallel_map(fill, range(0, len(self.columns), _MULTIPLIED), threads))
         return out
 
+    def products_of(self, nodes: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+        """(column, node): these sources' products with one row."""
+        size = np.abs(residuals).max() + 1e-300
+        columns = self.columns[nodes].reshape(-1, len(residuals))
+        return (columns @ (residuals / size).astype(np.float32)).reshape(len(nodes), -1).T * size
+
     def release(self) -> None:
         """Frees the largest arrays, which are made again if they are needed."""
         for name in ("columns", "innovations"):

@@ -41,7 +41,7 @@ class Survey:
     def run(self, workers: Workers, report: Callable[[float], None]) -> Findings:
         live = by_node(self.record.held).any(2) & self.allowed.judged[:, None]
         jobs = [(node, variable) for node, variable in np.argwhere(live).tolist()]
-        each = 8 * self.record.states.shape[2] * (self.stages[-1].pieces + 40) + 40 * self.record.size
+        each = max(8 * self.record.states.shape[2] * (self.stages[-1].pieces + 40), 10 * self.record.size)
         size = max(1, min(max(8, len(jobs) // 32), _BLOCK_BYTES // each))
         blocks = [jobs[first : first + size] for first in range(0, len(jobs), size)]
         evidence: list[dict[Job, Evidence]] = [{} for _ in self.stages]

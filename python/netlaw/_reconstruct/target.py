@@ -11,12 +11,15 @@ from netlaw import _core
 from netlaw._reconstruct.own import OwnModel, own_model, sample_weights, solve_ridge
 from netlaw._reconstruct.sources import Sources
 from netlaw._reconstruct.witness import PARTS
+from netlaw._results.wiring import LARGEST_DENSE
 from netlaw._runtime.threads import parallel_map
 
 _ALL_TRIED = 160  # Sources with at most this many columns between them are all candidates.
 _CANDIDATES = 16
 _REFERENCES = 12
 _MOST_PASSES = 5
+_SHORTLIST = 256
+_WHOLE_SCREENS = 2  # In a large network: one for the strong links, and one for those that these hid.
 _BLOCKS = 60
 _CACHED = 2048  # Rows whose columns are formed at once.
 _TRUSTED = 1e-3  # Up to this share of the target's variance, a residual may be misfit and not noise.
@@ -43,6 +46,7 @@ class Target:
     ) -> None:
         self.sources, self.node, self.variable = sources, node, variable
         self.allowed = np.flatnonzero(allowed)
+        self._listed = self.allowed  # Those that are scored: in a large network, the most promising.
         own = sources.own(node)
         self.known = np.isfinite(own).all((0, 1)) & ~sources.clamped[node, sources.rows + 1]
         self.fitted = self.known if training is None else self.known & training[sources.rows]
@@ -154,17 +158,28 @@ class Target:
 
     def screened(self, slopes: np.ndarray) -> np.ndarray:
         """The next candidates, from each source's products (column, node) with the weighted residual."""
-        self._slopes = slopes[:, self.allowed]
+        if len(self.allowed) > LARGEST_DENSE:
+            gains = np.einsum("cs,cs->s", np.linalg.inv(self.groups.precision) @ slopes, slopes)
+            self._listed = np.union1d(self.allowed[_largest(gains[self.allowed], _SHORTLIST)], self.candidates)
+        return self._following(slopes[:, self._listed])
+
+    def screened_again(self) -> np.ndarray:
+        """The same, among the sources that were listed before."""
+        self._listed = np.union1d(self._listed, self.candidates)
+        return self._following(self.sources.products_of(self._listed, self.weights * self.residuals))
+
+    def _following(self, slopes: np.ndarray) -> np.ndarray:
+        self._slopes = slopes
         gains = self._screen()[1]
-        gains[np.searchsorted(self.allowed, self.chosen)] = 0
-        return self.candidates_with(self.allowed[_largest(gains, _CANDIDATES)].tolist())
+        gains[np.searchsorted(self._listed, self.chosen)] = 0
+        return self.candidates_with(self._listed[_largest(gains, _CANDIDATES)].tolist())
 
     def _screen(self) -> tuple[np.ndarray, np.ndarray]:
-        """Every allowed source's estimate and gain: exact for the candidates, else as for a typical source."""
+        """Every listed source's estimate and gain: exact for the candidates, else as for a typical source."""
         assert self._slopes is not None
         estimates = np.linalg.inv(self.groups.precision) @ self._slopes
         gains = np.einsum("cs,cs->s", estimates, self._slopes)
-        exact = np.searchsorted(self.allowed, self.candidates)
+        exact = np.searchsorted(self._listed, self.candidates)
         estimates[:, exact], gains[exact] = self.groups.estimates.T, self.groups.gains
         return estimates.T, np.maximum(gains, 0)
 
@@ -172,7 +187,7 @@ class Target:
         """For the best `most` sources, or all. Small p-values are given only if `tested`."""
         estimates, gains = self._screen()
         width = estimates.shape[1]
-        chosen = np.searchsorted(self.allowed, self.chosen)
+        chosen = np.searchsorted(self._listed, self.chosen)
         shares = np.minimum(gains / self.groups.residual, 0.999)
         shares[chosen] = gains[chosen] / (gains[chosen] + self.groups.residual)
         freedoms = np.maximum(self._problem.freedoms(self.groups.chosen) - width, 1)
@@ -180,20 +195,20 @@ class Target:
         free[chosen] = freedoms[:-1]
         statistics = -(free + width / 2) * np.log1p(-np.minimum(shares, 1 - 1e-15))
         kept = np.sort(_largest(statistics, most or len(gains)))
-        beyond, shares, free = self._beyond_misfit(gains[kept], len(gains)), shares[kept], free[kept]
+        beyond, shares, free = self._beyond_misfit(gains[kept], len(self.allowed)), shares[kept], free[kept]
         neg_log_p = _f_test(beyond * free * shares / (1 - shares + 1e-15), width, free)
-        tried = self.candidates.take(np.searchsorted(self.candidates, self.allowed[kept]), mode="clip")
-        suspect = tested & (neg_log_p > 3.5) & (tried == self.allowed[kept])
+        tried = self.candidates.take(np.searchsorted(self.candidates, self._listed[kept]), mode="clip")
+        suspect = tested & (neg_log_p > 3.5) & (tried == self._listed[kept])
         neg_log_p, suspects = np.where(suspect, neg_log_p, np.minimum(neg_log_p, 3.5)), np.flatnonzero(suspect)
         stability = np.full(len(kept), np.nan, np.float32)
         if len(suspects):
-            robust, stability[suspects] = self._by_stretches(self.allowed[kept][suspects], beyond[suspects])
+            robust, stability[suspects] = self._by_stretches(self._listed[kept][suspects], beyond[suspects])
             neg_log_p[suspects] = np.minimum(neg_log_p[suspects], robust)
         values, axes = np.linalg.eigh(self.groups.precision)
         vectors = estimates[kept] @ (axes * np.sqrt(np.abs(values))) @ axes.T
         vectors *= (np.sqrt(statistics[kept]) / (np.linalg.norm(vectors, axis=1) + 1e-300))[:, None]
         return Evidence(
-            self.allowed[kept],
+            self._listed[kept],
             vectors.astype(np.float32),
             neg_log_p,
             estimates[kept].astype(np.float32),
@@ -266,10 +281,18 @@ def fit_targets(targets: Sequence[Target], threads: int, fixed_sources: bool = F
         before = [set(target.chosen) for target, _ in pending]
         for _ in parallel_map(lambda job: job[0].fit(job[1], forced=fixed_sources), pending, threads):
             pass
-        weighted = np.array([target.weights * target.residuals for target, _ in pending])
-        slopes = pending[0][0].sources.products(weighted, threads)
-        jobs = zip(pending, slopes, strict=True)
-        following = parallel_map(lambda job: (job[0][0], job[0][0].screened(job[1])), jobs, threads)
+        following = _screened([target for target, _ in pending], turn, threads)
         pending = [
             job for job, chosen in zip(following, before, strict=True) if turn == 0 or set(job[0].chosen) != chosen
         ]
+
+
+def _screened(targets: Sequence[Target], turn: int, threads: int) -> list[tuple[Target, np.ndarray]]:
+    """Each with its next candidates."""
+    sources = targets[0].sources
+    if turn >= _WHOLE_SCREENS and sources.record.size > LARGEST_DENSE:
+        candidates = parallel_map(Target.screened_again, targets, threads)
+    else:
+        slopes = sources.products(np.array([target.weights * target.residuals for target in targets]), threads)
+        candidates = parallel_map(lambda k: targets[k].screened(slopes[k]), range(len(targets)), threads)
+    return list(zip(targets, candidates, strict=True))
