@@ -3,7 +3,6 @@
 The peers get each node's variables, and the sums of its sources' first variable and of its differences from them.
 """
 
-
 import netlaw as nl
 import numpy as np
 from common import header, row, seeds, timed

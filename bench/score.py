@@ -119,7 +119,7 @@ def within(limit, function, *arguments):
         return function(*arguments)
     except KeyboardInterrupt:
         return {"failed": f"over {limit} s"}
-    except (ValueError, FloatingPointError) as error:
+    except (ValueError, ArithmeticError) as error:
         return {"failed": str(error)[:60]}
     finally:
         signal.alarm(0)

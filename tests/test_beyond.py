@@ -8,6 +8,7 @@ from conftest import assert_terms, random_network
 from netlaw._discover.expressions import curves
 from netlaw._discover.terms import FAMILIES
 from scipy.integrate import solve_ivp
+from yardstick import wild
 
 
 def flow(rates, starts, dt=0.05, samples=150):
@@ -164,3 +165,9 @@ def test_networks_stand_beside_a_response_to_the_summed_input(rng):
     law = nl.Law({"x": "tanh(2*sum_j(x_j))"}, None, {"x": 0.3}, discrete=True)
     found = nl.discover(nl.simulate(law, A, 0.5, steps=600, seed=0), A, "neural")
     assert "sum_j" in str(found.law.own["x"]) and found.networks.misfit.keys() == {"noise"}
+
+
+def test_a_curve_that_is_all_but_straight_does_not_stand_for_a_polynomial():
+    case = wild.law_case(wild.SYSTEMS["hopf"], "clean", 1000)
+    found = nl.discover(nl.Series(list(case.x), case.truth.system.dt), case.truth.A)
+    assert all(formula.is_polynomial() for formula in found.law.own.values())

@@ -18,7 +18,7 @@ from netlaw._infer.selection import Selection, eliminated, term_costs
 
 _MOST_TERMS = 8
 _LARGEST = 1e60
-_STRAIGHT = 0.02  # The share by which its slope varies.
+_STRAIGHT, _GENTLE = 0.02, 0.5  # Shares by which a shape's slope varies.
 
 
 @dataclass(frozen=True)
@@ -163,8 +163,24 @@ class Expressions:
 
     def has_straight_shape(self, candidate: Candidate) -> bool:
         """Such as a ramp whose kink lies outside the record. It stands for plain terms, at less than their cost."""
-        slopes = (self._curve(term.shape, term.layer is not None)[1] for term in candidate.terms if term.shape)
-        return any(len(slope) and np.ptp(slope) <= _STRAIGHT * np.abs(slope).max() for slope in slopes)
+        for term in (term for term in candidate.terms if term.shape):
+            slope = self._curve(term.shape, term.layer is not None)[1]
+            bend = np.ptp(slope) / (np.abs(slope).max() + 1e-300) if len(slope) else np.inf
+            if bend <= _STRAIGHT or (bend < _GENTLE and self._is_line_enough(candidate, term.shape)):
+                return True
+        return False
+
+    def _is_line_enough(self, candidate: Candidate, shape: Shape) -> bool:
+        """Whether the shape's argument itself fits as well, but for what a constant costs."""
+        columns = [self.linearised([term for term in candidate.terms if term.shape != shape])[0]]
+        for term in (term for term in candidate.terms if term.shape == shape):
+            factor, *parts = self.values([term.factor, *shape.parts], term.layer is not None)
+            columns.append(
+                self.summed(np.array([factor, factor * (np.array(shape.weights, float) @ parts)]), term.layer)
+            )
+        straight = tamed(np.vstack(columns))
+        left = self.target - _inverse(straight) @ (straight @ self.target) @ straight
+        return bool(self.misfit(left @ left) < candidate.misfit + CONSTANT_COST)
 
     def simpler(self, candidate: Candidate) -> Iterator[tuple[Term, ...]]:
         """Without a term, or with a constant at its plain value, where Wald's test allows it; the best first."""

@@ -396,7 +396,10 @@ class Search:
         trial.fitted = self._fit_of(hypothesis, fitted.whole, bar, like)
         gain = self._gain(trial)
         log.info("other terms gain %.1f beyond their cost", gain)
-        if is_taken := np.isfinite(gain) and (gain > 0 or (trial._cost < self._cost and trial.fitted.exact.all())):
+        is_better = (
+            gain > 0 or not np.isfinite(fitted.deviance) or (trial._cost < self._cost and trial.fitted.exact.all())
+        )
+        if is_taken := np.isfinite(trial.fitted.deviance) and is_better:
             self.hypothesis = hypothesis
             self._take(trial.fitted)
         return bool(is_taken)

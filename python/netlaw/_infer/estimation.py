@@ -192,7 +192,8 @@ class Estimation:
         if EULER not in self.parameters or not self.parameters[EULER].free:
             return self
         weight = self.parameters[EULER]
-        value = 0.0 if self.needless({EULER: 3 * CLEAR}) else 1 / max(2, round(1 / weight.value))
+        is_continuous = not weight.value or self.needless({EULER: 3 * CLEAR})
+        value = 0.0 if is_continuous else 1 / max(2, round(1 / weight.value))
         return self.refitted(self.model, {**self.parameters, EULER: weight.held_at(value)})
 
     @property
