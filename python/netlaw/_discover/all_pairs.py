@@ -19,6 +19,7 @@ from netlaw._discover.links import Links, link_cost, with_rivals
 from netlaw._discover.probes import named, probes_for
 from netlaw._discover.search import Search
 from netlaw._discover.terms import Drift, Term
+from netlaw._infer.estimation import CLEAR
 from netlaw._infer.scoring import Parameters, log
 from netlaw._infer.selection import Selection, by_node_cost, eliminated, restored, solve_scaled
 from netlaw._infer.sensors import first_sensor, is_steering
@@ -76,7 +77,9 @@ def with_all_pairs(
         coupling = {term: c for term, c in search.hypothesis.drifts[chosen.equation].items() if term.layer is not None}
         if not coupling:
             return None
-        if turn == _MOST_ROUNDS or same_links(before, search.library.record.network):
+        # Each round is one step of scoring for the weights, so they may move on after the links have settled.
+        is_gaining = turn > 1 and total < visited[-2][0] - CLEAR / 3
+        if turn == _MOST_ROUNDS or (same_links(before, links) and not is_gaining):
             break
         chosen = _chosen(search, chosen.equation, coupling, barred)
     # A round's links are chosen to first order, so it may be worse than the one before.
@@ -123,7 +126,7 @@ def _chosen(search: Search, index: int, coupling: Drift, barred: np.ndarray) -> 
     total = dense.fitted.deviance + dense.fitted.persistence * (criterion(own) - least)
     log.info("with a weight for every pair, %s gives a criterion of %.1f", formula, total)
 
-    found, values = _links(grams, own, links, sources)
+    found, values = _links(grams, _grams(dense, index, terms, is_shrunk=False), own, links, sources)
     kept = {term: c for term, c in drift.items() if not np.ndim(c)}
     kept |= {terms[k]: column for k, column in zip(own, values.T, strict=True)}
     dense = replace(dense, hypothesis=dense.hypothesis.with_drift(index, kept))
@@ -137,10 +140,11 @@ def _chosen(search: Search, index: int, coupling: Drift, barred: np.ndarray) -> 
     )
 
 
-def _grams(dense: Search, index: int, terms: Sequence[Term]) -> np.ndarray:
+def _grams(dense: Search, index: int, terms: Sequence[Term], is_shrunk: bool = True) -> np.ndarray:
     """By node, of [terms, the innovation without them], in units of the deviance."""
     fitted, drift = dense.fitted, dense.hypothesis.drifts[index]
-    scores = fitted.masked.scores(fitted.model, fitted.parameters, by_node=True)
+    parameters = {name: replace(p, precision=p.precision * is_shrunk) for name, p in fitted.parameters.items()}
+    scores = fitted.masked.scores(fitted.model, parameters, by_node=True)
     columns = [*(scores.names.index(drift_name(index, list(drift).index(term))) for term in terms), -1]
     grams = np.nan_to_num(scores.grams[:, columns][..., columns]) / fitted.persistence
     return restored(grams, np.transpose([drift[term] for term in terms]))
@@ -152,13 +156,13 @@ def _selection(gram: np.ndarray, own: Sequence[int], links: Sequence[int]) -> Se
 
 
 def _links(
-    grams: np.ndarray, own: Sequence[int], links: Sequence[int], sources: np.ndarray
+    shrunk: np.ndarray, grams: np.ndarray, own: Sequence[int], links: Sequence[int], sources: np.ndarray
 ) -> tuple[Links, np.ndarray]:
-    """The chosen links, and with them the own coefficients (node, term)."""
+    """The links that are chosen under the prior, and the own coefficients (node, term). Both are fitted without it."""
     changes, errors = np.zeros((2, len(grams), len(grams)))
     values, gain, ambiguous = np.zeros((len(grams), len(own))), 0.0, 0
     for node, gram in enumerate(grams):
-        selection = _selection(gram, own, links)
+        selection = _selection(shrunk[node], own, links)
         support = selection.search([[], range(len(links))])
         free = [*own, *(links[k] for k in support)]
         inverse = solve_scaled(gram[np.ix_(free, free)], np.eye(len(free)))

@@ -41,8 +41,7 @@ class ByNode:
         if term.layer is None:
             return term == CONSTANT or not self.only_constants
         # By node, a coupling that ignores its source is an own term.
-        has_source = any(symbol.name.endswith("_j") for symbol in term.formula.free_symbols)
-        return has_source and self.couplings and not self.only_constants
+        return term.has_source and self.couplings and not self.only_constants
 
 
 def stated_by_node(by_node: Any, fields: Collection[str]) -> ByNode:

@@ -249,6 +249,10 @@ class Term:
     curves: tuple[tuple[sympy.Expr, sympy.Expr], ...] = field(default=(), compare=False)
     only: str | None = field(default=None, compare=False)
 
+    @property
+    def has_source(self) -> bool:
+        return any(symbol.name.endswith("_j") for symbol in self.formula.free_symbols)
+
     @cached_property
     def formula(self) -> sympy.Expr:
         return self.factor if self.shape is None else self.factor * self.shape.formula

@@ -67,12 +67,20 @@ def _by_regression(job: Job, search: Search) -> Found:
 
 
 def _with_differing_nodes(job: Job, search: Search, alike: _Rough) -> _Rough:
-    """Links beside coefficients by node, if those alone fit better than the links of nodes that are alike."""
+    """Links beside coefficients by node, if those alone fit better than the links of nodes that are alike.
+
+    A coupling that ignores its source makes nodes differ too, so there the two are compared with their links.
+    """
     differing = replace(search)
     if not (differing.improve() and differing.hypothesis.has_private_terms):
         return alike
     log.info("coefficients by node gain %.3f a sample over links", alike.search.gain_a_sample(differing))
-    return _roughly_linked(job, differing) if alike.search.better(differing) is differing else alike
+    if alike.search.better(differing) is differing:
+        return _roughly_linked(job, differing)
+    if all(term.has_source for drift in alike.search.hypothesis.drifts for term in drift if term.layer is not None):
+        return alike
+    linked = _roughly_linked(job, differing)
+    return linked if alike.search.better(linked.search) is linked.search else alike
 
 
 def _roughly_linked(job: Job, search: Search) -> _Rough:
