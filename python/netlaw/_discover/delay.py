@@ -126,7 +126,7 @@ class _Scan:
         coordinates = []
         for name in variables:
             u = library.bases[name]
-            coordinates += [sympy.sin(u), sympy.cos(u)] if library.is_angle(name) else [u]
+            coordinates += [sympy.sin(u), sympy.cos(u)] if library.record.is_angle(name) else [u]
         since = np.concatenate([np.arange(run.stop - run.start) for run in record.runs])[:-1]
         self._nodes, self._times = np.nonzero(np.isfinite(record.targets).all(0) & (since >= longest))
         layers, x = range(len(record.network.layers)), record.filled

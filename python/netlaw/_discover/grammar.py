@@ -132,7 +132,7 @@ class Grammar:
         return list(dict.fromkeys(total for total in sums if not total.args[1].is_number))
 
     def _coordinates(self, name: str) -> list[sympy.Expr]:
-        return (self._waves(name) if self.library.is_angle(name) else []) or [self.library.bases[name]]
+        return (self._waves(name) if self.library.record.is_angle(name) else []) or [self.library.bases[name]]
 
     def _waves(self, name: str) -> list[sympy.Expr]:
         """The sine and the cosine of a field that goes round, or that the law takes for an angle and fills a turn."""
@@ -140,7 +140,7 @@ class Grammar:
         waves = [wave for term in self.present for wave in term.formula.atoms(sympy.sin, sympy.cos)]
         angles = {symbol.name.removesuffix("_j") for wave in waves for symbol in wave.free_symbols}
         is_turning = name in angles and np.ptp(np.quantile(self.library.values(u), [0.1, 0.9])) > 1.5 * np.pi
-        return [wave for wave, _ in self.library.waves_of(u)[:2] if is_turning or self.library.is_angle(name)]
+        return [wave for wave, _ in self.library.waves_of(u)[:2] if is_turning or self.library.record.is_angle(name)]
 
     def _curves(self, name: str) -> Iterator[tuple[sympy.Expr, float]]:
         u = self.library.bases[name]

@@ -121,6 +121,8 @@ def _deepened(search: Search, measured: int) -> Search:
     linear = search.on(search.library.anew(record), start, others, response)
 
     means = smoothed(linear.fitted.masked, linear.fitted.model, linear.fitted.parameters).T
+    if not np.isfinite(means).all():
+        return linear
     record = replace(record, states=np.concatenate([means, record.states[len(means) :]]))
     library = search.library.anew(record)
     others = without_law(linear.fitted.parameters) | _starts(record, len(whole.variables))

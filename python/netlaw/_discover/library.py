@@ -20,7 +20,6 @@ from netlaw._model.formula import as_formula, at_source, delayed, sum_j, with_na
 MOST_TERMS = 3000
 _MOST_MONOMIALS = 130
 _FAR = 15  # Monomials of a variable this many deviations from zero are taken about its mean.
-_MANY_TURNS = 30  # In radians.
 _ONE = sympy.S.One
 
 
@@ -119,15 +118,6 @@ class Library:
         if formula not in self._values:
             self._values[formula] = self.table([formula])[:, 0]
         return self._values[formula]
-
-    def is_angle(self, name: str) -> bool:
-        """Whether it was recorded modulo a turn, or moves on through many turns."""
-        if name in self.record.wrapped:
-            return True
-        x = self.record.filled[self.record.fields.index(name)]
-        travel = np.mean([np.abs(x[:, run.stop - 1] - x[:, run.start]) for run in self.record.runs])
-        swing = np.mean([x[:, run].std(1) for run in self.record.runs])
-        return bool(travel > _MANY_TURNS and travel > 2.5 * swing)
 
     def is_regular(self, layer: int) -> bool:
         """Whether all nodes have one in-strength, so that no fit can tell own from coupling."""

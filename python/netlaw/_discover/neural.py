@@ -85,9 +85,7 @@ def loss(modules: Modules, batch: _Batch) -> torch.Tensor:
 def train(record: Record, seed: int, threads: int, device: str, report: Callable[[float], None]) -> TrainedNetworks:
     check_device(device)
     rng, sample = np.random.default_rng(seed), record.sample
-    # A variable that drifts through many turns is a phase that was not wrapped.
-    travel = np.abs(sample[..., -1] - sample[..., 0]).mean(1)
-    phases = np.isin(record.fields, record.wrapped) | ((travel > 30) & (travel > 2.5 * sample.std(2).mean(1)))
+    phases = np.array([record.is_angle(name) for name in record.fields])
     with torch_settings(seed, threads):
         spreads = sample.std((1, 2))
         shape = len(record.variables), len(record.network.layers)

@@ -16,6 +16,7 @@ from netlaw._infer.state_model import EULER, StateModel
 CLEAR = 9.0  # The fall in deviance that shows something clearly: three standard errors.
 UNKNOWN_STEPS = Parameter(0.0, 1.0, 0.0, 1.0, steers=True)  # For `EULER`: continuous, until shown otherwise.
 _BATCH = 16
+_OVERFLOWING = 1e100  # Its square can still be summed.
 _SETTLING = 5  # Samples.
 SOLVER_ERROR, _ROUNDING = 3e-3, 2e-4  # Of a step. The first is smooth.
 
@@ -112,7 +113,7 @@ class Estimation:
     def _settled(self) -> np.ndarray:
         """The innovations, but for the first of each stretch, which only show where the hidden variables are."""
         hidden = len(self.model.variables) - len(self.trace.innovations)
-        innovations = self.trace.innovations.copy()
+        innovations = np.clip(self.trace.innovations, -_OVERFLOWING, _OVERFLOWING)
         for first, last in self.masked.stretches if hidden else ():
             innovations[..., first : min(first + _SETTLING * hidden, (first + last) // 2)] = np.nan
         return innovations

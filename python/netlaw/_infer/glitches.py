@@ -62,4 +62,5 @@ def found_glitches(whole: Filter, suspected: np.ndarray, model: StateModel, para
 def _squares(whole: Filter, left_out: np.ndarray, model: StateModel, parameters: Parameters) -> np.ndarray:
     """Of the standardised innovations, those of the samples that are left out included."""
     trace = whole.without(left_out).trace(model, parameters)
-    return (whole.record.states[: len(left_out)] - trace.readings) ** 2 / trace.variances
+    with np.errstate(over="ignore", invalid="ignore"):  # A law that is far off may overflow.
+        return (whole.record.states[: len(left_out)] - trace.readings) ** 2 / trace.variances

@@ -11,6 +11,7 @@ from netlaw._model.network import Network
 from netlaw._model.series import Series
 
 _SHORTEST_STRETCH = 40
+_MANY_TURNS = 30  # In radians.
 _CROWDED = 4  # A step this many times shorter or longer than usual is left out of an uneven record.
 
 
@@ -148,6 +149,15 @@ class Record:
                 continue
             for trace, kept in zip(values, seen, strict=True):
                 trace[kept] = np.unwrap(trace[kept])
+
+    def is_angle(self, name: str) -> bool:
+        """Whether the field was recorded modulo a turn, or moves on through many turns."""
+        if name in self.wrapped:
+            return True
+        x = self.filled[self.fields.index(name)]
+        travel = np.mean([np.abs(x[:, run.stop - 1] - x[:, run.start]) for run in self.runs])
+        swing = np.mean([x[:, run].std(1) for run in self.runs])
+        return bool(travel > _MANY_TURNS and travel > 2.5 * swing)
 
     def thinned(self, most: int, stretches: int = 5) -> "Record":
         """About so many node-steps at most, in a few stretches spread over the record."""
