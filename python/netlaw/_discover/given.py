@@ -19,8 +19,8 @@ from netlaw._discover.sensor import Sensor
 from netlaw._infer.estimation import CLEAR, UNKNOWN_STEPS, Estimation, log
 from netlaw._infer.filter import Filter
 from netlaw._infer.glitches import suspects
-from netlaw._infer.scoring import Errors, Parameter, Parameters, errors_at
-from netlaw._infer.sensors import first_sensor, sensor_costs, stated_kinds, with_response, with_scales
+from netlaw._infer.scoring import Errors, Parameter, Parameters
+from netlaw._infer.sensors import cautious_errors, first_sensor, sensor_costs, stated_kinds, with_response, with_scales
 from netlaw._infer.state_model import EULER, StateModel, sensor_name
 from netlaw._model.formula import delayed, rounded
 from netlaw._model.law import Law, changed, substituted
@@ -92,7 +92,7 @@ def fit(
         # Noisy variables that are all measured forget their past, so threads can take stretches of a run.
         forgets = set(opened.variables) <= set(series.variables) and all(map(any, opened.noise_matrix))
         fitted = _refined(opened, trial, replace(whole, restarts=forgets), kinds)
-        errors = errors_at(fitted.maximum)
+        errors = cautious_errors(fitted)
         design, equations = innovation_equations(fitted)
         unexplained = [*unsettled(fitted), *_lacking_noise(opened, fitted), *filter_findings(fitted)]
     values = {name: fitted.parameters[name].value for name in opened.parameters}

@@ -102,12 +102,13 @@ class Job:
 
     def _beside(self, search: Search, regressed: Rewired, is_repaired: bool) -> tuple[Search, bool]:
         """The search from the regression's law if that is better, and whether the filter has nothing to add to it."""
-        if is_repaired:
-            # Coefficients by node have their turn first. Only where they leave much may links be wrong.
-            search.settle(self.report, shapes=False, most=1)
-            return search, explains(regressed) and bool(filter_findings(search.fitted))
         trial = replace(search)
         trial.adopt(regressed.fit, on_steps=True)
+        if is_repaired:
+            # Coefficients by node have their turn too. Links may be wrong where those leave much, or fit far worse.
+            search.settle(self.report, shapes=False, most=1)
+            is_doubted = bool(filter_findings(search.fitted)) or search.is_rewired_by(trial)
+            return search, explains(regressed) and is_doubted
         trial.settle(self.report, shapes=False, most=1)
         if not (trial.is_regression() and explains(regressed)):
             return search.better(trial), False

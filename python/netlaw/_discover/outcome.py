@@ -21,6 +21,7 @@ from netlaw._discover.shapes import fit_constants
 from netlaw._discover.stream import Stream
 from netlaw._infer.estimation import Estimation
 from netlaw._infer.scoring import Maximum, errors_at, maximise, stepped
+from netlaw._infer.sensors import cautious_errors
 
 _NOISE_SAMPLES = 200_000
 _LATE = "the search ran out of time, and this is its best law so far"
@@ -64,7 +65,8 @@ def by_filter(search: Search, stream: Stream) -> Outcome:
     fitted, record = search.fitted, search.fitted.whole.record
     is_whole = record.states.shape[1:] == (stream.network.size, sum(map(len, stream.series.runs)))
     maximum = fitted.maximum if is_whole else _on_all(fitted, stream)
-    hypothesis, errors = search.hypothesis.at(maximum.parameters), errors_at(maximum)
+    hypothesis = search.hypothesis.at(maximum.parameters)
+    errors = cautious_errors(fitted) if is_whole else errors_at(maximum)
     variables = fitted.model.variables
     noisy = np.flatnonzero(~fitted.by_state(fitted.exact)).tolist()
     noises = [hypothesis.noise((k, k), errors) if k in noisy else Noise() for k in range(len(variables))]

@@ -174,12 +174,16 @@ class Search:
         """
         trial = replace(self)
         trial.adopt(fit)
-        before, after = self.fitted.whole.record.network, fit.design.record.network
-        changed = sum((old != new).nnz for old, new in zip(before.layers.values(), after.layers.values(), strict=True))
-        if self._gain(trial) < changed * link_cost(after.size, len(after.layers)) or filter_findings(trial.fitted):
+        if not self.is_rewired_by(trial) or filter_findings(trial.fitted):
             return False
         vars(self).update(vars(trial))
         return True
+
+    def is_rewired_by(self, other: "Search") -> bool:
+        """Whether the other gains the cost of the links in which its network differs."""
+        before, after = self.fitted.whole.record.network, other.fitted.whole.record.network
+        changed = sum((old != new).nnz for old, new in zip(before.layers.values(), after.layers.values(), strict=True))
+        return self._gain(other) >= changed * link_cost(after.size, len(after.layers))
 
     def is_regression(self) -> bool:
         """Whether the likelihood is that of weighted least squares on the record's steps, with constants by node."""

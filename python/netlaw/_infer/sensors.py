@@ -10,7 +10,7 @@ from scipy.stats import chi2
 
 from netlaw._infer.estimation import CLEAR, Estimation, log
 from netlaw._infer.filter import Filter
-from netlaw._infer.scoring import Parameter, Parameters
+from netlaw._infer.scoring import Errors, Maximum, Parameter, Parameters, errors_at
 from netlaw._infer.selection import by_node_cost
 from netlaw._infer.state_model import FINENESS, VARIANCES, sensor_name
 
@@ -204,6 +204,19 @@ def _gain(before: Estimation, after: Estimation) -> float:
     cost += _incidental(before)
     added = (after.model.response != "prompt") - (before.model.response != "prompt")
     return before.deviance - after.deviance - cost * added
+
+
+def cautious_errors(fitted: Estimation) -> Errors:
+    """Standard errors that allow for a white error too slight to be shown, as that passes for noise of the dynamics."""
+    record, unseen = fitted.whole.record, {}
+    for name, variance, is_exact in zip(record.variables, error_variances(fitted), fitted.exact, strict=True):
+        white = fitted.parameters.get(sensor_name("white", name))
+        if white and not (variance or is_exact) and fitted.model.response == "prompt":
+            unseen[sensor_name("white", name)] = replace(white, low=-np.inf, free=True)
+    if not unseen or fitted.smooth.any():
+        return errors_at(fitted.maximum)
+    parameters = {**fitted.parameters, **unseen}
+    return errors_at(Maximum(parameters, fitted.masked.scores(fitted.model, parameters), True))
 
 
 def sensor_costs(fitted: Estimation) -> dict[str, float]:
