@@ -1,5 +1,6 @@
 """The filter's likelihood, `fit`, and what `discover` makes of instruments."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import netlaw as nl
@@ -8,6 +9,7 @@ import pytest
 import sympy
 from conftest import assert_terms, random_network
 from netlaw._discover.pool import possible_noises
+from netlaw._discover.posing import filter_for, held_parameters, model_of
 from netlaw._engine.derivative import derivative
 from netlaw._engine.program import values_of
 from scipy.integrate import solve_ivp
@@ -211,3 +213,15 @@ def test_a_covariance_cannot_outlast_its_variances(rng):
     variances = {(0, 0): {x**2: 1.0}, (1, 1): {y**2: 1.0}}
     assert possible_noises(variances | {(1, 0): {sympy.S.One: 0.3}}, library) == variances
     assert (1, 0) in possible_noises(variances | {(1, 0): {x * y: -1.0}}, library)
+
+
+def test_with_pinned_sources_a_nodes_parameter_reaches_no_other_node(rng):
+    A, law = np.eye(3, k=-1), nl.Law({"x": "-k*x"}, {"x": "x_j"}, {"x": 0.1}, {"k": np.ones(3)})
+    series = nl.Series(flow(law, A, 1, 0.1, 50).runs[0] + rng.normal(0, 0.1, (51, 3, 1)), 0.1)
+    whole = filter_for(law, series, law.network_for(A, 3), 1)
+    parameters = held_parameters(law, whole) | nl.fit(law, series, A, sensor="white").sensor.parameters(3)
+    moved = parameters | {"k": parameters["k"].held_at(np.array([2.0, 1, 1]))}
+    for is_pinned in (False, True):
+        model = replace(model_of(law, "prompt"), is_pinned=is_pinned)
+        before, after = (whole.trace(model, values).readings[0] for values in (parameters, moved))
+        assert np.array_equal(before[1:], after[1:]) == is_pinned

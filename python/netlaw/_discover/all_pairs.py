@@ -208,7 +208,7 @@ def _on_layers(
     others: Parameters = without_law(search.fitted.parameters)
     return search.on(
         library,
-        replace(search.hypothesis, drifts=tuple(drifts), is_shrunk=len(layers) > 1),
+        replace(search.hypothesis, drifts=tuple(drifts), is_dense=len(layers) > 1),
         others,
         search.fitted.model.response,
         bar,

@@ -163,10 +163,10 @@ class Expressions:
 
     def has_straight_shape(self, candidate: Candidate) -> bool:
         """Such as a ramp whose kink lies outside the record. It stands for plain terms, at less than their cost."""
-        for term in (term for term in candidate.terms if term.shape):
-            slope = self._curve(term.shape, term.layer is not None)[1]
+        for shape, on_links in ((term.shape, term.layer is not None) for term in candidate.terms if term.shape):
+            slope = self._curve(shape, on_links)[1]
             bend = np.ptp(slope) / (np.abs(slope).max() + 1e-300) if len(slope) else np.inf
-            if bend <= _STRAIGHT or (bend < _GENTLE and self._is_line_enough(candidate, term.shape)):
+            if bend <= _STRAIGHT or (bend < _GENTLE and self._is_line_enough(candidate, shape)):
                 return True
         return False
 

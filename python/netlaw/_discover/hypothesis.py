@@ -32,7 +32,8 @@ class Hypothesis:
 
     drifts: tuple[Drift, ...]
     noises: Mapping[Pair, Mapping[sympy.Expr, float]]
-    is_shrunk: bool = False  # Whether a prior keeps each term that differs by node about as large as a step.
+    # Whether every pair has a weight. A prior then keeps each term by node about as large as a step.
+    is_dense: bool = False
 
     @classmethod
     def of(cls, equations: Sequence[Equation], noises: Mapping[Pair, Mapping[sympy.Expr, float]]) -> "Hypothesis":
@@ -92,7 +93,7 @@ class Hypothesis:
                 formula = term.factor * formulas[term.shape] if term.shape else term.factor
                 name = drift_name(k, place)
                 parameters[name] = Parameter(value, rate / size / _strength(library, term), steers=True)
-                if self.is_shrunk and np.ndim(value):
+                if self.is_dense and np.ndim(value):
                     spread = parameters[name].scale * (_OWN_SPREAD if term.layer is None else 1)
                     parameters[name] = replace(parameters[name], precision=spread**-2)
                 if term == library.tie_of(variables[k]):
@@ -123,6 +124,7 @@ class Hypothesis:
             drifts=tuple(drifts),
             diffusion=tuple(map(tuple, rows)),
             trials=tuple(tried) * trials,
+            is_pinned=self.is_dense,
         )
         return model, parameters
 

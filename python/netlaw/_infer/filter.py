@@ -134,7 +134,7 @@ class Filter:
             program.given.index(EULER),
             model.euler,
             self._limits(model)[None],
-            self._samples,
+            np.concatenate([self._samples, self._midpoints]) if model.is_pinned else self._samples,
             record.free[None].astype(float),
             np.array([[record.clock, np.append(record.steps, np.nan)]]),
             self.stretches,
@@ -214,6 +214,12 @@ class Filter:
     def _samples(self) -> np.ndarray:
         count = len(self.record.variables)
         return np.concatenate([self.record.states[:count], self.record.filled[count:]])
+
+    @cached_property
+    def _midpoints(self) -> np.ndarray:
+        """Of the measured variables, over the step that follows each sample."""
+        x = self.record.filled[: len(self.record.variables)]
+        return np.concatenate([(x[..., :-1] + x[..., 1:]) / 2, x[..., -1:]], 2)
 
     @cached_property
     def _ranges(self) -> list[tuple[float, float]]:

@@ -134,7 +134,8 @@ def maximise(
             break
         damping = damping / 10 if gain > promised / 4 else max(6 * damping, 0.5)
     # Steps that are left may be far within the errors, and only fail because the sources' errors are left out.
-    return Maximum(parameters, scores, stepped(parameters, scores, 0.0)[1] < 4 + len(scores.names))
+    count = sum(np.size(parameters[name].value) for name in scores.names)
+    return Maximum(parameters, scores, stepped(parameters, scores, 0.0)[1] < 4 + count)
 
 
 def stepped(parameters: Parameters, scores: Scores, damping: float) -> tuple[Parameters, float]:

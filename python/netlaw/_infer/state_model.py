@@ -27,6 +27,8 @@ class StateModel:
         response: The sensor's: "prompt", or with a further state for each measured variable, "coloured" or "lagging".
         euler: Whether one Euler step leads from each sample to the next.
         trials: Added to the drifts of the means alone. That serves to score terms whose coefficients are zero.
+        is_pinned: Whether sources act by their samples instead of their means. No node's parameters then reach another
+            node, so derivatives by node are exact.
     """
 
     variables: tuple[str, ...]
@@ -35,6 +37,7 @@ class StateModel:
     response: str = "prompt"
     euler: bool = False
     trials: tuple[sympy.Expr, ...] = ()
+    is_pinned: bool = False
 
     def states(self, measured: tuple[str, ...]) -> tuple[str, ...]:
         sensed = () if self.response == "prompt" else measured
@@ -61,6 +64,8 @@ def moment_program(
     size, count = len(states), len(model.variables)
     free, step = sympy.symbols("_free _step")
     drifts = [drift - state if discrete else drift for drift, state in zip(model.drifts, states, strict=False)]
+    pins = {f"{name}_j": sensor_name("pinned", name) for name in measured if model.is_pinned}
+    drifts = [f.xreplace({sympy.Symbol(end): sympy.Symbol(f"{pin}_j") for end, pin in pins.items()}) for f in drifts]
     for name in measured[: size - count]:
         keep, prompt = (sympy.Symbol(sensor_name(field, name)) for field in ("keep", "prompt"))
         gathered = (1 - keep - prompt) * sympy.Symbol(name) / step
@@ -102,7 +107,9 @@ def moment_program(
     named = {symbol.name.removesuffix("_j") for formula in formulas for symbol in formula.free_symbols}
     parameters = sorted(named - {*model.variables, *inputs, TIME.name})
     fixed = dict.fromkeys([*sensor, EULER, FINENESS, *(limit.name for limit in widest), *parameters])
-    return Program(outputs, [*(moment.name for moment in moments), free.name, step.name, *inputs], list(fixed))
+    return Program(
+        outputs, [*(moment.name for moment in moments), free.name, step.name, *inputs, *pins.values()], list(fixed)
+    )
 
 
 def _times(a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
