@@ -171,3 +171,9 @@ def test_a_curve_that_is_all_but_straight_does_not_stand_for_a_polynomial():
     case = wild.law_case(wild.SYSTEMS["hopf"], "clean", 1000)
     found = nl.discover(nl.Series(list(case.x), case.truth.system.dt), case.truth.A)
     assert all(formula.is_polynomial() for formula in found.law.own.values())
+
+
+def test_a_lagging_sensor_is_no_hidden_variable():
+    case = wild.law_case(wild.SYSTEMS["rates"], "sluggish", 1200)
+    found = nl.discover(nl.Series(list(case.x), case.truth.system.dt), case.truth.A)
+    assert found.law.variables == ("x",) and "lagging" in found.sensor.kinds

@@ -20,7 +20,7 @@ from netlaw._discover.terms import CONSTANT, Drift, Term
 from netlaw._engine.derivative import derivative
 from netlaw._infer.estimation import CLEAR, UNKNOWN_STEPS, Estimation
 from netlaw._infer.record import Record
-from netlaw._infer.scoring import Parameter, log
+from netlaw._infer.scoring import SLIGHT, Parameter, log
 from netlaw._infer.sensors import first_sensor, for_smoothness, scales_of
 from netlaw._infer.smoother import smoothed
 from netlaw._infer.state_model import EULER, sensor_name
@@ -83,7 +83,9 @@ def with_hidden(
     before, after = (_memories(found.fitted).sum() for found in (search, deeper))
     gain = search.gain_a_sample(deeper)
     log.info("a hidden variable gains %.3f a sample, and takes the memory from %.3f to %.3f", gain, before, after)
-    is_accounted = after < before / 2 or not filter_findings(deeper.fitted)
+    # A lagging sensor is a hidden variable too. Where it leaves no memory, a slight gain is only that of more terms.
+    is_needed = before > _MEMORY or gain > SLIGHT
+    is_accounted = is_needed and (after < before / 2 or not filter_findings(deeper.fitted))
     return deeper if search.stated.hidden or (is_accounted and search.better(deeper) is deeper) else search
 
 
