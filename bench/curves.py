@@ -1,4 +1,4 @@
-"""Draws docs/curves.png: AUROC on a Rössler network against samples, sensor noise and embedding dimension."""
+"""Draws build/curves.png: AUROC on a Rössler network against samples, sensor noise and embedding dimension."""
 
 from pathlib import Path
 
@@ -55,4 +55,4 @@ def main():
     axes[1].set(xlabel="sensor noise, % (5,000 samples)")
     axes[2].set(xlabel="embedding dimension of NIPS (5,000 samples)")
     axes[0].legend(frameon=False, fontsize="small")
-    plt.savefig(Path(__file__).resolve().parents[1] / "docs/curves.png", dpi=90)
+    plt.savefig(Path(__file__).resolve().parents[1] / "build/curves.png", dpi=90)

@@ -189,6 +189,8 @@ class Job:
             )
         search.settle(self.report, shapes=False, most=1)
         search.look_for_glitches()
+        if search.fitted.glitches.any():  # The fit without them may foresee them after all.
+            search.look_for_glitches()
         return search
 
     def extend(self, search: Search) -> None:
