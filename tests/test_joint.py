@@ -90,3 +90,10 @@ def test_frequencies_by_node_are_no_links(rng):
     found = nl.discover(nl.simulate(law, A, 0, 0.02, 25_000, 5, seed=0, scheme="heun"))
     np.testing.assert_array_equal(found.wiring.links().toarray(), A != 0)
     assert len(found.law.parameters) == 2
+
+
+def test_links_of_locked_phases_show_in_a_noiseless_transient(rng):
+    A = random_network(rng, 8, 1, 2)
+    law = nl.Law({"x": "w"}, {"x": "0.2*sin(x_j - x)"}, parameters={"w": rng.normal(2, 0.4, 8)})
+    found = nl.discover(nl.simulate(law, A, rng.uniform(0, 6, 8), 0.02, 10_000, 5, scheme="rk4"))
+    np.testing.assert_array_equal(found.wiring.links().toarray(), A != 0)

@@ -1,13 +1,13 @@
 """Each node's regression on its possible sources, given the law: one unknown a pair and layer."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy
 
 from netlaw._discover.design import Design
-from netlaw._discover.equation import Equation
+from netlaw._discover.equation import ROUNDING, Equation
 from netlaw._engine.program import compiled, separated
 from netlaw._infer.selection import persistence_factor
 
@@ -24,6 +24,12 @@ def couplings_of(equations: Sequence[Equation], layers: int) -> list[Coupling]:
                 coupling = couplings[term.layer]
                 coupling[equation.index] = coupling.get(equation.index, 0) + float(c) * term.formula
     return list(couplings)
+
+
+def _within_solver_error(design: Design, equation: Equation) -> Equation:
+    """No step of a noiseless record is surer than its solver. Else steps at rest would drown a transient's links."""
+    least = design.solver_error**2 * np.nanmean(design.record.targets[equation.index] ** 2)
+    return replace(equation, weights=np.minimum(equation.weights, 1 / (least + 1e-300)))
 
 
 def _variance(design: Design, equation: Equation) -> float:
@@ -53,6 +59,8 @@ class Pairs:
     """The residuals of a fit, against the couplings' values on pairs of nodes."""
 
     def __init__(self, design: Design, equations: Sequence[Equation]) -> None:
+        if design.solver_error > ROUNDING:
+            equations = [_within_solver_error(design, equation) for equation in equations]
         self._design, self._equations = design, equations
         self._states = design.record.filled[..., :-1]
         self._variances = [_variance(design, equation) for equation in equations]
