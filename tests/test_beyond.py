@@ -173,7 +173,7 @@ def test_a_curve_that_is_all_but_straight_does_not_stand_for_a_polynomial():
     assert all(formula.is_polynomial() for formula in found.law.own.values())
 
 
-def test_a_lagging_sensor_is_no_hidden_variable():
+def test_a_hidden_variable_does_not_replace_a_lagging_sensor_and_a_response():
     case = wild.law_case(wild.SYSTEMS["rates"], "sluggish", 1200)
     found = nl.discover(nl.Series(list(case.x), case.truth.system.dt), case.truth.A)
     assert found.law.variables == ("x",) and "lagging" in found.sensor.kinds
