@@ -400,10 +400,10 @@ class Search:
         trial.fitted = self._fit_of(hypothesis, fitted.whole, bar, like)
         gain = self._gain(trial)
         log.info("other terms gain %.1f beyond their cost", gain)
-        is_better = (
-            gain > 0 or not np.isfinite(fitted.deviance) or (trial._cost < self._cost and trial.fitted.exact.all())
-        )
-        if is_taken := np.isfinite(trial.fitted.deviance) and is_better:
+        if not np.isfinite(trial.fitted.deviance):
+            return False
+        is_better = gain > 0 or not np.isfinite(fitted.deviance)
+        if is_taken := is_better or (trial._cost < self._cost and trial.fitted.exact.all()):
             self.hypothesis = hypothesis
             self._take(trial.fitted)
         return bool(is_taken)
