@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "evaluator.hpp"
+
 namespace netlaw {
 namespace {
 

@@ -12,6 +12,8 @@ struct Graph {
   Graph(Index targets, Index nodes, Index links, const std::int32_t* starts,
         const std::int32_t* sources, const double* weights);
 
+  Index length(Index target) const { return starts[target + 1] - starts[target]; }
+
   Index targets, nodes;
   const std::int32_t* starts;
   const std::int32_t* sources;

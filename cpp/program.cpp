@@ -2,9 +2,7 @@
 
 #include <optional>
 
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
+#include "evaluator.hpp"
 
 namespace netlaw {
 
@@ -39,9 +37,7 @@ System::System(const Program& program_, Index nodes_, std::vector<const Graph*> 
       constants(std::move(constants_)),
       fixed(fixed_),
       recalls(program.varying),
-      lags(layers.size()),
-      whole_lags(layers.size()),
-      dense(layers.size()) {
+      lags(layers.size()) {
   const auto check = [&](Index layer) {
     require(layer >= 0 && layer < static_cast<Index>(layers.size()) && layers[layer] &&
                 layers[layer]->targets == nodes && layers[layer]->nodes == nodes,
@@ -49,44 +45,6 @@ System::System(const Program& program_, Index nodes_, std::vector<const Graph*> 
   };
   for (const auto& sum : program.field_sums) check(sum.first);
   for (const auto& sum : program.link_sums) check(sum.first);
-}
-
-void System::set_lags(Index layer, const double* steps) {
-  const double* const end = steps + layers[layer]->starts[layers[layer]->targets];
-  const auto is_whole = [](double lag) { return lag >= 0 && lag < 1e9 && lag == std::floor(lag); };
-  lags[layer] = steps;
-  if (std::all_of(steps, end, is_whole)) whole_lags[layer].assign(steps, end);
-}
-
-void System::densify() {
-  for (const auto& [layer, field] : program.field_sums) {
-    const Graph& graph = *layers[layer];
-    const Index size = round_up(nodes, kDenseRows) * nodes;
-    if (lags[layer] || nodes > 1024 || graph.starts[nodes] < size / 5) continue;
-    // A full matrix adds a row's links by source, so they must be in that order to keep their bits.
-    bool is_sorted = true;
-    for (Index i = 0; i < nodes; ++i)
-      is_sorted &=
-          std::adjacent_find(graph.sources + graph.starts[i], graph.sources + graph.starts[i + 1],
-                             std::greater_equal<>()) == graph.sources + graph.starts[i + 1];
-    if (!is_sorted) continue;
-    auto& [matrix, rounded] = dense[layer];
-    matrix.setZero(size);
-    for (Index i = 0; i < nodes; ++i)
-      for (Index k = graph.starts[i]; k < graph.starts[i + 1]; ++k)
-        matrix[(i / kDenseRows * nodes + graph.sources[k]) * kDenseRows + i % kDenseRows] +=
-            graph.weights[k];
-    rounded = matrix.cast<float>();
-  }
-}
-
-void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] Index bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr Index kPage = 1 << 21;
-  const auto address = reinterpret_cast<Index>(memory);
-  const Index first = round_up(address, kPage), end = address + bytes;
-  if (end - first >= kPage) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
-#endif
 }
 
 void evaluate(const System& system, const Cube<const double>& states, double* out, int threads) {

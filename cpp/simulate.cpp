@@ -3,6 +3,7 @@
 #include <cmath>
 #include <mutex>
 
+#include "evaluator.hpp"
 #include "pace.hpp"
 #include "random.hpp"
 
@@ -14,12 +15,47 @@ constexpr Index kStreamed = 1 << 16;     // Networks of more nodes do not stay i
 constexpr Index kLinksPerNode = 10;      // What updating a node costs, in links.
 constexpr Index kWorkPerSpan = 1 << 19;  // About half a millisecond between looks at the clock.
 constexpr Index kNodesPerTask = 16 * kBlock;
+constexpr Index kMostCopied =
+    1 << 24;                       // Links, or 0.2 GB. A larger network is summed where it lies.
+constexpr Index kFewestRows = 64;  // Of fewer, packs are mostly padding.
+constexpr Index kFewestSums = 24;  // Over all links, which repay copying them.
+
+// The forms that suit each layer of the stages. Diagonals are made only if `may_copy`.
+template <class Real>
+std::vector<Layout<Real>> layouts_for(const std::vector<const Stage*>& stages, bool may_copy,
+                                      int threads) {
+  const System& system = stages[0]->system;
+  std::vector<Layout<Real>> layouts(system.layers.size());
+  std::vector<bool> by_field(layouts.size()), by_link(layouts.size());
+  for (const Stage* stage : stages) {
+    for (const auto& sum : stage->system.program.field_sums) by_field[sum.first] = true;
+    for (const auto& sum : stage->system.program.link_sums) by_link[sum.first] = true;
+  }
+  Index room = may_copy ? kMostCopied : 0;
+  for (std::size_t k = 0; k < layouts.size(); ++k) {
+    if (!by_field[k] && !by_link[k]) continue;
+    const Graph& graph = *system.layers[k];
+    if (system.lags[k]) {
+      layouts[k].whole_lags = whole_lags(graph, system.lags[k]);
+      continue;
+    }
+    if (by_field[k]) layouts[k].dense = dense_tiles<Real>(graph);
+    const Index links = graph.starts[graph.targets];
+    const bool is_needed = by_link[k] || layouts[k].dense.size() == 0;
+    if (is_needed && links < room && graph.targets >= kFewestRows) {
+      layouts[k].diagonals = Diagonals<Real>(graph, threads);
+      room -= links;
+    }
+  }
+  return layouts;
+}
 
 // What all runs of one call share.
 template <class Real>
 struct Job {
   const std::vector<const Stage*>& stages;
-  const System& system;  // The first stage's.
+  const System& system;                      // The first stage's.
+  const std::vector<Layout<Real>>& layouts;  // By layer.
   const Memory& memory;
   const Schedule& schedule;
   const Cube<const double>& starts;
@@ -137,7 +173,7 @@ class Stepper {
         nodes_(job.system.nodes),
         variables_(stage_.system.program.combine.outputs),
         noises_(stage_.system.program.noises),
-        evaluator_(stage_.system),
+        evaluator_(stage_.system, job.layouts.data()),
         noise_(Buffer::Zero((noises_ * kBlock + kDraws) * kPack)) {}
 
   void load(const State& fields, Index first, Index last) {
@@ -243,15 +279,27 @@ class Stepper {
     for (Index i = first + part * kPack; i < last; i += parts * kPack)
       for (Index v = 0; v < job_.variables(); ++v)
         prefetch(now[v] + i * W), prefetch(next[v] + i * W);
-    for (const Graph* layer : job_.system.layers) {
+    for (std::size_t k = 0; k < job_.layouts.size(); ++k) {
+      const Graph* const layer = job_.system.layers[k];
       if (!layer || layer->targets != nodes_) continue;
-      const Index begin = layer->starts[first];
-      const Index count = std::min<Index>(layer->starts[last] - begin, 32 * kBlock);
-      for (Index k = begin + count * part / parts; k < begin + count * (part + 1) / parts;
-           k += 16) {
-        prefetch(layer->sources + k);
-        if (!layer->uniform) prefetch(layer->weights + k), prefetch(layer->weights + k + 8);
+      const auto fetch_rows = [&](Index from, Index to) {
+        const Index begin = layer->starts[from];
+        const Index count = std::min<Index>(layer->starts[to] - begin, 32 * kBlock);
+        for (Index link = begin + count * part / parts; link < begin + count * (part + 1) / parts;
+             link += 16) {
+          prefetch(layer->sources + link);
+          if (!layer->uniform) prefetch(layer->weights + link), prefetch(layer->weights + link + 8);
+        }
+      };
+      const auto& blocks = job_.layouts[k].diagonals.blocks;
+      if (blocks.empty()) {
+        fetch_rows(first, last);
+        continue;
       }
+      // Diagonals are fetched as they are summed, which leaves the hubs.
+      const auto& block = blocks[first / kBlock];
+      for (Index place = block.packed; place < last - first; ++place)
+        fetch_rows(first + block.order[place], first + block.order[place] + 1);
     }
   }
 
@@ -434,9 +482,14 @@ std::optional<Overflow> simulate(const std::vector<const Stage*>& stages, const 
   constexpr Index W = kPackOf<Real>;
   const Index runs = starts.shape[0];
   const System& system = stages[0]->system;
-  Job<Real> job{stages, system, memory, schedule, starts,        inputs,
-                share,  runs,   out,    monitor,  schedule.steps};
   if (schedule.steps == 0) return std::nullopt;
+  const bool in_lanes = !share.exchange && system.nodes <= kBlock && runs >= kPack;
+  // A network is shared among machines for want of memory, so a part of it is never copied.
+  const double sums = 1.0 * runs * schedule.steps * stages.size();
+  const bool may_copy = !in_lanes && !share.exchange && sums >= kFewestSums;
+  const auto layouts = layouts_for<Real>(stages, may_copy, threads);
+  Job<Real> job{stages, system, layouts, memory, schedule, starts,
+                inputs, share,  runs,    out,    monitor,  schedule.steps};
   const Index shares = std::min(job.work_before(share.own) / kWorkPerThread, share.own / kBlock);
   const int team = static_cast<int>(std::clamp<Index>(shares, 1, threads));
   const auto each = [&](Index groups, int workers, auto body) {
@@ -447,7 +500,7 @@ std::optional<Overflow> simulate(const std::vector<const Stage*>& stages, const 
   const auto single = [&](Index run, int size, bool polls) {
     Integration<1, Real>(job, run, size).run(polls);
   };
-  if (!share.exchange && system.nodes <= kBlock && runs >= kPack) {
+  if (in_lanes) {
     each((runs + W - 1) / W, threads,
          [&](Index group, bool polls) { Integration<W, Real>(job, group * W, 1).run(polls); });
   } else if (!share.exchange && team < threads && runs > team) {

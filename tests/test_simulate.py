@@ -98,6 +98,22 @@ def test_thinned_and_continued_runs_are_parts_of_the_whole(rng):
     assert (first.dt, second.times[0][0]) == pytest.approx((0.1, 0.45))
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("size", [300, 140_000])
+@pytest.mark.parametrize(
+    "coupling", ["sum_j(x_j)", "sum_j(tanh(x*x_j)) + sum_j(x_j/(1 + (x_j - x)**2))", "tanh(sum_j(1/x_j))"]
+)
+def test_a_long_run_with_hubs_has_the_bits_of_short_ones(coupling, size, dtype, rng):
+    """Only a long run sums a sorted copy of the links. Node 0 stays at zero, so some sums are infinite."""
+    targets = (size * rng.random(3 * size) ** 4).astype(int) * 7 % (size - 1) + 1
+    sources = rng.integers(0, min(size, 1000), 3 * size)
+    A = sparse.csr_array((rng.random(3 * size) / np.bincount(targets)[targets], (targets, sources)), (size, size))
+    law, x0 = nl.Law({"x": f"-x + {coupling}"}, noise={"x": "0.1*x"}), np.append(0, 1 + rng.random(size - 1))
+    short = nl.simulate(law, A, x0, 0.01, 12, 12, seed=0, dtype=dtype)
+    long = nl.simulate(law, A, x0, 0.01, 24, 24, seed=0, dtype=dtype)
+    assert np.array_equal(long.runs[0][-1], nl.simulate(law, A, short, steps=12, every=12).runs[0][-1])
+
+
 def test_a_chain_has_one_direction_in_every_form():
     matrix = np.eye(3, k=-1)
     law = nl.Law({"x": 0}, {"x": "x_j"}, discrete=True)

@@ -51,19 +51,20 @@ OwnedStage make_stage(const py::object& program, const py::tuple& layers,
     if (!lags[k] || !system.layers[k]) continue;
     require_shape(*lags[k], {system.layers[k]->starts[system.layers[k]->targets]},
                   "lags must be one a link");
-    system.set_lags(k, lags[k]->data());
+    system.lags[k] = lags[k]->data();
   }
-  system.densify();
   return {program, layers, fixed, std::move(lags), {std::move(system), offset}};
 }
 
 // Each stage must take what the one before gives, and recall only what is remembered.
 void check_stages(const std::vector<const Stage*>& stages, const Memory& memory, Index inputs) {
   const Index variables = stages.back()->system.program.combine.outputs;
+  const System& first = stages[0]->system;
   Index handed = variables;
   for (const Stage* stage : stages) {
     const System& system = stage->system;
-    const bool fits = system.nodes == stages[0]->system.nodes && handed >= variables &&
+    const bool fits = system.nodes == first.nodes && system.layers == first.layers &&
+                      system.lags == first.lags && handed >= variables &&
                       handed + inputs <= system.program.varying;
     require(fits && variables > 0 && (stage != stages[0] || stage->offset == 0),
             "the stages do not fit together");
