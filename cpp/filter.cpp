@@ -214,7 +214,7 @@ class Pass {
     double fastest = 0;
     for (Index i = 0; i < filter_.nodes; ++i)
       fastest = std::fmax(fastest, rates_[moments_ * stride_ + i * kPack]);
-    const double longest = std::max(kLongestStep / fastest, span / kMostSteps);
+    const double longest = std::max(kLongestStep / std::sqrt(fastest), span / kMostSteps);
     return left / std::max(1.0, std::ceil(left / longest - 1e-6));
   }
 

@@ -1,10 +1,10 @@
 // A continuous-discrete Gaussian filter for each node, with its sources at their filtered means.
 //
 // A program gives the rates of each node's moments: its means, the lower triangle of its covariance
-// by rows, and any further ones. Its last output bounds how fast they change. Lane 0 has the
-// parameters themselves and every other lane has one of them moved, so differences between lanes
-// are derivatives. More than kPack lanes are copies of the network, one after the other in the
-// system's nodes.
+// by rows, and any further ones. Its last output bounds the square of how fast they change. Lane 0
+// has the parameters themselves and every other lane has one of them moved, so differences between
+// lanes are derivatives. More than kPack lanes are copies of the network, one after the other in
+// the system's nodes.
 #pragma once
 
 #include "program.hpp"

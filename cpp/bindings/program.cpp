@@ -141,6 +141,7 @@ std::optional<Overflow> bound_simulate(const std::vector<const OwnedStage*>& own
 }  // namespace
 
 void register_program(py::module_& module) {
+  module.attr("GHOSTS_FROM") = Share::kGhostsFrom;
   module.attr("OPERATIONS") = operation_names();
   py::class_<Tape>(module, "Tape", py::module_local())
       .def(py::init<std::vector<Instruction>, Index, Index, Index, Index>());

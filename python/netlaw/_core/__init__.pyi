@@ -5,6 +5,7 @@ import numpy as np
 _Progress = Callable[[float], None] | None
 
 VARIANT: str
+GHOSTS_FROM: int
 OPERATIONS: list[str]
 
 class Graph:

@@ -6,7 +6,7 @@ whole course sees far more, and for few nodes it can hold all pairs at once.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 import numpy as np
@@ -31,10 +31,25 @@ _MOST_ROUNDS = 6
 _EVEN_ODDS = 7.0  # The gain at which a link of a small network is about as likely as not.
 
 
-class _Chosen(NamedTuple):
+class _Scored(NamedTuple):
+    """A coupling, with a weight for every pair."""
+
     criterion: float
-    links: Links
     equation: int  # In which the weights are fitted. The law may come to have couplings in others.
+    coupling: Drift
+    dense: Search
+    terms: list[Term]  # Those by node: a node's own, and then its weights.
+    grams: np.ndarray
+    own: list[int]  # The own terms that gain their cost.
+
+    @property
+    def links(self) -> list[int]:
+        return list(range(len(self.terms) - len(self.grams) + 1, len(self.terms)))
+
+
+class _Chosen(NamedTuple):
+    links: Links
+    equation: int
     coupling: Drift
     dense: Search
     selections: list[Selection]  # By node, among its sources.
@@ -59,11 +74,11 @@ def with_all_pairs(
     search = search.on(library, Hypothesis(tuple(curves), noises), others, response)
 
     probes = sorted(probes_for(search.proposed), key=lambda probe: probe[1].complexity)[:_MOST_PROBES]
-    trials = (_chosen(search, index, {replace(term, layer=0): 1.0}, barred) for index, term in probes)
+    trials = (_scored(search, index, {replace(term, layer=0): 1.0}, barred) for index, term in probes)
     # Links that are lacking pass for noise of the dynamics, so the sensor's share shows only with them.
     if (first := next(trials, None)) is None or not is_steering(first.dense.fitted):
         return None
-    chosen = min([first, *trials], key=lambda trial: trial.criterion)
+    chosen = _chosen(min(chain([first], trials), key=lambda trial: trial.criterion))
     visited = []
     for turn in range(1, _MOST_ROUNDS + 1):
         if not chosen.links.changes[0].nnz:
@@ -81,7 +96,7 @@ def with_all_pairs(
         is_gaining = turn > 1 and total < visited[-2][0] - CLEAR / 3
         if turn == _MOST_ROUNDS or (same_links(before, links) and not is_gaining):
             break
-        chosen = _chosen(search, chosen.equation, coupling, barred)
+        chosen = _chosen(_scored(search, chosen.equation, coupling, barred))
     # A round's links are chosen to first order, so it may be worse than the one before.
     _, search, chosen = min(visited, key=lambda found: found[0])
     search.settle(report)
@@ -101,8 +116,8 @@ def _is_own_curve(term: Term, search: Search, name: str) -> bool:
     )
 
 
-def _chosen(search: Search, index: int, coupling: Drift, barred: np.ndarray) -> _Chosen:
-    """Fits a weight for every pair, and keeps the weights and the nodes' own coefficients that gain their cost."""
+def _scored(search: Search, index: int, coupling: Drift, barred: np.ndarray) -> _Scored:
+    """Fits a weight for every pair. The criterion is that of the weights and own coefficients that gain their cost."""
     size, nodes = len(barred), np.arange(len(barred))
     sources = _sources(size)
     layers = [sparse.csr_array((1.0 * ~(barred | barred[j]), (nodes, j)), (size, size)) for j in sources.T]
@@ -125,19 +140,18 @@ def _chosen(search: Search, index: int, coupling: Drift, barred: np.ndarray) -> 
     least = sum(eliminated(gram, range(len(terms)), [-1]).item() for gram in grams)
     total = dense.fitted.deviance + dense.fitted.persistence * (criterion(own) - least)
     log.info("with a weight for every pair, %s gives a criterion of %.1f", formula, total)
+    return _Scored(total if np.isfinite(total) else np.inf, index, coupling, dense, terms, grams, own)
 
-    found, values = _links(grams, _grams(dense, index, terms, is_shrunk=False), own, links, sources)
-    kept = {term: c for term, c in drift.items() if not np.ndim(c)}
-    kept |= {terms[k]: column for k, column in zip(own, values.T, strict=True)}
-    dense = replace(dense, hypothesis=dense.hypothesis.with_drift(index, kept))
-    return _Chosen(
-        total if np.isfinite(total) else np.inf,
-        found,
-        index,
-        coupling,
-        dense,
-        [_selection(gram, own, links) for gram in grams],
-    )
+
+def _chosen(scored: _Scored) -> _Chosen:
+    dense = scored.dense
+    unshrunk = _grams(dense, scored.equation, scored.terms, is_shrunk=False)
+    found, values = _links(scored.grams, unshrunk, scored.own, scored.links)
+    kept = {term: c for term, c in dense.hypothesis.drifts[scored.equation].items() if not np.ndim(c)}
+    kept |= {scored.terms[k]: column for k, column in zip(scored.own, values.T, strict=True)}
+    dense = replace(dense, hypothesis=dense.hypothesis.with_drift(scored.equation, kept))
+    selections = [_selection(gram, scored.own, scored.links) for gram in scored.grams]
+    return _Chosen(found, scored.equation, scored.coupling, dense, selections)
 
 
 def _grams(dense: Search, index: int, terms: Sequence[Term], is_shrunk: bool = True) -> np.ndarray:
@@ -155,10 +169,9 @@ def _selection(gram: np.ndarray, own: Sequence[int], links: Sequence[int]) -> Se
     return Selection(eliminated(gram, own, [*links, -1]), costs, most=len(links))
 
 
-def _links(
-    shrunk: np.ndarray, grams: np.ndarray, own: Sequence[int], links: Sequence[int], sources: np.ndarray
-) -> tuple[Links, np.ndarray]:
+def _links(shrunk: np.ndarray, grams: np.ndarray, own: Sequence[int], links: Sequence[int]) -> tuple[Links, np.ndarray]:
     """The links that are chosen under the prior, and the own coefficients (node, term). Both are fitted without it."""
+    sources = _sources(len(grams))
     changes, errors = np.zeros((2, len(grams), len(grams)))
     values, gain, ambiguous = np.zeros((len(grams), len(own))), 0.0, 0
     for node, gram in enumerate(grams):

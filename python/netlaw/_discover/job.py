@@ -78,7 +78,10 @@ class Job:
         regressed = None
         if search.is_stepwise() and search.euler_lead > CLEAR and is_open and not self.stated.hidden:
             regressed = self._by_regression(search, found, proposals)
-            search, is_enough = self._beside(search, regressed, is_repaired=found is None and bool(regressed.links))
+            if found is None and regressed.links:
+                is_enough = self._needs_repair(search, regressed)
+            else:
+                search, is_enough = self._beside(search, regressed)
             if is_enough:
                 return (found is None and self._with_delay(search)) or Found(regressed, None)
         search = self._among_terms(search)
@@ -100,15 +103,21 @@ class Job:
             return replace(found, fit=fit)
         return audit_network(fit, lambda: self.whole(self.record.network, _REPAIRED), self.barred, self.report)
 
-    def _beside(self, search: Search, regressed: Rewired, is_repaired: bool) -> tuple[Search, bool]:
+    def _needs_repair(self, search: Search, regressed: Rewired) -> bool:
+        """Coefficients by node have their turn first. Links may be wrong where those leave much, or fit far worse."""
+        trial = replace(search)
+        search.settle(self.report, shapes=False, most=1)
+        if not explains(regressed):
+            return False
+        if filter_findings(search.fitted):
+            return True
+        trial.adopt(regressed.fit, on_steps=True)
+        return search.is_rewired_by(trial)
+
+    def _beside(self, search: Search, regressed: Rewired) -> tuple[Search, bool]:
         """The search from the regression's law if that is better, and whether the filter has nothing to add to it."""
         trial = replace(search)
         trial.adopt(regressed.fit, on_steps=True)
-        if is_repaired:
-            # Coefficients by node have their turn too. Links may be wrong where those leave much, or fit far worse.
-            search.settle(self.report, shapes=False, most=1)
-            is_doubted = bool(filter_findings(search.fitted)) or search.is_rewired_by(trial)
-            return search, explains(regressed) and is_doubted
         trial.settle(self.report, shapes=False, most=1)
         if not (trial.is_regression() and explains(regressed)):
             return search.better(trial), False
@@ -189,8 +198,6 @@ class Job:
             )
         search.settle(self.report, shapes=False, most=1)
         search.look_for_glitches()
-        if search.fitted.glitches.any():  # The fit without them may foresee them after all.
-            search.look_for_glitches()
         return search
 
     def extend(self, search: Search) -> None:

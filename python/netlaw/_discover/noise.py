@@ -72,8 +72,9 @@ class NoiseFit:
         roots = np.sqrt(np.nan_to_num(design.record.steps[self._steps]))
         self._known = np.array([e.weights[nodes, self._steps] > 0 for e in equations])
         self._kicks = np.array([e.residuals[nodes, self._steps] for e in equations]) * roots
-        self._z = np.concatenate(z, 2).reshape(len(terms), -1)
-        self._finite = np.isfinite(self._z.sum(0))
+        columns = np.concatenate(z, 2).reshape(len(terms), -1)
+        self._usable = np.isfinite(columns.sum(0)) & self._known.any(0).ravel()
+        self._z = columns.compress(self._usable, 1)
 
     def variances(self) -> list[Noise]:
         return list(parallel_map(self._variance, range(len(self._kicks)), self._design.threads))
@@ -97,8 +98,9 @@ class NoiseFit:
     def _rows(self, a: int, b: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The columns and the product of two variables' noises, on the steps that have all."""
         y = (self._kicks[a] * self._kicks[b]).ravel()
-        rows = self._known[[a, b]].all(0).ravel() & np.isfinite(y) & self._finite
-        return (self._z, y, rows) if rows.all() else (self._z[:, rows], y[rows], rows)
+        rows = self._known[[a, b]].all(0).ravel() & np.isfinite(y) & self._usable
+        kept = rows[self._usable]
+        return self._z if kept.all() else self._z.compress(kept, 1), y[rows], rows
 
     def _selection(self, z: np.ndarray, y: np.ndarray, weights: np.ndarray, relevant: float = RELEVANT) -> Selection:
         """The search whose misfit is a chi-square."""

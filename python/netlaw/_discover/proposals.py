@@ -11,8 +11,8 @@ from netlaw._discover.fit import Fit
 from netlaw._discover.hypothesis import Hypothesis, Pair
 from netlaw._discover.noise import NoiseFit, rough_noise
 from netlaw._discover.terms import Term
-from netlaw._infer.filter import Trace
 from netlaw._infer.record import Record
+from netlaw._infer.trace import Trace
 
 Noises = dict[Pair, dict[sympy.Expr, float]]
 _CORRELATED = 0.2  # Residuals so correlated get a covariance from the start.
@@ -60,7 +60,6 @@ def pooled(hypothesis: Hypothesis, fit: Fit) -> Hypothesis:
         terms = [term for term in equation.terms if not term.shape or (term.form, term.shape.free) not in known]
         terms += choice.runners_up[: _RUNNERS_UP // len(variables)]
         terms += _divisors([*drift, *terms], fit.library.terms_for(name))
-        terms += _powers([*drift, *terms], fit.library.terms_for(name))
         terms += _differences([*drift, *terms], fit.library.terms_for(name))
         own = (term for term in fit.library.terms_for(name, 1.1) if term.layer is None)
         terms += [term for term in own if term.formula in (1, fit.library.bases[name])]
@@ -73,13 +72,6 @@ def _divisors(terms: Sequence[Term], library: Sequence[Term]) -> list[Term]:
     higher = [term for term in terms if term.complexity > 2 and term.formula.is_polynomial()]
     lower = {(term.formula / u, term.layer) for term in higher for u in term.formula.free_symbols}
     return [term for term in library if term.shape is None and (term.formula, term.layer) in lower]
-
-
-def _powers(terms: Sequence[Term], library: Sequence[Term]) -> list[Term]:
-    """The square and cube for which a curve of one variable may stand, once its linear part differs by node."""
-    curves = [term.formula for term in terms if term.layer is None and not term.formula.is_polynomial()]
-    wanted = {u**power for f in curves if len(f.free_symbols) == 1 for u in f.free_symbols for power in (2, 3)}
-    return [term for term in library if term.layer is None and term.formula in wanted]
 
 
 def _differences(terms: Sequence[Term], library: Sequence[Term]) -> list[Term]:

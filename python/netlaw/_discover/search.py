@@ -219,11 +219,12 @@ class Search:
 
     def _try_prompt_sensor(self) -> None:
         """A response may have made up for terms, and so hidden them. On a short record they are sought again."""
-        if self.stated.sensor or not (prompt := without_response(self.fitted)):
+        is_short = self.fitted.maximum.scores.samples < _SHORT
+        if self.stated.sensor or not (prompt := without_response(self.fitted, keeps_terms=not is_short)):
             return
         rival = replace(self, stated=replace(self.stated, sensor=["glitches"]), tried=set())
         rival._take(prompt)
-        if prompt.maximum.scores.samples < _SHORT:
+        if is_short:
             rival.settle(lambda _: None)
         if self._gain(rival) + response_cost(self.fitted) > 0:
             vars(self).update(vars(rival) | {"stated": self.stated})

@@ -18,6 +18,7 @@ from netlaw._discover.moments import Request, gather
 from netlaw._discover.rows import Rows
 from netlaw._discover.shapes import columns_with_constants
 from netlaw._engine.program import LinkSum
+from netlaw._engine.tape import hidden_unit
 from netlaw._infer.estimation import is_smooth
 from netlaw._infer.record import Record
 from netlaw._infer.selection import eliminated, solve_scaled, whitened
@@ -149,7 +150,7 @@ def _units(grammar: Grammar, parts: Sequence[sympy.Expr], rng: np.random.Generat
             slopes /= values[:, chosen].std(0)
             offset = float(slopes @ values[rng.integers(len(values)), chosen])
             argument = sympy.Add(*(float(slope) * inputs[p] for slope, p in zip(slopes, chosen, strict=True)))
-            units.append(scale ** (k % 2) * sympy.tanh(argument - offset, evaluate=False))
+            units.append(scale ** (k % 2) * hidden_unit(argument - offset))
     return units
 
 

@@ -10,13 +10,6 @@ import sympy
 from netlaw import _core
 
 _CODES = {name: code for code, name in enumerate(_core.OPERATIONS)}
-_DIRECT = {
-    getattr(sympy, name): name.lower()
-    for name in (
-        *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh"),
-        *("exp", "log", "Abs", "sign", "floor"),
-    )
-}
 _REWRITTEN: dict[type, Callable[[sympy.Expr], sympy.Expr]] = {
     sympy.im: lambda u: sympy.S.Zero,
     sympy.re: lambda u: u,
@@ -48,12 +41,25 @@ class sigmoid(Opaque):
     """1 / (1 + exp(-u)) as one node. SymPy is slow to build the long form, and takes factors out of it."""
 
 
+class hidden_unit(Opaque):
+    """tanh(u), which SymPy would examine anew at each substitution."""
+
+
 class positive_part(Opaque):
     """Max(u, 0), likewise."""
 
 
 class if_positive(Opaque):
     """if_positive(u, a, b) is a where u > 0, and else b."""
+
+
+_DIRECT = {hidden_unit: "tanh"} | {
+    getattr(sympy, name): name.lower()
+    for name in (
+        *("sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh"),
+        *("exp", "log", "Abs", "sign", "floor"),
+    )
+}
 
 
 def real_valued(expr: sympy.Expr) -> sympy.Expr:

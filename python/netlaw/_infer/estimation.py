@@ -7,15 +7,17 @@ from functools import cached_property, partial
 import numpy as np
 import sympy
 
-from netlaw._infer.filter import Filter, Trace
+from netlaw._infer.filter import Filter
 from netlaw._infer.glitches import found_glitches
-from netlaw._infer.scoring import SLIGHT, Maximum, Parameter, Parameters, log, maximise, split, without_own
+from netlaw._infer.scoring import SLIGHT, Maximum, Parameter, Parameters, Scores, log, maximise, split, without_own
 from netlaw._infer.selection import Selection, eliminated, persistence_factor, restored
 from netlaw._infer.state_model import EULER, StateModel
+from netlaw._infer.trace import Trace
 
 CLEAR = 9.0  # The fall in deviance that shows something clearly: three standard errors.
 UNKNOWN_STEPS = Parameter(0.0, 1.0, 0.0, 1.0, steers=True)  # For `EULER`: continuous, until shown otherwise.
 _BATCH = 16
+_GLITCH_ROUNDS = 2
 _OVERFLOWING = 1e100  # Its square can still be summed.
 _SETTLING = 5  # Samples.
 SOLVER_ERROR, _ROUNDING = 3e-3, 2e-4  # Of a step. The first is smooth.
@@ -44,7 +46,7 @@ class Estimation:
         bar: float = np.inf,
     ) -> "Estimation":
         masked = whole.without(glitches)
-        maximum = maximise(partial(masked.scores, model), parameters, tolerance, most, bar)
+        maximum = maximise(partial(masked.scores, model, traced=True), parameters, tolerance, most, bar)
         return cls(whole, glitches, masked, model, maximum)
 
     @property
@@ -58,12 +60,23 @@ class Estimation:
     def refitted(
         self, model: StateModel, parameters: Parameters, tolerance: float = 1.0, most: int = 12, bar: float = np.inf
     ) -> "Estimation":
-        maximum = maximise(partial(self.masked.scores, model), parameters, tolerance + self.slack, most, bar)
-        return replace(self, model=model, maximum=maximum)
+        score = partial(self.masked.scores, model, traced=True)
+        known = self._known_scores(parameters) if model == self.model else None
+        return replace(self, model=model, maximum=maximise(score, parameters, tolerance + self.slack, most, bar, known))
 
-    @cached_property
+    def _known_scores(self, parameters: Parameters) -> Scores | None:
+        """The present ones, if the parameters have the same values and none was freed."""
+        scores, free = self.maximum.scores, [name for name, parameter in parameters.items() if parameter.free]
+        if parameters.keys() != self.parameters.keys() or not {*free} <= {*scores.names}:
+            return None
+        is_same = all(np.array_equal(p.value, self.parameters[name].value) for name, p in parameters.items())
+        has_priors = any(parameter.precision for parameter in self.parameters.values())
+        return scores.restricted(free) if is_same and scores.finite and not has_priors else None
+
+    @property
     def trace(self) -> Trace:
-        return self.masked.trace(self.model, self.parameters)
+        assert self.maximum.scores.trace is not None
+        return self.maximum.scores.trace
 
     @cached_property
     def persistence(self) -> float:
@@ -123,11 +136,15 @@ class Estimation:
         return np.append(flags, [flags.all()] * (len(self.model.variables) - len(flags))).astype(bool)
 
     def with_glitches(self) -> "Estimation":
-        glitches = found_glitches(self.whole, self.glitches, self.model, self.parameters)
-        if np.array_equal(glitches, self.glitches):
-            return self
-        log.info("%d samples are taken for glitches", glitches.sum())
-        return Estimation.of(self.whole, glitches, self.model, self.parameters, 1 + self.slack)
+        """Glitches and the fit are renewed in turn, as a fit without some samples may foresee them after all."""
+        fitted = self
+        for _ in range(_GLITCH_ROUNDS):
+            glitches = found_glitches(self.whole, fitted.glitches, self.model, fitted.parameters, fitted.trace)
+            if np.array_equal(glitches, fitted.glitches):
+                break
+            log.info("%d samples are taken for glitches", glitches.sum())
+            fitted = Estimation.of(self.whole, glitches, self.model, fitted.parameters, 1 + fitted.slack)
+        return fitted
 
     def needless(self, costs: Mapping[str, float]) -> list[str]:
         """Those of these parameters that, by the information, do not gain their cost over zero."""

@@ -21,6 +21,7 @@ from netlaw._infer.state_model import (
     moment_program,
     sensor_name,
 )
+from netlaw._infer.trace import Trace
 from netlaw._model.network import Network
 
 _PACK = 8  # Lanes in one copy of the network.
@@ -30,21 +31,6 @@ _VAGUE = 30  # A state that is not known yet has this many times the mean square
 _WIDEST = 4  # Times the record's variance.
 _NEAREST_ZERO = 3e-4  # Of a step. Nearer to zero, a ratio may bend within the state's own doubt.
 _SHORTEST_STRETCH = 1000
-
-
-@dataclass(frozen=True)
-class Trace:
-    """The filter's course. Arrays are (variable or moment, node, time)."""
-
-    innovations: np.ndarray  # NaN for a sample that is missing, or is not scored.
-    readings: np.ndarray  # As predicted.
-    variances: np.ndarray
-    before: np.ndarray  # The moments before each sample is taken in,
-    after: np.ndarray  # and after.
-
-    @cached_property
-    def standardised(self) -> np.ndarray:
-        return self.innovations / np.sqrt(self.variances)
 
 
 @dataclass(frozen=True)
@@ -64,7 +50,7 @@ class Filter:
     def without(self, glitches: np.ndarray) -> "Filter":
         return replace(self, record=self.record.without(glitches)) if glitches.any() else self
 
-    def scores(self, model: StateModel, parameters: Parameters, by_node: bool = False) -> Scores:
+    def scores(self, model: StateModel, parameters: Parameters, by_node: bool = False, traced: bool = False) -> Scores:
         """With derivatives by the free parameters, from differences between lanes. Nodes are summed unless needed."""
         names = tuple(name for name, parameter in parameters.items() if parameter.free)
         changes = {}
@@ -73,7 +59,9 @@ class Filter:
             size = 1e-5 * parameter.scale + 1e-7 * np.abs(parameter.value).max()
             changes[name] = size if np.all(parameter.value + size <= parameter.high) else -size
         by_node = by_node or any(parameters[name].by_node for name in names)
-        products, totals, _ = self._run(model, parameters, changes, by_node=by_node)
+        products, totals, course = self._run(
+            model, parameters, changes, by_node, len(model.variables) if traced else -1
+        )
         lower = np.tril(products.sum(0))
         order = [*range(1, len(names) + 1), 0]
         sizes = np.array([*changes.values(), 1])
@@ -81,18 +69,16 @@ class Filter:
             parts = (lower + np.tril(lower, -1).swapaxes(2, 3))[..., order, :][..., order] / sizes / sizes[:, None]
         steering = [k for k, name in enumerate(names) if parameters[name].steers]
         parts[:, 1, steering] = parts[:, 1, :, steering] = 0
-        scores = Scores(names, parts, float(totals[..., 0].sum()), int(totals[..., 1].sum()))
+        trace = Trace.of(self._measured, course) if traced else None
+        scores = Scores(names, parts, float(totals[..., 0].sum()), int(totals[..., 1].sum()), trace)
         return scores.with_priors(parameters) if any(parameters[name].precision for name in names) else scores
 
     def trace(self, model: StateModel, parameters: Parameters, moments: bool = False) -> Trace:
         """With the variables' means or, if `moments`, with all states, their covariances and transition matrices."""
         size = len(model.states(self.record.variables))
         traced = size + size * (size + 1) // 2 + size**2 if moments else len(model.variables)
-        course = self._run(model, parameters, {}, traced=traced, transitions=moments)[2].T
-        count = len(self.record.variables)
-        readings, variances = course[0 : 2 * count : 2], course[1 : 2 * count : 2]
-        innovations = np.where(np.isnan(variances), np.nan, self.record.states[:count] - readings)
-        return Trace(innovations, readings, variances, *np.split(course[2 * count :], 2))
+        course = self._run(model, parameters, {}, traced=traced, transitions=moments)[2]
+        return Trace.of(self._measured, course)
 
     @cached_property
     def stretches(self) -> np.ndarray:
@@ -152,9 +138,10 @@ class Filter:
         """Each field that the program needs, as a number or (lane, node or 1)."""
         measured = self.record.variables
         lanes: dict[str, Any] = {sensor_name(field, name): 0.0 for name in measured for field in SENSOR_FIELDS}
-        lanes |= {EULER: 0.0, FINENESS: 1.0} | {sensor_name("widest", name): np.inf for name in model.variables}
+        lanes |= {EULER: 0.0, FINENESS: 1.0} | {sensor_name("per_widest", name): 0.0 for name in model.variables}
         for name, variance, square in zip(measured, self._variances, self.record.step_squares, strict=True):
-            lanes[sensor_name("widest", name)] = len(measured) * (_WIDEST * variance + 2 * _VAGUE * square)
+            widest = len(measured) * (_WIDEST * variance + 2 * _VAGUE * square)
+            lanes[sensor_name("per_widest", name)] = 1 / widest
         lanes |= {name: parameter.value for name, parameter in parameters.items()}
         for lane, (name, change) in enumerate(changes.items(), 1):
             lanes[name] = lanes[name] + change * (np.arange(count) == lane)[:, None]
@@ -210,10 +197,13 @@ class Filter:
             limits[:2, states.index(name)] = np.clip(limits[:2, states.index(name)], low, high)
         return limits
 
+    @property
+    def _measured(self) -> np.ndarray:
+        return self.record.states[: len(self.record.variables)]
+
     @cached_property
     def _samples(self) -> np.ndarray:
-        count = len(self.record.variables)
-        return np.concatenate([self.record.states[:count], self.record.filled[count:]])
+        return np.concatenate([self._measured, self.record.filled[len(self._measured) :]])
 
     @cached_property
     def _midpoints(self) -> np.ndarray:

@@ -7,6 +7,7 @@ from netlaw._infer.filter import Filter
 from netlaw._infer.record import Record
 from netlaw._infer.scoring import Parameters
 from netlaw._infer.state_model import StateModel
+from netlaw._infer.trace import Trace
 
 _OUTLYING = 20  # A squared innovation that chance gives once in 100,000 samples.
 # With a jump of the state left out, the next innovation has half its square. With a glitch left out, it has none.
@@ -37,9 +38,14 @@ def suspects(record: Record) -> np.ndarray:
     return found
 
 
-def found_glitches(whole: Filter, suspected: np.ndarray, model: StateModel, parameters: Parameters) -> np.ndarray:
-    """Samples that the law did not foresee, and after which the record goes on as if they had not been."""
-    squares = _squares(whole, suspected, model, parameters)
+def found_glitches(
+    whole: Filter, suspected: np.ndarray, model: StateModel, parameters: Parameters, trace: Trace | None = None
+) -> np.ndarray:
+    """Samples that the law did not foresee, and after which the record goes on as if they had not been.
+
+    `trace` is that of the record without the suspected samples, if it is at hand.
+    """
+    squares = _squares(whole, trace or whole.without(suspected).trace(model, parameters))
     outlying = squares > _OUTLYING
     first = outlying & ~suspected
     first[..., :-1] &= np.isfinite(squares[..., 1:])
@@ -47,7 +53,7 @@ def found_glitches(whole: Filter, suspected: np.ndarray, model: StateModel, para
     first[..., 1:] &= ~(outlying & ~suspected)[..., :-1]
     if first.any():
         suspected = (suspected & outlying) | first
-        squares = _squares(whole, suspected, model, parameters)
+        squares = _squares(whole, whole.without(suspected).trace(model, parameters))
     following = np.zeros(squares.shape)
     following[..., :-1] = np.where(suspected, 0, np.nan_to_num(squares))[..., 1:]
     # A run's first sample has no forecast, so the suspicion of it stands.
@@ -59,8 +65,7 @@ def found_glitches(whole: Filter, suspected: np.ndarray, model: StateModel, para
     return glitches & (chance < 1e-3)
 
 
-def _squares(whole: Filter, left_out: np.ndarray, model: StateModel, parameters: Parameters) -> np.ndarray:
+def _squares(whole: Filter, trace: Trace) -> np.ndarray:
     """Of the standardised innovations, those of the samples that are left out included."""
-    trace = whole.without(left_out).trace(model, parameters)
     with np.errstate(over="ignore", invalid="ignore"):  # A law that is far off may overflow.
-        return (whole.record.states[: len(left_out)] - trace.readings) ** 2 / trace.variances
+        return (whole.record.states[: len(trace.readings)] - trace.readings) ** 2 / trace.variances

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.optimize import lsq_linear
 
 from netlaw._infer.selection import whitened
+from netlaw._infer.trace import Trace
 
 log = logging.getLogger("netlaw")
 SLIGHT = 3e-3  # A fall in deviance, for each sample.
@@ -60,17 +61,24 @@ class Scores:
         parts: (node, 2, name + 1, name + 1): Gram matrices of [derivatives, target], for the innovations and for
             their variances. Their sum holds the Fisher information, and the score in its last column.
         deviance: Twice the negative log-likelihood.
+        trace: The filter's course at the point, if it was kept.
     """
 
     names: tuple[str, ...]
     parts: np.ndarray
     deviance: float
     samples: int
+    trace: Trace | None = None
 
     def __add__(self, other: "Scores") -> "Scores":
         return Scores(
             self.names, self.parts + other.parts, self.deviance + other.deviance, self.samples + other.samples
         )
+
+    def restricted(self, names: Sequence[str]) -> "Scores":
+        """As if only these parameters had been moved."""
+        kept = [*map(self.names.index, names), -1]
+        return replace(self, names=tuple(names), parts=self.parts[..., kept, :][..., kept])
 
     def with_priors(self, parameters: Parameters) -> "Scores":
         """A prior is one more innovation at each node: zero less the value."""
@@ -107,12 +115,13 @@ def maximise(
     tolerance: float = 0.1,
     most: int = 30,
     bar: float = np.inf,
+    known: Scores | None = None,
 ) -> Maximum:
     """Damped as by Levenberg and Marquardt. It ends when a full step promises less than `tolerance` in deviance.
 
-    It gives up when a deviance below `bar` is far beyond what a step promises.
+    It gives up when a deviance below `bar` is far beyond what a step promises. `known` are the scores at the start.
     """
-    scores, damping = score(parameters), 0.0
+    scores, damping = known or score(parameters), 0.0
     if not scores.finite:
         return Maximum(parameters, replace(scores, deviance=np.inf), False)
     for _ in range(most):

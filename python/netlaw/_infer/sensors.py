@@ -119,7 +119,7 @@ def _differs_in_size(z: np.ndarray) -> bool:
 def for_smoothness(parameters: Parameters, variables: Sequence[str], smooth: np.ndarray) -> dict[str, Parameter]:
     """With no error of measurement for variables whose residuals are smooth, and a free one for the others."""
     # Without noise, the error of integration is all that is left.
-    changed = {**parameters, FINENESS: Parameter(3.0 if smooth.all() else 1.0, 1.0, free=False)}
+    changed = {**parameters, FINENESS: Parameter(9.0 if smooth.all() else 1.0, 1.0, free=False)}
     for (name, is_smooth), kind in product(zip(variables, smooth, strict=True), ERRORS):
         if parameter := parameters.get(sensor_name(kind, name)):
             changed[sensor_name(kind, name)] = parameter.held_at(0.0) if is_smooth else replace(parameter, free=True)
@@ -137,7 +137,7 @@ def with_response(fitted: Estimation, only_decisive: bool = False) -> Estimation
     for response in ("lagging",) if only_decisive else ("lagging", "coloured"):
         if response == fitted.model.response or _gain(fitted, best) > decisive:
             continue
-        candidate = _with(fitted, response)
+        candidate = _with(fitted, response, fitted.deviance + decisive)
         if _implausible(candidate):
             continue
         # It must account for the autocorrelation, and not merely gain from it.
@@ -149,13 +149,17 @@ def with_response(fitted: Estimation, only_decisive: bool = False) -> Estimation
     return best
 
 
-def without_response(fitted: Estimation) -> Estimation | None:
-    """With a prompt sensor, unless it has one already or its response is beyond doubt."""
+def without_response(fitted: Estimation, keeps_terms: bool) -> Estimation | None:
+    """With a prompt sensor, unless it has one already or its response is beyond doubt.
+
+    Where the terms will stay as they are, the fit gives up once it cannot come within the response's cost.
+    """
     if fitted.model.response == "prompt":
         return None
-    prompt = _with(fitted, "prompt")
-    is_decisive = _gain(prompt, fitted) > _DECISIVE * fitted.maximum.scores.samples + 100 * CLEAR
-    return None if is_decisive and not _implausible(fitted) else prompt
+    doubt = _DECISIVE * fitted.maximum.scores.samples + 100 * CLEAR
+    bar = fitted.deviance + (response_cost(fitted) * fitted.persistence if keeps_terms else np.inf)
+    prompt = _with(fitted, "prompt", bar)
+    return None if _gain(prompt, fitted) > doubt and not _implausible(fitted) else prompt
 
 
 def response_cost(fitted: Estimation) -> float:
@@ -165,7 +169,7 @@ def response_cost(fitted: Estimation) -> float:
     return np.inf if _implausible(fitted) else 2 * CLEAR * len(fitted.whole.record.variables) + _incidental(fitted)
 
 
-def _with(fitted: Estimation, response: str) -> Estimation:
+def _with(fitted: Estimation, response: str, bar: float) -> Estimation:
     variables = fitted.whole.record.variables
     fields = {sensor_name(field, name) for name in variables for pair in RESPONSES.values() for field in pair}
     shared = {name: parameter for name, parameter in fitted.parameters.items() if name not in fields}
@@ -176,7 +180,6 @@ def _with(fitted: Estimation, response: str) -> Estimation:
         if share > 2 * _STEERING and white in shared:
             own[coloured] = replace(own[coloured], value=3 * shared[white].value)
             shared[white] = replace(shared[white], value=shared[white].value / 10)
-    bar = fitted.deviance + _DECISIVE * fitted.maximum.scores.samples if response != "prompt" else np.inf
     candidate = fitted.refitted(replace(fitted.model, response=response), shared | own, CLEAR / 2, 10, bar)
     if 0 < len(slow := _implausible(candidate)) < len(variables):
         # While one variable's error was unknown, another's may have made up for the law. It waits its turn.

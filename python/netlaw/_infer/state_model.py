@@ -14,7 +14,7 @@ from netlaw._engine.tape import if_positive, positive_part
 SENSOR_FIELDS = ("white", "relative", "counts", "keep", "prompt", "memory", "coloured")
 VARIANCES = ("white", "relative", "counts", "coloured")  # The field "scale" multiplies these, node by node.
 LEAST_VARIANCE = 1e-8  # Of a step's square: about the error of integration.
-FINENESS = "_fineness"  # The parameter that divides the steps of integration.
+FINENESS = "_fineness"  # The parameter whose root divides the steps of integration.
 EULER = "_euler"  # The parameter that is 1/m if m Euler steps lie between samples.
 
 
@@ -58,7 +58,7 @@ def moment_program(
 ) -> Program:
     """The rates of the means, the covariance's lower triangle and, if wanted, the step's transition matrix.
 
-    The last output is the fastest rate. This is the second-order filter of Jazwinski (1970).
+    The last output is the square of the fastest rate. This is the second-order filter of Jazwinski (1970).
     """
     states = [sympy.Symbol(name) for name in model.states(measured)]
     size, count = len(states), len(model.variables)
@@ -81,8 +81,8 @@ def moment_program(
     means = [_times(free, sympy.Add(expected(drift), *model.trials[a : a + 1])) for a, drift in enumerate(drifts)]
 
     # A node that is not seen for long could grow a covariance under which no expansion holds.
-    widest = [sympy.Symbol(sensor_name("widest", name)) for name in model.variables]
-    excess = sympy.Add(*(covariance[a][a] / limit for a, limit in enumerate(widest))) - 1
+    per_widest = [sympy.Symbol(sensor_name("per_widest", name)) for name in model.variables]
+    excess = sympy.Add(*(covariance[a][a] * inverse for a, inverse in enumerate(per_widest))) - 1
     is_growing = if_positive(excess, 0, free)
     stretched = _product(jacobian, covariance)
     twice = _product(jacobian, [list(column) for column in zip(*stretched, strict=True)]) if model.euler else None
@@ -101,12 +101,12 @@ def moment_program(
         outputs += [_times(free, entry) for row in _product(jacobian, transition) for entry in row]
     # This bounds the Jacobian's eigenvalues about as its norm would, whatever the variables' units.
     loops = [sympy.Abs(_times(jacobian[a][b], jacobian[b][a]), evaluate=False) for a, b in lower_triangle(count)]
-    outputs.append(_times(free * sympy.Symbol(FINENESS), sympy.sqrt(sympy.Add(*loops))))
+    outputs.append(_times(free * sympy.Symbol(FINENESS), sympy.Add(*loops)))
     sensor = [sensor_name(field, name) for name, field in product(measured, SENSOR_FIELDS)]
     formulas = chain(model.drifts, model.trials, *model.diffusion)
     named = {symbol.name.removesuffix("_j") for formula in formulas for symbol in formula.free_symbols}
     parameters = sorted(named - {*model.variables, *inputs, TIME.name})
-    fixed = dict.fromkeys([*sensor, EULER, FINENESS, *(limit.name for limit in widest), *parameters])
+    fixed = dict.fromkeys([*sensor, EULER, FINENESS, *(inverse.name for inverse in per_widest), *parameters])
     return Program(
         outputs, [*(moment.name for moment in moments), free.name, step.name, *inputs, *pins.values()], list(fixed)
     )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from netlaw import _core
 from netlaw._model.formula import DEFAULT_LAYER
 from netlaw._model.law import ByRun, Law, changed
 from netlaw._model.network import Network, as_sparse
@@ -16,7 +17,6 @@ from netlaw._runtime.checks import real_array, whole_number
 from netlaw._simulate.delays import checked_delays, delays_by_layer
 from netlaw._simulate.integrate import Exchange, Group, Job, Runs
 
-_PACK = 16  # The core keeps other ranks' nodes from the next multiple of this on.
 _VOTE_EVERY = 64  # Exchanges between the votes on whether to stop.
 
 
@@ -74,7 +74,7 @@ class Share:
         self._rows = {name: matrix[self._own] if self._is_whole else matrix for name, matrix in rows.items()}
         outside = [m.indices[(m.indices < self.first) | (m.indices >= self._own.stop)] for m in self._rows.values()]
         self._ghosts = np.unique(np.concatenate([np.zeros(0, np.int64), *outside]))
-        self._first_ghost = -(-self.size // _PACK) * _PACK
+        self._first_ghost = -(-self.size // _core.GHOSTS_FROM) * _core.GHOSTS_FROM
         wanted = np.split(self._ghosts, np.searchsorted(self._ghosts, edges[1:-1]))
         asked = comm.alltoall(wanted)
         self._sent = np.concatenate(asked) - self.first
