@@ -84,6 +84,19 @@ assert state() == before, (state(), before)
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
 
 
+@pytest.mark.parametrize(
+    "stated, spins", [({}, 5000), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "passive"}, 0)]
+)
+def test_waiting_threads_spin_briefly_unless_the_user_says_otherwise(stated, spins):
+    others = {name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "GOMP_"))}
+    code = f"import os, netlaw._core; assert os.environ.get('GOMP_SPINCOUNT') == {stated.get('GOMP_SPINCOUNT')!r}"
+    env = others | stated | {"OMP_DISPLAY_ENV": "verbose"}
+    shown = subprocess.run([sys.executable, "-c", code], check=True, env=env, capture_output=True, text=True).stderr
+    if "GOMP_SPINCOUNT" not in shown:
+        pytest.skip("this build does not use GCC's OpenMP")
+    assert f"GOMP_SPINCOUNT = '{spins}'" in shown
+
+
 @pytest.mark.parametrize("variant", ["avx2", "avx512"])
 def test_each_build_of_the_core_agrees(variant, rng, tmp_path):
     from netlaw._core import baseline

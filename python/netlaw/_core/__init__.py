@@ -5,8 +5,26 @@ The environment variable NETLAW_CORE (baseline, avx2 or avx512) picks another.
 
 import os
 from importlib import import_module
+from types import ModuleType
 
-_runnable = [*import_module(".baseline", __name__).faster_variants(), "baseline"]
+_SPINS = "5000"  # About a tenth of a millisecond.
+
+
+def _baseline() -> ModuleType:
+    """The first build to load brings in OpenMP, which then reads how long a waiting thread spins.
+
+    GCC's default is milliseconds. When another process holds a core, that time is taken from the thread that works.
+    """
+    if {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys():
+        return import_module(".baseline", __name__)
+    os.environ["GOMP_SPINCOUNT"] = _SPINS
+    try:
+        return import_module(".baseline", __name__)
+    finally:
+        del os.environ["GOMP_SPINCOUNT"]
+
+
+_runnable = [*_baseline().faster_variants(), "baseline"]
 VARIANT = os.environ.get("NETLAW_CORE", _runnable[0])
 if VARIANT not in _runnable:
     raise ImportError(f"NETLAW_CORE is {VARIANT!r}, but this installation and CPU run only {_runnable}")
