@@ -177,3 +177,11 @@ def test_a_hidden_variable_does_not_replace_a_lagging_sensor_and_a_response():
     case = wild.law_case(wild.SYSTEMS["rates"], "sluggish", 1200)
     found = nl.discover(nl.Series(list(case.x), case.truth.system.dt), case.truth.A)
     assert found.law.variables == ("x",) and "lagging" in found.sensor.kinds
+
+
+def test_a_hidden_rate_may_act_on_another_measured_variable(rng):
+    law = nl.Law({"x": "v", "z": "v - z", "v": "(1 - x**2)*v - x"}, noise={"z": 0.05, "v": 0.2})
+    run = nl.simulate(law, None, rng.uniform(-1, 1, (1, 3)), 0.01, 30_000, 10, seed=0, scheme="heun").runs[0][..., :2]
+    found = nl.discover(nl.Series(run + rng.normal(0, 0.02, run.shape), 0.1, ["x", "z"]), hidden=1)
+    assert_terms(found.law.own["z"], {"x_rate": 1, "z": -1}, 0.05)
+    assert_terms(found.law.own["x_rate"], {"x": -1, "x_rate": 1, "x**2*x_rate": -1}, 0.05)

@@ -317,9 +317,11 @@ def sir(infection: Value = 0.3, recovery: Value = 0.1, K: Value = 1.0, sigma: Va
     >>> nl.laws.sir().own["R"]
     I*recovery
     """
-    infections, recoveries = "infection*S*(I + K*sum_j(I_j))", "recovery*I"
+    infections = "infection*S*(I + K*sum_j(I_j))"
+    recoveries = "recovery*I"
     own = {"S": f"-{infections}", "I": f"{infections} - {recoveries}", "R": recoveries}
-    new, over = f"sigma*sqrt({infections})", f"sigma*sqrt({recoveries})"
+    new = f"sigma*sqrt({infections})"
+    over = f"sigma*sqrt({recoveries})"
     noise = {"S": [f"-{new}", 0], "I": [new, f"-{over}"], "R": [0, over]}
     parameters = {"infection": infection, "recovery": recovery, "K": K, "sigma": sigma}
     return _law(own, {}, noise, parameters)

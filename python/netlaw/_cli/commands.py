@@ -212,7 +212,8 @@ def discover(
     check_ending(links, ".graphml")
     check_page(report)
     series = _series(context.params)
-    given, known = _network(network, series, encoding), _network(truth, series, encoding)
+    given = _network(network, series, encoding)
+    known = _network(truth, series, encoding)
     places = positions and netlaw.read_table(positions, encoding=encoding)
     found = netlaw.discover(
         series,
@@ -346,7 +347,8 @@ def reconstruct(
     series = (
         netlaw.read_spikes(files[0], time=time, unit=node, encoding=encoding) if is_spikes else _series(context.params)
     )
-    possible, known = _network(candidates, series, encoding), _network(truth, series, encoding)
+    possible = _network(candidates, series, encoding)
+    known = _network(truth, series, encoding)
     places = positions and netlaw.read_table(positions, encoding=encoding)
     wiring = netlaw.reconstruct(
         series, method, undirected=undirected, candidates=possible, seed=seed, threads=threads, checkpoint=checkpoint

@@ -52,13 +52,15 @@ def _links_beside(truth: np.ndarray, wiring: "nl.Wiring") -> None:
     links = wiring.links().toarray()
     for target in range(4):
         print(f"sources of node {target}: true {np.flatnonzero(truth[target])}, found {np.flatnonzero(links[target])}")
-    right, wrong = (links & (truth != 0)).sum(), (links & (truth == 0)).sum()
+    right = (links & (truth != 0)).sum()
+    wrong = (links & (truth == 0)).sum()
     print(f"{right} of {np.count_nonzero(truth)} true links and {wrong} false ones; AUROC {wiring.auroc(truth):.3f}")
 
 
 def run(seed: int, threads: int | None) -> None:
     rng = np.random.default_rng(seed)
-    law, network = nl.laws.lorenz(), _network(rng, _NODES, 2, 7)
+    law = nl.laws.lorenz()
+    network = _network(rng, _NODES, 2, 7)
     with _section(f"simulate: {_NODES} noisy Lorenz systems with {int(network.sum())} links"):
         series = nl.simulate(law, network, rng.random((_NODES, 3)), 0.01, 10_000, seed=seed, threads=threads)
         print(f"{law}\n{series}")

@@ -20,12 +20,15 @@ from netlaw._discover.probes import named, probes_for
 from netlaw._discover.search import Search
 from netlaw._discover.terms import Drift, Term
 from netlaw._infer.estimation import CLEAR
-from netlaw._infer.scoring import Parameters, log
-from netlaw._infer.selection import Selection, by_node_cost, eliminated, restored, solve_scaled
+from netlaw._infer.grams import deviations, eliminated, inverse_scaled, restored
+from netlaw._infer.scoring import Parameters
+from netlaw._infer.selection import Selection, by_node_cost
 from netlaw._infer.sensors import first_sensor, is_steering
 from netlaw._model.network import Network
+from netlaw._runtime.log import log
 
-_MOST_NODES, _MOST_SAMPLES = 30, 20_000
+_MOST_NODES = 30
+_MOST_SAMPLES = 20_000
 _MOST_PROBES = 40
 _MOST_ROUNDS = 6
 _EVEN_ODDS = 7.0  # The gain at which a link of a small network is about as likely as not.
@@ -59,7 +62,8 @@ def with_all_pairs(
     search: Search, barred: np.ndarray, report: Callable[[float], None]
 ) -> tuple[Rewired, Search] | None:
     """From a search without links. None unless the record is small, its error dominates, and it shows links."""
-    fitted, library = search.fitted, search.library
+    fitted = search.fitted
+    library = search.library
     if len(barred) > _MOST_NODES or fitted.masked.record.states.size > _MOST_SAMPLES or fitted.exact.any():
         return None
     # At first, each node has a curve of its own, so that a difference between nodes cannot pose as a link.
@@ -83,10 +87,11 @@ def with_all_pairs(
     for turn in range(1, _MOST_ROUNDS + 1):
         if not chosen.links.changes[0].nnz:
             return None
-        before, search = search.library.record.network, _on_links(chosen)
+        before = search.library.record.network
+        search = _on_links(chosen)
         search.settle(report, shapes=False, most=1)
         links = search.library.record.network
-        total = search.criterion + link_cost(len(barred), 1) * sum(matrix.nnz for matrix in links.layers.values())
+        total = search.criterion + link_cost(len(barred), 1) * links.link_count
         log.info("on %s, the criterion is %.1f", links, total)
         visited.append((total, search, chosen))
         coupling = {term: c for term, c in search.hypothesis.drifts[chosen.equation].items() if term.layer is not None}
@@ -104,9 +109,7 @@ def with_all_pairs(
 
 
 def same_links(before: Network, after: Network) -> bool:
-    empty = sparse.csr_array((before.size, before.size))
-    old, new = (sum(map(abs, network.layers.values()), empty) > 0 for network in (before, after))
-    return not (old != new).nnz
+    return not (before.linked != after.linked).nnz
 
 
 def _is_own_curve(term: Term, search: Search, name: str) -> bool:
@@ -118,7 +121,8 @@ def _is_own_curve(term: Term, search: Search, name: str) -> bool:
 
 def _scored(search: Search, index: int, coupling: Drift, barred: np.ndarray) -> _Scored:
     """Fits a weight for every pair. The criterion is that of the weights and own coefficients that gain their cost."""
-    size, nodes = len(barred), np.arange(len(barred))
+    size = len(barred)
+    nodes = np.arange(len(barred))
     sources = _sources(size)
     layers = [sparse.csr_array((1.0 * ~(barred | barred[j]), (nodes, j)), (size, size)) for j in sources.T]
     formula = sympy.Add(*(float(c) * term.formula for term, c in coupling.items()))
@@ -129,7 +133,8 @@ def _scored(search: Search, index: int, coupling: Drift, barred: np.ndarray) -> 
     drift = dense.hypothesis.drifts[index]
     terms = [term for term, c in drift.items() if np.ndim(c)]
     grams = _grams(dense, index, terms)
-    own, links = list(range(len(terms) - len(weights))), list(range(len(terms) - len(weights), len(terms)))
+    own = list(range(len(terms) - len(weights)))
+    links = list(range(len(terms) - len(weights), len(terms)))
 
     def criterion(kept: Sequence[int]) -> float:
         selections = [_selection(gram, kept, links) for gram in grams]
@@ -156,7 +161,8 @@ def _chosen(scored: _Scored) -> _Chosen:
 
 def _grams(dense: Search, index: int, terms: Sequence[Term], is_shrunk: bool = True) -> np.ndarray:
     """By node, of [terms, the innovation without them], in units of the deviance."""
-    fitted, drift = dense.fitted, dense.hypothesis.drifts[index]
+    fitted = dense.fitted
+    drift = dense.hypothesis.drifts[index]
     parameters = {name: replace(p, precision=p.precision * is_shrunk) for name, p in fitted.parameters.items()}
     scores = fitted.masked.scores(fitted.model, parameters, by_node=True)
     columns = [*(scores.names.index(drift_name(index, list(drift).index(term))) for term in terms), -1]
@@ -173,14 +179,16 @@ def _links(shrunk: np.ndarray, grams: np.ndarray, own: Sequence[int], links: Seq
     """The links that are chosen under the prior, and the own coefficients (node, term). Both are fitted without it."""
     sources = _sources(len(grams))
     changes, errors = np.zeros((2, len(grams), len(grams)))
-    values, gain, ambiguous = np.zeros((len(grams), len(own))), 0.0, 0
+    values = np.zeros((len(grams), len(own)))
+    gain = 0.0
+    ambiguous = 0
     for node, gram in enumerate(grams):
         selection = _selection(shrunk[node], own, links)
         support = selection.search([[], range(len(links))])
         free = [*own, *(links[k] for k in support)]
-        inverse = solve_scaled(gram[np.ix_(free, free)], np.eye(len(free)))
+        inverse = inverse_scaled(gram[np.ix_(free, free)])
         values[node], changes[node, sources[node, support]] = np.split(inverse @ gram[free, -1], [len(own)])
-        errors[node, sources[node, support]] = np.sqrt(np.abs(inverse.diagonal()[len(own) :]))
+        errors[node, sources[node, support]] = deviations(inverse)[len(own) :]
         gain += selection.gain(support)
         ambiguous += with_rivals(selection.moves(support)[2])
     empty = sparse.csr_array(changes.shape)
@@ -190,7 +198,8 @@ def _links(shrunk: np.ndarray, grams: np.ndarray, own: Sequence[int], links: Seq
 def _evidence(selections: Sequence[Selection]) -> sparse.csr_array:
     """|z| of each link, from the best sources with it and the best without it. Other sources may stand in for it."""
     size = len(selections)
-    evidence, sources = np.zeros((size, size)), _sources(size)
+    evidence = np.zeros((size, size))
+    sources = _sources(size)
     for (node, selection), k in product(enumerate(selections), range(size - 1)):
         costs = (np.where(np.arange(size - 1) == k, own, _EVEN_ODDS) for own in (0.0, 1e12))
         rivals = [replace(selection, costs=cost) for cost in costs]

@@ -12,10 +12,12 @@ from netlaw._discover.findings import Estimate
 from netlaw._discover.noise import Noise
 from netlaw._discover.shapes import free_constants
 from netlaw._discover.terms import CONSTANT, Term, with_named_sums, written_out
+from netlaw._infer.grams import deviations
 from netlaw._infer.record import Record
 from netlaw._model.formula import rounded
 from netlaw._model.law import Law
 from netlaw._model.network import Network
+from netlaw._runtime.checks import unused_name
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,11 @@ def assemble(
     own: dict[str, sympy.Expr] = dict.fromkeys(record.variables, sympy.S.Zero)
     coupling: dict[str, dict[str, sympy.Expr]] = {layer: {} for layer in layers}
     parameters: dict[str, np.ndarray] = {}
-    estimates, by_node = [], []
+    estimates = []
+    by_node = []
     for name, final, noise in zip(record.variables, finals, noises, strict=True):
         for term, (values, errors) in final.by_node.items():
-            symbol = f"c_{name}" if term == CONSTANT else f"k{len(parameters) + 1}"
-            while symbol in record.fields or symbol.endswith("_j"):
-                symbol += "0"
+            symbol = unused_name(f"c_{name}" if term == CONSTANT else f"k{len(parameters) + 1}", record.fields)
             part = own if term.layer is None else coupling[layers[term.layer]]
             part[name] = part.get(name, 0) + sympy.Symbol(symbol) * written_out(term.formula, layers)
             parameters[symbol] = values
@@ -73,8 +74,9 @@ def assemble(
 
 def _parts(final: Final, layers: Sequence[str]) -> Iterator[tuple[int | None, sympy.Expr | None, str, float, float]]:
     """Layer, formula (None for a constant inside one), label, value and error of each fitted number."""
-    equation, covariance = final.equation, final.covariance
-    errors = np.sqrt(np.abs(np.diagonal(covariance))).tolist()
+    equation = final.equation
+    covariance = final.covariance
+    errors = deviations(covariance).tolist()
     # SymPy writes sin(x_j - x) as -sin(x - x_j).
     signs, plain = (
         zip(*(term.formula.as_coeff_Mul() for term in equation.terms), strict=True) if equation.terms else ((), ())
@@ -91,12 +93,12 @@ def _parts(final: Final, layers: Sequence[str]) -> Iterator[tuple[int | None, sy
         elif k == waves[0]:
             # A sine and a cosine of one angle are one sine with a phase.
             factors = np.array([float(signs[place]) for place in waves])
-            (a, b), block = (
-                equation.coefficients[waves] * factors,
-                covariance[np.ix_(waves, waves)] * np.outer(factors, factors),
-            )
-            size, phase = float(np.copysign(np.hypot(a, b), a)), float(np.arctan(b / a))
-            along, across = np.array([a, b]) / size, np.array([-b, a]) / size**2
+            (a, b) = equation.coefficients[waves] * factors
+            block = covariance[np.ix_(waves, waves)] * np.outer(factors, factors)
+            size = float(np.copysign(np.hypot(a, b), a))
+            phase = float(np.arctan(b / a))
+            along = np.array([a, b]) / size
+            across = np.array([-b, a]) / size**2
             formula = sympy.sin(plain[k].args[0] + phase)
             yield term.layer, formula, rounded(formula), size, float(np.sqrt(along @ block @ along))
             yield (term.layer, None, f"phase in {rounded(formula)}", phase, float(np.sqrt(across @ block @ across)))
@@ -104,7 +106,8 @@ def _parts(final: Final, layers: Sequence[str]) -> Iterator[tuple[int | None, sy
         layer = next(term.layer for term in equation.terms if term.shape == shape)
         parts = [rounded(with_named_sums(part, layers)) for part in shape.parts]
         names = [*shape.family.constants, *(f"weight of {part} in the argument" for part in parts[1:])]
-        label = f"{names[which]} of {shape.family.name}({parts[0]}{' + ...' * (len(parts) > 1)})"
+        argument = f"{parts[0]} + ..." if len(parts) > 1 else parts[0]
+        label = f"{names[which]} of {shape.family.name}({argument})"
         yield layer, None, label, float(shape.constants[which]), error
 
 

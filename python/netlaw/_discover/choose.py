@@ -10,8 +10,9 @@ from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation, with_residuals
 from netlaw._discover.moments import Moments, Request, gather
 from netlaw._discover.terms import CONSTANT, Term, shapes_of
+from netlaw._infer.grams import solve_scaled, whitened
 from netlaw._infer.lasso import rank_columns
-from netlaw._infer.selection import Selection, persistence_factor, solve_scaled, term_costs, whitened
+from netlaw._infer.selection import Selection, persistence_factor, term_costs
 
 CONSTANT_COST = 7.0  # For each fitted constant inside a shape.
 
@@ -95,7 +96,8 @@ def choose(
             live = np.flatnonzero(np.diagonal(selection.gram)[:-1] > 0)
             folds = moments.folds[:, *np.ix_([*live, -1], [*live, -1])]
             starts.append(selection.in_order(live[rank_columns(folds)]) if len(live) else [])
-        starts += [[pool.index(term) for term in rival]] * bool(rival)
+        if rival:
+            starts.append([pool.index(term) for term in rival])
         support = selection.search(starts)
         chosen = solved(equation, [pool[k] for k in support], moments, support, by_node is not None)
         choices.append(Choice(chosen, pool, selection, support))

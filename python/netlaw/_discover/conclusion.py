@@ -16,7 +16,7 @@ from netlaw._discover.result import Discovery
 from netlaw._discover.sample import sample_of
 from netlaw._model.network import Network
 from netlaw._model.series import Series
-from netlaw._runtime.checks import abridged
+from netlaw._runtime.checks import abridged, node_name
 
 _WRONG_NETWORK = (
     "nodes drive each other, but not along the given links. A[i, j] is the link j -> i: is the network "
@@ -36,14 +36,17 @@ def conclude(
     law, estimates = assemble(record, network, outcome.finals, outcome.noises, outcome.covariances)
     law, simulated = confined(law, record, outcome.substeps)
     changes = ([], [], []) if given is None or given is network else rewiring.differences(given, network)
-    unexplained = [*rewiring.describe(*changes), *[_WRONG_NETWORK] * rewired.hidden_links, *outcome.unexplained]
+    unexplained = list(rewiring.describe(*changes))
+    if rewired.hidden_links:
+        unexplained.append(_WRONG_NETWORK)
+    unexplained += outcome.unexplained
     ambiguities = list(_ambiguities(rewired.fit, outcome))
     dead = [k for k, reason in unjudged.items() if reason in ("constant", "hardly recorded")]
     is_one_system = series.size == 1 and given is None
     if given is None and not is_one_system:
         ambiguities += rewiring.doubts(network, rewired.links, unjudged)
     elif dead:
-        names = abridged(record.network.nodes[k] if record.network.nodes else k for k in dead)
+        names = abridged(node_name(record.network.nodes, k) for k in dead)
         ambiguities.append(f"the law of nodes that are constant or hardly recorded, which were left out: {names}")
     has_wiring = (given is None or any(changes)) and not is_one_system
     wiring = rewiring.as_wiring(network, rewired.links, unjudged, given) if has_wiring else None

@@ -22,7 +22,8 @@ def confined(law: Law, record: Record, substeps: float) -> tuple[Law, str]:
     every = min(simulated_substeps(substeps), _MOST_SUBSTEPS)
     signals = record.filled[len(x) :, :, run.start : run.start + steps]
     inputs = {name: np.repeat(values.T, every, 0) for name, values in zip(record.inputs, signals, strict=True)}
-    low, high = x.min((1, 2)), x.max((1, 2))
+    low = x.min((1, 2))
+    high = x.max((1, 2))
     try:
         runs = simulate(
             law,

@@ -13,13 +13,15 @@ from netlaw._discover.result import Discovery
 from netlaw._discover.search import Search
 from netlaw._engine.program import LinkSum
 from netlaw._infer.estimation import CLEAR, Estimation
+from netlaw._infer.grams import bordered, eliminated
 from netlaw._infer.record import Record
-from netlaw._infer.scoring import log
-from netlaw._infer.selection import Selection, eliminated
+from netlaw._infer.selection import Selection
 from netlaw._model.formula import at_source, delayed
 from netlaw._model.law import changed, substituted
 from netlaw._model.past import earlier, with_pasts
 from netlaw._model.series import Series
+from netlaw._runtime.checks import unused_name
+from netlaw._runtime.log import log
 
 LONGEST = 64  # Samples.
 _FIRST_LAGS = (2, 3, 5, 7, 10, 13, 17, 21, 26, 32, 39, 47, 55, 64)
@@ -42,7 +44,8 @@ class Delay:
 
     def judged(self, search: Search) -> "Delay | None":
         """At the likelihood's maximum, to which the search is taken; None if no delay does as well."""
-        fitted, record = search.fitted, search.fitted.whole.record
+        fitted = search.fitted
+        record = search.fitted.whole.record
 
         def deviance(other: Record) -> float:
             trial = Estimation.of(replace(fitted.whole, record=other), fitted.glitches, fitted.model, fitted.parameters)
@@ -70,21 +73,24 @@ class Delay:
             values = states[record.fields.index(past)]
             if change is None:
                 values[:] = states[record.fields.index(variable)]
-            for run in record.runs if change else ():
-                values[:, run] = earlier(values[:, run].T, np.arange(run.stop - run.start), change or 0).T
+            if change:
+                for run in record.runs:
+                    values[:, run] = earlier(values[:, run].T, np.arange(run.stop - run.start), change or 0).T
         return replace(record, states=states)
 
     def written_into(self, found: Discovery) -> Discovery:
         """A result on the extended series as one on the series itself."""
         delay = self.lag * found.dt + held_for(found.dt, found.substeps)
-        law, sample = found.law, found.sample
+        law = found.law
+        sample = found.sample
         sources = {sympy.Symbol(f"{past}_j"): delayed(sympy.Symbol(f"{v}_j"), delay) for v, past in self.pasts.items()}
         inputs = [name for name in law.inputs if name not in self.pasts.values()]
         estimates = list(found.estimates)
         for variable, past in self.pasts.items():
             estimates = [e._replace(term=e.term.replace(f"{past}_j", f"{variable}_j")) for e in estimates]
         estimates.append(Estimate("", "delay", "of all links", delay, self.error * found.dt))
-        fields, kept = [*law.variables, *law.inputs], len(law.variables) + len(inputs)
+        fields = [*law.variables, *law.inputs]
+        kept = len(law.variables) + len(inputs)
         at_sources = [fields.index(self.pasts.get(name, name)) for name in fields[:kept]]
         sample = sample._replace(
             states=sample.states[:, :kept], sources=sample.sources[..., at_sources], opening=sample.opening[..., :kept]
@@ -97,7 +103,7 @@ def scanned(fit: Fit, series: Series) -> Delay | None:
     """The lag at which sources explain the steps best, if they beat the present ones and those add little."""
     record = fit.design.record
     longest = min(LONGEST, int(record.typical_run) // 3)
-    if longest < 2 or series.dt is None or not any(matrix.nnz for matrix in record.network.layers.values()):
+    if longest < 2 or series.dt is None or not record.network.link_count:
         return None
     scan = _Scan(fit, series.variables[:_MOST_VARIABLES], longest)
     present = scan.criterion(0)
@@ -108,28 +114,30 @@ def scanned(fit: Fit, series: Series) -> Delay | None:
     near = range(max(1, best * 4 // 5 - 1), min(longest, best * 6 // 5 + 1) + 1)
     criteria |= {lag: scan.criterion(lag) for lag in near if lag not in criteria}
     best = min(criteria, key=criteria.__getitem__)
-    gain, added = present - criteria[best], criteria[best] - scan.criterion(best, with_present=True)
+    gain = present - criteria[best]
+    added = criteria[best] - scan.criterion(best, with_present=True)
     log.info("sources %d samples earlier gain %.1f over present ones, which add %.1f", best, gain, added)
     if best < 2 or added > gain / 3:
         return None
-    suffix = "_past"
-    while any(name + suffix in record.fields for name in series.variables):
-        suffix += "0"
-    return Delay(best, {name: name + suffix for name in series.variables}, best + _REACH)
+    pasts = {name: unused_name(f"{name}_past", record.fields) for name in series.variables}
+    return Delay(best, pasts, best + _REACH)
 
 
 class _Scan:
     """Regresses the steps on a node's own terms, and on a few summed sources, alone or times its state."""
 
     def __init__(self, fit: Fit, variables: Sequence[str], longest: int) -> None:
-        design, record, library = fit.design, fit.design.record, fit.library
+        design = fit.design
+        record = fit.design.record
+        library = fit.library
         coordinates = []
         for name in variables:
             u = library.bases[name]
             coordinates += [sympy.sin(u), sympy.cos(u)] if library.record.is_angle(name) else [u]
         since = np.concatenate([np.arange(run.stop - run.start) for run in record.runs])[:-1]
         self._nodes, self._times = np.nonzero(np.isfinite(record.targets).all(0) & (since >= longest))
-        layers, x = range(len(record.network.layers)), record.filled
+        layers = range(len(record.network.layers))
+        x = record.filled
         self._sums = design.evaluate([LinkSum(k, at_source(u)) for k in layers for u in coordinates], x)
         self._factors = self._taken(design.evaluate([sympy.S.One, *coordinates], x))
         own = [term for term in library.terms if term.layer is None and term.complexity <= 2.5][:40]
@@ -144,11 +152,11 @@ class _Scan:
     def criterion(self, lag: int, with_present: bool = False) -> float:
         """Of the best few columns at this lag, over all equations."""
         columns = self._columns(lag)
-        cross = self._fixed @ columns.T
-        gram = np.block([[self._gram, cross], [cross.T, columns @ columns.T]])
+        gram = bordered(self._gram, self._fixed, columns)
         offered = list(range(len(self._gram) - len(columns) * with_present, len(gram)))
         left = eliminated(gram, self._known, [*offered, *self._targets])
-        total, costs = 0.0, np.full(len(offered), 2 * CLEAR)
+        total = 0.0
+        costs = np.full(len(offered), 2 * CLEAR)
         for target in range(len(offered), len(left)):
             kept = [*range(len(offered)), target]
             selection = Selection(left[np.ix_(kept, kept)], costs, len(self._times), floor=1e-6)

@@ -1,5 +1,6 @@
 """The regression of a record's steps on terms at their starts. It proposes laws, and fits those of Euler steps."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -72,7 +73,8 @@ class Design:
         self, columns: Sequence[sympy.Expr], function: Callable[[Block], Result], *, most: int | None = None
     ) -> Iterator[Result]:
         """The function of each block of columns in turn; with `most`, of about that many node-steps."""
-        program, record = self.program(columns), self.record
+        program = self.program(columns)
+        record = self.record
 
         def visit(place: tuple[int, slice]) -> Result:
             fold, span = place
@@ -84,10 +86,11 @@ class Design:
 
     def _spans(self, columns: int, most: int | None) -> list[tuple[int, slice]]:
         """Blocks of whole batches, each within one fold. They do not depend on the thread count."""
-        length, size = len(self.record.steps), self.record.size
+        length = len(self.record.steps)
+        size = self.record.size
         wanted = max(8, min(_BLOCK // max(columns, 32), (most or _BLOCK) // 20) // size)
         width = max(1, wanted // self.batch) * self.batch
-        batches = -(-length // self.batch)
+        batches = math.ceil(length / self.batch)
         edges = [min(length, batches * k // FOLDS * self.batch) for k in range(FOLDS + 1)]
         spans = [
             (fold, slice(start, min(start + width, edges[fold + 1])))

@@ -63,7 +63,8 @@ def imitations(variables: Sequence[str], equations: Sequence[Equation]) -> Itera
 
 def innovation_equations(fitted: Estimation) -> tuple[Design, list[Equation]]:
     """The filter's means as a record, with the innovations as the residuals of its steps."""
-    record, trace = fitted.masked.record, fitted.trace
+    record = fitted.masked.record
+    trace = fitted.trace
     hidden = [name for name in fitted.model.variables if name not in record.variables]
     variables = (*record.variables, *hidden)
     means = trace.after[[fitted.model.variables.index(name) for name in variables]]

@@ -10,6 +10,7 @@ from scipy import sparse
 from netlaw._infer.record import Record, joined_clamps, joined_states, joined_steps
 from netlaw._model.network import Network
 from netlaw._model.series import Series, part_of
+from netlaw._runtime.checks import node_name
 
 FEWEST_STEPS = 18
 _TURN = 2 * np.pi
@@ -28,7 +29,7 @@ def check_shapes(series: Series, network: Network) -> None:
             f"but the network has shape {(network.size, network.size)}"
             + ("; the series looks transposed" if shape[0] == network.size else "")
         )
-    if sum(map(len, series.runs)) < min(series.size, 8):
+    if series.samples < min(series.size, 8):
         raise ValueError(
             f"the record is too short to fit: its shape is {shape}, read as (time, node, variable). Is it transposed?"
         )
@@ -75,7 +76,7 @@ def record_of(parts: Sequence[Series], steps: np.ndarray, network: Network, node
 
 def subnetwork_excerpt(series: Series, network: Network, most: int) -> Record:
     """An excerpt; of a large network, at some nodes only, followed by their sources."""
-    length = sum(map(len, series.runs)) - 1
+    length = series.samples - 1
     if network.size <= _MOST_NODES or length * network.size <= most:
         return excerpt(series, network, most)
     targets: list[int] = []
@@ -92,7 +93,7 @@ def subnetwork_excerpt(series: Series, network: Network, most: int) -> Record:
     layers = {name: sparse.csr_array(m[nodes[: len(targets)]][:, nodes]) for name, m in network.layers.items()}
     for matrix in layers.values():
         matrix.resize(len(nodes), len(nodes))
-    names = [network.nodes[k] if network.nodes else str(k) for k in nodes]
+    names = [str(node_name(network.nodes, k)) for k in nodes]
     return excerpt(series, Network(layers, len(nodes), names), most, nodes, len(targets))
 
 
@@ -125,7 +126,8 @@ def _unwrapped(record: Record) -> Record:
 def for_regression(record: Record) -> Record:
     """With its gaps bridged, if leaving out the steps that they spoil would leave too little."""
     usable = record.complete_steps()
-    gaps, layers = ~np.isfinite(record.states).all(0), record.network.layers.values()
+    gaps = ~np.isfinite(record.states).all(0)
+    layers = record.network.layers.values()
     if not gaps.any():
         return record
     spoiled = sum(abs(matrix) @ gaps[:, :-1].astype(float) for matrix in layers)
@@ -154,5 +156,6 @@ def _is_wrapped(values: np.ndarray, changes: np.ndarray) -> bool:
     """Whether the values fill one turn, and jump across it but otherwise move in small steps."""
     span = np.nanmax(values) - np.nanmin(values)
     sizes = np.abs(changes)
-    jumps, middling = (sizes > 0.75 * _TURN).sum(), (np.abs(sizes - np.pi) < 0.25 * np.pi).sum()
+    jumps = (sizes > 0.75 * _TURN).sum()
+    middling = (np.abs(sizes - np.pi) < 0.25 * np.pi).sum()
     return bool(0.9 * _TURN < span < 1.25 * _TURN and jumps > 5 * middling)

@@ -14,7 +14,8 @@ from netlaw._discover.surrogate import Surrogate
 from netlaw._discover.terms import Family, Shape, Term, shaped, shapes_of, with_shapes
 from netlaw._engine.derivative import derivative
 from netlaw._engine.program import Program
-from netlaw._infer.selection import Selection, eliminated, term_costs
+from netlaw._infer.grams import bordered, eliminated
+from netlaw._infer.selection import Selection, term_costs
 
 _MOST_TERMS = 8
 _LARGEST = 1e60
@@ -53,7 +54,8 @@ def _program(family: Family) -> Program:
 def curves(family: Family, u: np.ndarray, constants: np.ndarray) -> np.ndarray:
     """(output, member, place): the values of members (member, constant), and their slopes in u and each constant."""
     states = np.empty((1 + constants.shape[1], len(constants), len(u)))
-    states[0], states[1:] = u, constants.T[..., None]
+    states[0] = u
+    states[1:] = constants.T[..., None]
     return _program(family).evaluate(None, states)
 
 
@@ -63,11 +65,14 @@ class Expressions:
     def __init__(
         self, surrogate: Surrogate, grammar: Grammar, target: np.ndarray, private: Collection[Term], samples: int
     ) -> None:
-        self.grammar, self.rows, self.roots, self.private = grammar, surrogate.rows, surrogate.roots, tuple(private)
+        self.grammar = grammar
+        self.rows = surrogate.rows
+        self.roots = surrogate.roots
+        self.private = tuple(private)
         self.target = target * self.roots
-        self.floor, self.trusted = surrogate.floor, surrogate.trusted
-        self.layers = [matrix * self.roots[:, None] for matrix in self.rows.layers]
-        self.layers = [matrix.tocsr() for matrix in self.layers]
+        self.floor = surrogate.floor
+        self.trusted = surrogate.trusted
+        self.layers = [(matrix * self.roots[:, None]).tocsr() for matrix in self.rows.layers]
         self._samples = samples
         self._rivals = np.array([term.complexity for term in grammar.library.terms_for(grammar.variable)])
         self._values: dict[tuple[sympy.Expr, bool], np.ndarray] = {}
@@ -139,7 +144,8 @@ class Expressions:
             columns, slopes = self.linearised(moved)
             inverse = _inverse(columns)
             coefficients = inverse @ (columns @ self.target)
-            left, tangents = self.target - coefficients @ columns, slopes(coefficients)
+            left = self.target - coefficients @ columns
+            tangents = slopes(coefficients)
             tangents -= tangents @ columns.T @ inverse @ columns
             if not (np.isfinite(left @ left) and np.isfinite(tangents.sum()) and len(tangents) == len(free)):
                 return moved, coefficients, np.full(len(left), _LARGEST), np.zeros((len(free), len(left)))
@@ -222,8 +228,7 @@ class Expressions:
         widenings = [(term.shape, part) for term in leading.values() for part in self.grammar.further_parts(term)]
         added = [self.linearised([*others, *held])[0], *self._widenings(candidate, widenings)]
         extra = tamed(np.vstack([*added, slopes(candidate.coefficients), self.target]))
-        cross = plain_columns @ extra.T
-        gram = np.block([[plain_gram, cross], [cross.T, extra @ extra.T]])
+        gram = bordered(plain_gram, plain_columns, extra)
         optional = [*plain, *others]
         first_widening = len(optional) + len(held)
         kept = [*range(len(optional)), *range(first_widening, first_widening + len(widenings)), len(gram) - 1]
@@ -242,8 +247,7 @@ class Expressions:
     def best_subsets(self, plain: Sequence[Term], most: int) -> Iterator[list[Term]]:
         """Of each size up to the most, the plain terms that fit best."""
         plain, columns, gram = self._pool(tuple(plain))
-        cross = columns @ self.target
-        gram = np.block([[gram, cross[:, None]], [cross, self.target @ self.target]])
+        gram = bordered(gram, columns, self.target)
         for size in range(1, most + 1):
             selection = Selection(gram, self.costs(plain), self.trusted, most=size, floor=self.floor / gram[-1, -1])
             yield [plain[k] for k in selection.search([[]])]

@@ -17,15 +17,19 @@ from netlaw._discover.screening import Argument, screened
 from netlaw._discover.shapes import columns_with_constants, fit_constants
 from netlaw._discover.surrogate import GATHERED, Surrogate, surrogate_of
 from netlaw._discover.terms import CONSTANT, Drift, Shape, Term, shapes_of
-from netlaw._infer.scoring import log
-from netlaw._infer.selection import by_node_cost, eliminated
+from netlaw._infer.grams import eliminated
+from netlaw._infer.selection import by_node_cost
+from netlaw._runtime.log import log
 
 _SCREENED_ROWS = 400
 _SETTLED, _VARIED = 14, 6  # Of all screened sums, and of those that vary a shape.
-_BEAM, _DEPTH, _CONFIRMED = 3, 4, 5
+_BEAM = 3
+_DEPTH = 4
+_CONFIRMED = 5
 _PAIRED = 3
 _MARGIN = 30.0  # About what a shape costs, and how far a screened criterion may be off.
-_SHARPENING, _BLURRED_TRIES = 10, 8
+_SHARPENING = 10
+_BLURRED_TRIES = 8
 _MISFIT = 12.0  # The evidence of a flexible fit that shows a fault.
 _LONG = 5  # Terms.
 
@@ -99,7 +103,8 @@ def _confirmed(
     trials = [replace(equation, terms=c.terms, coefficients=c.coefficients) for c in (present, *candidates)]
     requests = [Request(equation, columns_with_constants(trial)) for trial in trials]
     gathered = gather(replace(design, most=design.most or GATHERED), requests)
-    variance, ranked = max(equation.long_run_variance(design.batch)) * (1 + design.tolerance / _MARGIN), []
+    variance = max(equation.long_run_variance(design.batch)) * (1 + design.tolerance / _MARGIN)
+    ranked = []
     for candidate, moments in zip((present, *candidates), gathered, strict=True):
         products = (moments if equation.constants is None else moments.within_nodes()).products
         if moments.samples >= gathered[0].samples and np.isfinite(products).all():
@@ -115,14 +120,16 @@ def _confirmed(
 
 def with_formulas(design: Design, library: Library, equation: Equation) -> Equation:
     """The equation with a formula in place of the terms that imitate it, if regression on the record agrees."""
-    for drift in formulas(design, library, equation, equation.by_term)[:1]:
-        constants = drift[CONSTANT] if np.ndim(drift.get(CONSTANT, 0)) else None
-        shared = {term: c for term, c in drift.items() if not np.ndim(c)}
-        trial = replace(equation, terms=tuple(shared), coefficients=np.array([*shared.values()]), constants=constants)
-        simple = library.terms_for(design.record.variables[equation.index], 2.5)
-        choice = choose(design, [fit_constants(design, trial)], [[*equation.terms, *simple]], rival=equation.terms)[0]
-        return fit_constants(design, choice.equation, only_fitted=True)
-    return equation
+    drifts = formulas(design, library, equation, equation.by_term)
+    if not drifts:
+        return equation
+    drift = drifts[0]
+    constants = drift[CONSTANT] if np.ndim(drift.get(CONSTANT, 0)) else None
+    shared = {term: c for term, c in drift.items() if not np.ndim(c)}
+    trial = replace(equation, terms=tuple(shared), coefficients=np.array([*shared.values()]), constants=constants)
+    simple = library.terms_for(design.record.variables[equation.index], 2.5)
+    choice = choose(design, [fit_constants(design, trial)], [[*equation.terms, *simple]], rival=equation.terms)[0]
+    return fit_constants(design, choice.equation, only_fitted=True)
 
 
 def _by_node_part(surrogate: Surrogate, private: Drift) -> np.ndarray:
@@ -134,7 +141,8 @@ class _Search:
     def __init__(
         self, surrogate: Surrogate, grammar: Grammar, target: np.ndarray, private: Drift, samples: int
     ) -> None:
-        self._surrogate, self._grammar = surrogate, grammar
+        self._surrogate = surrogate
+        self._grammar = grammar
         self.expressions = Expressions(surrogate, grammar, target, private, samples)
         self._few = Expressions(surrogate.first(_SCREENED_ROWS), grammar, target[:_SCREENED_ROWS], private, samples)
         self._plain = [term for term in grammar.plain if term.complexity <= 3.5 or term in grammar.present]
@@ -143,10 +151,9 @@ class _Search:
 
     def least_misfit(self) -> float:
         """That of the flexible fit, which no formula is likely to beat."""
-        basis, target = self._surrogate.basis, self.expressions.target
-        left = target - np.linalg.lstsq(basis.T / (np.linalg.norm(basis, axis=1) + 1e-300), target)[0] @ (
-            basis / (np.linalg.norm(basis, axis=1, keepdims=True) + 1e-300)
-        )
+        unit = self._surrogate.basis / (np.linalg.norm(self._surrogate.basis, axis=1, keepdims=True) + 1e-300)
+        target = self.expressions.target
+        left = target - np.linalg.lstsq(unit.T, target)[0] @ unit
         return float(self.expressions.misfit(left @ left))
 
     def better_than(self, limit: float, present: Candidate) -> list[Candidate]:
@@ -170,9 +177,8 @@ class _Search:
         # The surrogate may not tell curves of like shape apart, so each family's plainest sum is put to the record.
         rivals: dict[frozenset[str], Candidate] = {}
         for found in ranked:
-            if found.cost < ranked[0].cost + _MARGIN / 2 and found.criterion < min(
-                limit, ranked[0].criterion + 2 * _MARGIN
-            ):
+            is_plain = found.cost < ranked[0].cost + _MARGIN / 2
+            if is_plain and found.criterion < min(limit, ranked[0].criterion + 2 * _MARGIN):
                 rivals.setdefault(frozenset(shape.family.name for shape in shapes_of(found.terms)), found)
         return list({found.outline: found for found in [*best, *islice(rivals.values(), _CONFIRMED)]}.values())
 
@@ -251,7 +257,8 @@ class _Search:
         self, known: Sequence[Term], arguments: Sequence[tuple[Site, Argument]], count: int, limit: float
     ) -> None:
         known = list(dict.fromkeys([*self.expressions.private, *known]))
-        promising, best = screened(self._few, known, arguments, count), self._ranked()[0]
+        promising = screened(self._few, known, arguments, count)
+        best = self._ranked()[0]
         # The few rows may happen to fit better or worse, so the best sum so far is their measure.
         offset = self._few.fitted(best.terms).criterion - best.criterion
         if promising and promising[0][0] - offset < min(limit, best.criterion) + _MARGIN + max(self._excess(best), 0):
@@ -274,7 +281,8 @@ def _arguments(shape: Shape) -> Iterator[Argument]:
     """Its own, led by each of its parts in turn, and each that lacks a part."""
     weights = dict(zip(shape.parts, map(float, shape.weights), strict=True))
     orders = [[lead, *(part for part in weights if part != lead)] for lead in weights]
-    orders += [[part for part in weights if part != left] for left in weights if len(weights) > 1]
+    if len(weights) > 1:
+        orders += [[part for part in weights if part != left] for left in weights]
     for lead, *rest in orders:
         if weights[lead]:
             yield (lead, *rest), tuple(weights[part] / weights[lead] for part in rest)

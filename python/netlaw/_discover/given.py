@@ -16,19 +16,19 @@ from netlaw._discover.posing import filter_for, held_parameters, model_of, start
 from netlaw._discover.result import Discovery
 from netlaw._discover.sample import sample_of
 from netlaw._discover.sensor import Sensor
-from netlaw._infer.estimation import CLEAR, UNKNOWN_STEPS, Estimation, log
+from netlaw._infer.estimation import CLEAR, UNKNOWN_STEPS, Estimation
 from netlaw._infer.filter import Filter
 from netlaw._infer.glitches import suspects
 from netlaw._infer.scoring import Errors, Parameter, Parameters
 from netlaw._infer.sensors import cautious_errors, first_sensor, sensor_costs, stated_kinds, with_response, with_scales
 from netlaw._infer.state_model import EULER, StateModel, sensor_name
-from netlaw._model.formula import delayed, rounded
+from netlaw._model.formula import delayed, names_in, rounded
 from netlaw._model.law import Law, changed, substituted
 from netlaw._model.network import Network
 from netlaw._model.series import as_series
 from netlaw._runtime.checks import abridged
-from netlaw._runtime.threads import parallel_map, progress, serial_blas
-from netlaw._runtime.workers import Workers
+from netlaw._runtime.log import log
+from netlaw._runtime.threads import parallel_map, progress, serial_blas, thread_count
 
 _TRIAL_SAMPLES = 20_000  # Node-steps on which starts are compared.
 _MOST_STARTS = 12
@@ -72,15 +72,17 @@ def fit(
     given = law.law if isinstance(law, Discovery) else law
     if not isinstance(given, Law):
         raise TypeError(f"fit takes a Law or a Discovery first, not {type(law).__name__}")
-    series, kinds, fixed = as_series(series), stated_kinds(sensor), {*([fixed] if isinstance(fixed, str) else fixed)}
+    series = as_series(series)
+    kinds = stated_kinds(sensor)
+    fixed = {*([fixed] if isinstance(fixed, str) else fixed)}
     if unknown := sorted(fixed - given.parameters.keys()):
         raise ValueError(f"fixed names {unknown[0]!r}, but the law's parameters are {list(given.parameters)}")
     if network is None and isinstance(law, Discovery) and given.layers:
         network = law.network
-    fixed |= {
-        symbol.name for drift in given.drifts for past in drift.atoms(delayed) for symbol in past.args[1].free_symbols
-    }
-    links, threads = given.network_for(network, series.size, series.nodes), Workers(threads, None).local_threads
+    lags = [past.args[1] for drift in given.drifts for past in drift.atoms(delayed)]
+    fixed |= {symbol.name for lag in lags for symbol in lag.free_symbols}
+    links = given.network_for(network, series.size, series.nodes)
+    threads = thread_count(threads)
     has_shared = any(isinstance(value, float) for value in given.parameters.values())
     opened, numbers = (given, {}) if has_shared and law is given else _with_numbers_named(given)
     with serial_blas, progress("Fitting the law") as report:
@@ -98,7 +100,8 @@ def fit(
     values = {name: fitted.parameters[name].value for name in opened.parameters}
     numbered = {sympy.Symbol(name): sympy.Float(values.pop(name)) for name in numbers}
     found = changed(opened, **substituted(opened, numbered), parameters=values)
-    instrument, record = Sensor.of(fitted, errors), fitted.masked.record
+    instrument = Sensor.of(fitted, errors)
+    record = fitted.masked.record
     return Discovery(
         law=found,
         estimates=(
@@ -124,9 +127,11 @@ def fit(
 def _best_start(law: Law, whole: Filter, kinds: Collection[str] | None, fixed: Collection[str]) -> Estimation:
     """The best of the maxima that the given values and others near them lead to. It ends when two agree."""
     glitches = suspects(whole.record) & (kinds is None or "glitches" in kinds)
-    masked, rng = whole.without(glitches), np.random.default_rng(0)
+    masked = whole.without(glitches)
+    rng = np.random.default_rng(0)
     response, instrument = first_sensor(masked, kinds, masked.record.step_squares)
-    model, given = model_of(law, response), _opened(law, masked, fixed)
+    model = model_of(law, response)
+    given = _opened(law, masked, fixed)
     starts = [given]
     for _ in range(_MOST_STARTS - 1):
         free = ((name, p) for name, p in given.items() if p.free and name in law.parameters)
@@ -156,7 +161,7 @@ def _best_start(law: Law, whole: Filter, kinds: Collection[str] | None, fixed: C
 def _opened(law: Law, masked: Filter, fixed: Collection[str]) -> dict[str, Parameter]:
     """With the law's parameters free. One that only scales the noise keeps its sign, and does not start from zero."""
     parameters = held_parameters(law, masked)
-    in_drift = {symbol.name.removesuffix("_j") for drift in law.drifts for symbol in drift.free_symbols}
+    in_drift = names_in(law.drifts)
     for name in sorted(law.parameters.keys() - fixed):
         parameter = replace(parameters[name], free=True)
         if name not in in_drift and np.all(parameter.value >= 0):
@@ -171,7 +176,8 @@ def _opened(law: Law, masked: Filter, fixed: Collection[str]) -> dict[str, Param
 
 def _from_start(law: Law, whole: Filter, glitches: np.ndarray, model: StateModel, parameters: Parameters) -> Estimation:
     """Noise is added at first, which keeps the filter on the record while the drift is far off."""
-    masked, record = whole.without(glitches), whole.record
+    masked = whole.without(glitches)
+    record = whole.record
     slack = {
         sensor_name("slack", name): Parameter(square / record.dt, square / record.dt, 0.0)
         for name, square in zip(record.variables, masked.record.step_squares, strict=True)
@@ -250,10 +256,11 @@ def _estimates(
 ) -> Iterator[Estimate]:
     homes: dict[str, tuple[str, str]] = {}
     for variable, part, formula in _formulas(law):
-        for symbol in formula.free_symbols:
-            homes.setdefault(symbol.name.removesuffix("_j"), (variable, part))
+        for name in names_in([formula]):
+            homes.setdefault(name, (variable, part))
     for name in sorted(law.parameters, key=lambda name: parameters[name].by_node):
-        parameter, (variable, part) = parameters[name], homes.get(name, ("", "own"))
+        parameter = parameters[name]
+        (variable, part) = homes.get(name, ("", "own"))
         if parameter.free and parameter.by_node:
             yield from node_estimates(variable, part, name, parameter.value, errors.of[name], network)
         elif parameter.free:

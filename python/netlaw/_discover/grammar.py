@@ -11,6 +11,7 @@ import sympy
 from netlaw._discover.library import Library
 from netlaw._discover.terms import Term
 from netlaw._engine.program import LinkSum
+from netlaw._model.formula import names_in
 
 _MOST_QUADRATIC = 4  # Linear parts whose products are parts too.
 _MOST_PRODUCTS = 500
@@ -65,7 +66,8 @@ class Grammar:
         names = [name for name in self._names if name in self.library.record.variables][:3]
         here = [u for name in names for u in self._coordinates(name)]
         linear = self._varying([*map(self.library.at_source, here), *here])
-        parts, factors = list(linear), [_ONE, *linear]
+        parts = list(linear)
+        factors = [_ONE, *linear]
         for name in names[:2]:
             u = self.library.bases[name]
             difference = self.library.at_source(u) - u
@@ -79,7 +81,8 @@ class Grammar:
 
     @property
     def sites(self) -> list[Site]:
-        return [self.own] * (not self.only_links) + [self.link] * bool(self.layers)
+        sites = [] if self.only_links else [self.own]
+        return [*sites, self.link] if self.layers else sites
 
     def site_of(self, term: Term) -> Site:
         return self.own if term.layer is None else self.link
@@ -110,7 +113,7 @@ class Grammar:
     @cached_property
     def _names(self) -> list[str]:
         """The fields, from those that the equation is likeliest to need."""
-        used = {symbol.name.removesuffix("_j") for term in self.present for symbol in term.formula.free_symbols}
+        used = names_in(term.formula for term in self.present)
         return sorted(self.library.bases, key=lambda name: (name != self.variable, name not in used))
 
     @cached_property
@@ -138,8 +141,7 @@ class Grammar:
         """The sine and the cosine of a field that goes round, or that the law takes for an angle and fills a turn."""
         u = self.library.bases[name]
         waves = [wave for term in self.present for wave in term.formula.atoms(sympy.sin, sympy.cos)]
-        angles = {symbol.name.removesuffix("_j") for wave in waves for symbol in wave.free_symbols}
-        is_turning = name in angles and np.ptp(np.quantile(self.library.values(u), [0.1, 0.9])) > 1.5 * np.pi
+        is_turning = name in names_in(waves) and np.ptp(np.quantile(self.library.values(u), [0.1, 0.9])) > 1.5 * np.pi
         return [wave for wave, _ in self.library.waves_of(u)[:2] if is_turning or self.library.record.is_angle(name)]
 
     def _curves(self, name: str) -> Iterator[tuple[sympy.Expr, float]]:
@@ -152,7 +154,9 @@ class Grammar:
             return
         yield from [(u, 1.5), (u**2, 2.0)]
         if 0.3 < np.abs(values).max() < 300:
-            yield from [(u**2 / (1 + u**2), 3.5), *[(u / (1 + u), 3.5), (sympy.exp(-u), 3.5)] * bool(values.min() >= 0)]
+            yield u**2 / (1 + u**2), 3.5
+            if values.min() >= 0:
+                yield from [(u / (1 + u), 3.5), (sympy.exp(-u), 3.5)]
         if values.min() > 0:
             yield from [(1 / u, 3.0), (sympy.log(u), 3.5), (sympy.sqrt(u), 3.5)]
         elif values.max() > 0:

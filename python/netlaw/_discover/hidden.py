@@ -20,12 +20,12 @@ from netlaw._discover.terms import CONSTANT, Drift, Term
 from netlaw._engine.derivative import derivative
 from netlaw._infer.estimation import CLEAR, UNKNOWN_STEPS, Estimation
 from netlaw._infer.record import Record
-from netlaw._infer.scoring import SLIGHT, Parameter, log
+from netlaw._infer.scoring import SLIGHT, Parameter
 from netlaw._infer.sensors import first_sensor, for_smoothness, scales_of
 from netlaw._infer.smoother import smoothed
 from netlaw._infer.state_model import EULER, sensor_name
-from netlaw._model.formula import at_source
-from netlaw._runtime.checks import whole_number
+from netlaw._runtime.checks import unused_name, whole_number
+from netlaw._runtime.log import log
 
 MOST_HIDDEN = 3
 _LAGS = 20
@@ -44,7 +44,8 @@ def stated_hidden(hidden: Any) -> int | None:
 
 def may_hide(search: Search) -> bool:
     """Whether a further variable is stated, or might explain what is left."""
-    fitted, stated = search.fitted, search.stated.hidden
+    fitted = search.fitted
+    stated = search.stated.hidden
     if stated is not None:
         return search.hidden < stated
     if not search.library.open or search.hidden == MOST_HIDDEN - 1 or fitted.exact.all():
@@ -67,10 +68,12 @@ def with_hidden(
     if search.stated.hidden is None and search.stated.is_late:
         search.cut_short = True
         return search
-    record, deeper = search.fitted.whole.record, replace(search)
+    record = search.fitted.whole.record
+    deeper = replace(search)
     deeper.extend(part(record))
     for _ in range(search.hidden, search.stated.hidden or search.hidden + 1):
-        start, deeper = deeper, _deepened(deeper, int(np.argmax(_memories(deeper.fitted))))
+        start = deeper
+        deeper = _deepened(deeper, int(np.argmax(_memories(deeper.fitted))))
         if not (search.stated.hidden or _catches_up(deeper, start)):
             return search
         deeper.settle(report, shapes=False, most=3)
@@ -114,7 +117,8 @@ def _memories(fitted: Estimation) -> np.ndarray:
 
 def _deepened(search: Search, measured: int) -> Search:
     """A linear law gives the new variable's course, and regression on that course proposes its terms."""
-    fitted, known = search.fitted, search.library.record
+    fitted = search.fitted
+    known = search.library.record
     record = _rough_record(search, measured)
     start = _linear_start(search, record)
     whole = fitted.whole.record
@@ -140,12 +144,16 @@ def _as_drive(search: Search) -> Search | None:
 
     Noise and links that act on x are then as plain as they are in a neuron with a slow current.
     """
-    fitted, known = search.fitted, search.library.record
+    fitted = search.fitted
+    known = search.library.record
     measured, rate = known.ties[-1]
     if known.discrete or measured in known.hidden:
         return None
-    x, v, drive = sympy.Symbol(measured), sympy.Symbol(rate), _unused(f"{measured}_drive", known)
-    k, new = known.variables.index(measured), len(known.variables) - 1
+    x = sympy.Symbol(measured)
+    v = sympy.Symbol(rate)
+    drive = unused_name(f"{measured}_drive", known.fields)
+    k = known.variables.index(measured)
+    new = len(known.variables) - 1
     slow = search.hypothesis.equations()[new].by_term
     damping = sympy.Add(*(c * term.formula / v for term, c in slow.items() if _is_damping(term, x, v)))
     bend = sympy.integrate(sympy.expand(damping), x)
@@ -155,15 +163,15 @@ def _as_drive(search: Search) -> Search | None:
     means[new] -= sympy.lambdify(x, bend)(means[k])
     whole = fitted.masked.record
     states = np.concatenate([means, whole.filled[len(whole.variables) :]])
-    variables, ties = (*known.variables[:-1], drive), (*known.ties[:-1], (measured, drive))
+    variables = (*known.variables[:-1], drive)
+    ties = (*known.ties[:-1], (measured, drive))
     record = replace(whole, variables=variables, states=states, ties=ties, loose=(*known.loose, measured))
 
     fast = {
         Term(term, complexity=1 + (sympy.degree(term, x) - 1) / 2): float(c)
         for term, c in bend.as_coefficients_dict().items()
     }
-    slow = {term: c for term, c in slow.items() if not term.formula.has(v, at_source(v))}
-    hypothesis = search.hypothesis.with_drift(k, {Term(sympy.Symbol(drive)): 1.0, **fast}).with_drift(new, slow)
+    hypothesis = search.hypothesis.without_variable(v).with_drift(k, {Term(sympy.Symbol(drive)): 1.0, **fast})
     noises = {pair: terms for pair, terms in hypothesis.noises.items() if not {k, new} & {*pair}}
     noises[k, k] = {sympy.S.One: float(np.nanmean(fitted.trace.innovations[k] ** 2)) / whole.dt / 2}
     noises[new, new] = {sympy.S.One: search.hypothesis.usual_variance(search.library, new) / 2}
@@ -181,7 +189,8 @@ def _is_damping(term: Term, x: sympy.Symbol, v: sympy.Symbol) -> bool:
 
 def _fresh_sensor(search: Search, record: Record, measured: int) -> tuple[str, dict[str, Parameter]]:
     """The response and the parameters beside the law's, for a start with the record's hidden variables."""
-    fitted, variables = search.fitted, search.fitted.whole.record.variables
+    fitted = search.fitted
+    variables = search.fitted.whole.record.variables
     variances = np.nanmean(fitted.trace.innovations**2, (1, 2))
     response, others = first_sensor(fitted.masked, search.stated.sensor, variances)
     if (white := sensor_name("white", variables[measured])) in others:
@@ -190,20 +199,16 @@ def _fresh_sensor(search: Search, record: Record, measured: int) -> tuple[str, d
     return response, for_smoothness(others, variables, noiseless) | _starts(record, len(variables)) | scales_of(fitted)
 
 
-def _unused(name: str, record: Record) -> str:
-    while name in record.fields:
-        name += "0"
-    return name
-
-
 def _rough_record(search: Search, measured: int) -> Record:
     """The filter's states, and a guess of the new variable, which extends the chain from this measured one."""
-    fitted, known = search.fitted, search.library.record
-    record, last = fitted.masked.record, known.variables[measured]
+    fitted = search.fitted
+    known = search.library.record
+    record = fitted.masked.record
+    last = known.variables[measured]
     chain = {source: name for name, source in known.ties} if record.discrete else dict(known.ties)
     while last in chain:
         last = chain[last]
-    name = _unused(last + ("_before" if record.discrete else "_rate"), known)
+    name = unused_name(last + ("_before" if record.discrete else "_rate"), known.fields)
     x = fitted.trace.after[known.variables.index(last)]
     guess = np.concatenate([x[:, :1], x[:, :-1]], 1)
     if not record.discrete:
@@ -218,7 +223,8 @@ def _rough_record(search: Search, measured: int) -> Record:
 
 def _linear_start(search: Search, record: Record) -> Hypothesis:
     """A map goes on as before. A flow's variable becomes a damped oscillator of the record's own pace."""
-    hypothesis, new = search.hypothesis, len(record.variables) - 1
+    hypothesis = search.hypothesis
+    new = len(record.variables) - 1
     tied, other = record.ties[-1]
     drifts: list[Drift] = [*hypothesis.drifts, {}]
     k = record.variables.index(tied)
@@ -226,7 +232,8 @@ def _linear_start(search: Search, record: Record) -> Hypothesis:
     noises = {pair: terms for pair, terms in hypothesis.noises.items() if k not in pair}
     noises[k, k] = {sympy.S.One: 0.0}
     if not record.discrete:
-        x, v = record.sample[k], record.sample[new]
+        x = record.sample[k]
+        v = record.sample[new]
         pace = float(np.sqrt(v.var() / np.var(x - x.mean(1, keepdims=True))))
         drifts[new] = {Term(sympy.Symbol(other)): -pace, CONSTANT: pace * float(v.mean())}
         if tied not in record.wrapped:

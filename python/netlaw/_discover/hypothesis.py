@@ -17,6 +17,7 @@ from netlaw._engine.tape import positive_part
 from netlaw._infer.filter import Filter
 from netlaw._infer.scoring import Errors, Parameter, Parameters
 from netlaw._infer.state_model import LEAST_VARIANCE, StateModel, lower_triangle
+from netlaw._model.formula import at_source
 
 Pair = tuple[int, int]  # Two variables' numbers, the later one first.
 _FLOOR = "_law_floor"
@@ -46,6 +47,7 @@ class Hypothesis:
 
     @property
     def differing(self) -> frozenset[tuple[int, Term]]:
+        """The terms whose coefficients differ by node, each with its equation."""
         return frozenset((k, term) for k, drift in enumerate(self.drifts) for term, c in drift.items() if np.ndim(c))
 
     @property
@@ -65,68 +67,87 @@ class Hypothesis:
         parts = np.zeros(design.record.targets.shape)
         for k, term in self.differing:
             values = self.drifts[k][term]
-            parts[k] += (values - values.mean())[:, None] * design.evaluate(
-                [term.column], design.record.filled[..., :-1]
-            )[0]
+            (column,) = design.evaluate([term.column], design.record.filled[..., :-1])
+            parts[k] += (values - values.mean())[:, None] * column
         return parts
 
     def posed(
         self, like: StateModel, library: Library, whole: Filter, trials: bool = False
     ) -> tuple[StateModel, Parameters]:
         """As a state model and its parameters. With `trials`, shapes are held, and zero coefficients only scored."""
+        record = whole.record
+        squares = np.append(record.step_squares, library.record.step_squares[len(record.variables) :])
         parameters: dict[str, Parameter] = {}
-        dt, variables = whole.record.dt, library.record.variables
-        squares = np.append(whole.record.step_squares, library.record.step_squares[len(whole.record.variables) :])
-        drifts, tried = [], []
-        for k, drift in enumerate(self.drifts):
-            rate = np.sqrt(squares[k]) / dt
-            formulas = {shape: shape.formula for shape in shapes_of(drift)}
-            for shape, names in () if trials else self._shape_names(k):
-                formulas[shape] = shape.with_constants({k: sympy.Symbol(name) for k, name in names.items()}).formula
-                parameters |= {
-                    name: Parameter(float(shape.constants[which]), shape.unit(which), steers=True)
-                    for which, name in names.items()
-                }
-            parts: dict[bool, list[sympy.Expr]] = {False: [], True: []}
-            sizes = _sizes(library, [term.formula for term in drift])
-            for place, ((term, value), size) in enumerate(zip(drift.items(), sizes, strict=True)):
-                formula = term.factor * formulas[term.shape] if term.shape else term.factor
-                name = drift_name(k, place)
-                parameters[name] = Parameter(value, rate / size / _strength(library, term), steers=True)
-                if self.is_dense and np.ndim(value):
-                    spread = parameters[name].scale * (_OWN_SPREAD if term.layer is None else 1)
-                    parameters[name] = replace(parameters[name], precision=spread**-2)
-                if term == library.tie_of(variables[k]):
-                    parameters[name] = parameters[name].held_at(1.0)
-                column = formula if term.layer is None else LinkSum(term.layer, formula)
-                parts[trials and not np.any(value)].append(sympy.Symbol(name) * column)
-            drifts.append(sympy.Add(*parts[False]))
-            tried.append(sympy.Add(*parts[True]))
+        drifts = []
+        tried = []
+        for k, square in enumerate(squares):
+            drift, trial, own = self._posed_drift(k, library, np.sqrt(square) / record.dt, trials)
+            drifts.append(drift)
+            tried.append(trial)
+            parameters |= own
 
         rows: list[list[sympy.Expr]] = [[] for _ in self.drifts]
         for a, b in lower_triangle(len(self.drifts)):
-            terms = self.noises.get((a, b), {})
-            labels = [noise_name((a, b), place) for place in range(len(terms))]
-            total = sympy.Add(*(sympy.Symbol(name) * term for name, term in zip(labels, terms, strict=True)))
-            least = LEAST_VARIANCE * np.sqrt(squares[a] * squares[b]) / dt
-            usual = np.sqrt(self.usual_variance(library, a) * self.usual_variance(library, b))
-            for name, value, size in zip(labels, terms.values(), _sizes(library, list(terms)), strict=True):
-                is_alone = a == b and len(terms) == 1 and value >= 0
-                parameters[name] = Parameter(value, (usual + least) / size, 0.0 if is_alone else -np.inf)
-            if a == b:
-                floor, varies = sympy.Symbol(f"{_FLOOR}{a}"), any(term != 1 and c for term, c in terms.items())
-                parameters[floor.name] = Parameter(least + _LEAST_SHARE * usual * varies, 1.0, free=False)
-                total = floor + (positive_part(total - floor) if varies else total)
-            rows[a].append(total)
+            least = LEAST_VARIANCE * np.sqrt(squares[a] * squares[b]) / record.dt
+            entry, own = self._posed_noise((a, b), library, least)
+            rows[a].append(entry)
+            parameters |= own
         model = replace(
             like,
-            variables=variables,
+            variables=library.record.variables,
             drifts=tuple(drifts),
             diffusion=tuple(map(tuple, rows)),
-            trials=tuple(tried) * trials,
+            trials=tuple(tried) if trials else (),
             is_pinned=self.is_dense,
         )
         return model, parameters
+
+    def _posed_drift(
+        self, k: int, library: Library, rate: float, trials: bool
+    ) -> tuple[sympy.Expr, sympy.Expr, Parameters]:
+        """One equation, its terms that are only scored, and their parameters. `rate` is the size of its steps."""
+        drift = self.drifts[k]
+        parameters = {}
+        formulas = {shape: shape.formula for shape in shapes_of(drift)}
+        if not trials:
+            for shape, names in self._shape_names(k):
+                symbols = {which: sympy.Symbol(name) for which, name in names.items()}
+                formulas[shape] = shape.with_constants(symbols).formula
+                for which, name in names.items():
+                    parameters[name] = Parameter(float(shape.constants[which]), shape.unit(which), steers=True)
+        fitted: list[sympy.Expr] = []
+        scored: list[sympy.Expr] = []
+        for place, (term, value) in enumerate(drift.items()):
+            parameter = Parameter(value, rate / _size(library, term.formula) / _strength(library, term), steers=True)
+            if self.is_dense and np.ndim(value):
+                spread = parameter.scale * (_OWN_SPREAD if term.layer is None else 1)
+                parameter = replace(parameter, precision=spread**-2)
+            if term == library.tie_of(library.record.variables[k]):
+                parameter = parameter.held_at(1.0)
+            name = drift_name(k, place)
+            parameters[name] = parameter
+            formula = term.factor * formulas[term.shape] if term.shape else term.factor
+            column = formula if term.layer is None else LinkSum(term.layer, formula)
+            part = scored if trials and not np.any(value) else fitted
+            part.append(sympy.Symbol(name) * column)
+        return sympy.Add(*fitted), sympy.Add(*scored), parameters
+
+    def _posed_noise(self, pair: Pair, library: Library, least: float) -> tuple[sympy.Expr, Parameters]:
+        """One entry of the covariance, and its parameters. A variance has a floor of `least` or more."""
+        a, b = pair
+        terms = self.noises.get(pair, {})
+        usual = np.sqrt(self.usual_variance(library, a) * self.usual_variance(library, b))
+        parameters = {}
+        for place, (term, value) in enumerate(terms.items()):
+            low = 0.0 if a == b and len(terms) == 1 and value >= 0 else -np.inf
+            parameters[noise_name(pair, place)] = Parameter(value, (usual + least) / _size(library, term), low)
+        total = sympy.Add(*(sympy.Symbol(name) * term for name, term in zip(parameters, terms, strict=True)))
+        if a != b:
+            return total, parameters
+        floor = sympy.Symbol(f"{_FLOOR}{a}")
+        varies = any(term != 1 and c for term, c in terms.items())
+        parameters[floor.name] = Parameter(least + _LEAST_SHARE * usual if varies else least, 1.0, free=False)
+        return floor + (positive_part(total - floor) if varies else total), parameters
 
     def at(self, parameters: Parameters) -> "Hypothesis":
         """With the values that were fitted for the parameters of `posed`."""
@@ -151,6 +172,15 @@ class Hypothesis:
                 if not np.ndim(value) and abs(value) < 2 * errors.of[drift_name(k, place)]:
                     yield self.with_drift(k, {term: c for term, c in drift.items() if term != idle})
 
+    def without_variable(self, variable: sympy.Symbol) -> "Hypothesis":
+        """Without the terms that read it, at either end of a link."""
+        ends = variable, at_source(variable)
+        drifts = tuple({term: c for term, c in drift.items() if not term.formula.has(*ends)} for drift in self.drifts)
+        noises = {}
+        for pair, terms in self.noises.items():
+            noises[pair] = {term: c for term, c in terms.items() if not term.has(variable)}
+        return replace(self, drifts=drifts, noises=noises)
+
     def with_drift(self, k: int, drift: Drift) -> "Hypothesis":
         return replace(self, drifts=(*self.drifts[:k], drift, *self.drifts[k + 1 :]))
 
@@ -159,13 +189,13 @@ class Hypothesis:
         for k, drift in enumerate(self.drifts):
             for shape, names in self._shape_names(k):
                 members = [term for term in drift if term.shape == shape]
-                for left in members if len(members) > 1 else ():
-                    yield self.with_drift(k, {term: c for term, c in drift.items() if term != left})
+                if len(members) > 1:
+                    for left in members:
+                        yield self.with_drift(k, {term: c for term, c in drift.items() if term != left})
                 for which, change, other in shape.simpler():
                     if abs(change) < _NEARBY * errors.of[names[which]] + _SLIGHT * shape.unit(which):
-                        yield self.with_drift(
-                            k, dict(zip(with_shapes(drift, {shape: other}), drift.values(), strict=True))
-                        )
+                        terms = with_shapes(drift, {shape: other})
+                        yield self.with_drift(k, dict(zip(terms, drift.values(), strict=True)))
 
     def finals(self, errors: Errors) -> list[Final]:
         position = {name: place for place, name in enumerate(errors.shared)}
@@ -228,8 +258,8 @@ def with_floors_of(rival: Parameters, parameters: Parameters) -> Parameters:
     return {**parameters, **{name: rival[name] for name in near}}
 
 
-def _sizes(library: Library, formulas: Sequence[sympy.Expr]) -> list[float]:
-    return [float(np.sqrt(np.nanmean(library.values(formula) ** 2))) or 1.0 for formula in formulas]
+def _size(library: Library, formula: sympy.Expr) -> float:
+    return float(np.sqrt(np.nanmean(library.values(formula) ** 2))) or 1.0
 
 
 def _strength(library: Library, term: Term) -> float:

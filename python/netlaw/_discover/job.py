@@ -22,11 +22,14 @@ from netlaw._infer.estimation import CLEAR, SOLVER_ERROR
 from netlaw._infer.glitches import suspects
 from netlaw._infer.judging import unjudged_nodes
 from netlaw._infer.record import Record
-from netlaw._model.network import Network
+from netlaw._model.network import Network, count_links
 from netlaw._model.series import Series
 
 # The node-steps on which regression chooses terms, the filter does at first and at last, and links are repaired.
-_SEARCHED, _TRIED, _FILTERED, _REPAIRED = 1_200_000, 40_000, 250_000, 20_000_000
+_SEARCHED = 1_200_000
+_TRIED = 40_000
+_FILTERED = 250_000
+_REPAIRED = 20_000_000
 DECISIVE = 0.2  # A gain in deviance, for each sample, that no further terms would make up.
 _FEW_TERMS = 6  # So many candidates can all be fitted at once, which no coarse step misleads.
 
@@ -49,8 +52,10 @@ class Job:
         report: Callable[[float], None],
         pasts: Mapping[str, str] | None = None,
     ) -> None:
-        self.threads, self.report = threads, report
-        self._series, self.stated = series, stated
+        self.threads = threads
+        self.report = report
+        self._series = series
+        self.stated = stated
         self._others = given, stated, terms, extra_terms, threads, report
         self._weight = max(1, len(series.variables) ** 2 // 8)  # A node's covariance makes the filter that much slower.
         if given is None:
@@ -223,7 +228,7 @@ class Job:
         return for_regression(record.without(glitches)), glitches
 
     def whole(self, network: Network, most: int = 2**62) -> Record:
-        if self.record.states.shape[2] == sum(map(len, self._series.runs)):
+        if self.record.states.shape[2] == self._series.samples:
             return self.record
         return excerpt(self._series, network, most)
 
@@ -232,6 +237,7 @@ def explains(rewired: Rewired) -> bool:
     """Whether a regression leaves nothing, with links between nodes. Self-links may stand for nodes that differ."""
     changes = [] if rewired.links is None else rewired.links.changes
     loops = sum(np.count_nonzero(matrix.diagonal()) for matrix in changes)
-    design, equations = rewired.fit.design, rewired.fit.equations
+    design = rewired.fit.design
+    equations = rewired.fit.equations
     noisy = [equation for equation in equations if equation.leaves(design) > 10 * ROUNDING]
-    return bool(sum(matrix.nnz for matrix in changes) >= 2 * loops) and not findings(design, noisy)
+    return bool(count_links(changes) >= 2 * loops) and not findings(design, noisy)

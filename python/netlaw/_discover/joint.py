@@ -15,9 +15,10 @@ from netlaw._discover.pairs import Coupling, couplings_of
 from netlaw._discover.probes import named, probes_for, unlike_probes, with_new_layer
 from netlaw._engine.derivative import derivative
 from netlaw._infer.record import Record
-from netlaw._infer.scoring import log
 from netlaw._infer.selection import persistence_factor
 from netlaw._model.formula import rounded
+from netlaw._model.network import count_links
+from netlaw._runtime.log import log
 
 # While links are wrong, a law would grow terms to make up for them. So, round by round, a term
 # must gain this share of what all links gain.
@@ -102,7 +103,8 @@ def audit_network(
     """Repairs a given network if the residuals point at particular pairs, and at few enough of them."""
     record = fit.design.record
     couplings = [g for g in couplings_of(fit.equations, len(record.network.layers)) if g]
-    pairs, nodes = fit.pairs(), np.flatnonzero(~barred)
+    pairs = fit.pairs()
+    nodes = np.flatnonzero(~barred)
     effort = record.size**2 * len(record.steps) * (1 if all(map(pairs.is_separable, couplings)) else 100)
     # With hardly more steps than candidates, any node's residuals can be explained by some of them.
     short = len(record.steps) < 4 * min(record.size, 50)
@@ -122,7 +124,7 @@ def audit_network(
         return Rewired(fit, None, hidden_links=True)
     given = list(record.network.layers.values())
     found = _alternate(replace(fit), whole(), given, barred, report, [0.0])
-    changed = 0 if found.links is None else sum(matrix.nnz for matrix in found.links.changes)
+    changed = 0 if found.links is None else count_links(found.links.changes)
     return found if changed else Rewired(fit, None)
 
 
@@ -137,7 +139,8 @@ def _alternate(
     formulas: bool = True,
 ) -> Rewired:
     """Ends when the tolerances run out, or, if the last is 0, when neither links nor terms change."""
-    links, pending = None, list(tolerances)
+    links = None
+    pending = list(tolerances)
     for turn in range(_MOST_ROUNDS):
         fit = fit if given else with_alike_kinds_merged(fit)
         network = fit.design.record.network
@@ -146,7 +149,7 @@ def _alternate(
             return Rewired(replace(fit, design=replace(fit.design, tolerance=0.0, most=None)), None)
         base = given or [sparse.csr_array(matrix.shape) for matrix in network.layers.values()]
         present = [matrix - start for matrix, start in zip(network.layers.values(), base, strict=True)]
-        doubt = 2 * fit.design.tolerance / max(1, sum(matrix.nnz for matrix in present))
+        doubt = 2 * fit.design.tolerance / max(1, count_links(present))
         if not (given or doubt) and links is not None:
             doubt = -faint_rebate(links)
         pairs = fit.on(whole.on(network)).pairs()
@@ -162,7 +165,7 @@ def _alternate(
         # Among many links, some are always at the edge of detection, and come and go.
         now = fit.design.record.network.layers.values()
         moved = sum(((old != 0) != (new != 0)).nnz for old, new in zip(network.layers.values(), now, strict=False))
-        count = sum(matrix.nnz for matrix in now)
+        count = count_links(now)
         steady = moved <= 0.05 * max(count - 200, 0) and (count > 200 or doubt <= 0 or not moved)
         before = fit.outline
         # Regression would take coefficients that differ by node for lacking terms, so those laws are the filter's.
@@ -217,16 +220,19 @@ def _movable(fit: Fit, free_scale: bool) -> list[int]:
 
 def normalised(fit: Fit, links: Links) -> Fit:
     """Weights and coupling share a scale: the mean absolute weight is made 1, and the coupling rise with its source."""
-    layers, scales = [], []
+    layers = []
+    scales = []
     couplings = couplings_of(fit.equations, len(links.changes))
     for weights, errors, coupling in zip(links.changes, links.errors, couplings, strict=True):
         scale = np.abs(weights.data).mean() * _effect(fit, coupling) if weights.nnz else 1.0
         layers.append(weights / scale)
         if weights.nnz > 3:
-            sizes, precisions = np.abs(weights.data), errors.data**-2
+            sizes = np.abs(weights.data)
+            precisions = errors.data**-2
             common = sizes @ precisions / precisions.sum()
             if (sizes - common) ** 2 @ precisions < chi2.isf(1e-4, weights.nnz - 1):
-                layers[-1], scale = layers[-1].sign(), np.copysign(common, scale)
+                layers[-1] = layers[-1].sign()
+                scale = np.copysign(common, scale)
         scales.append(scale)
     # A layer that has lost its links or its coupling is dropped, unless it is the last.
     driving = {term.layer for e in fit.equations for term in e.terms}

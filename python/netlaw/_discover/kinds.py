@@ -13,7 +13,7 @@ from netlaw._discover.fit import Fit
 from netlaw._discover.pairs import Coupling, couplings_of
 from netlaw._discover.probes import named
 from netlaw._discover.terms import Term, shaped
-from netlaw._infer.selection import eliminated, solve_scaled
+from netlaw._infer.grams import deviations, eliminated, inverse_scaled, solve_scaled
 from netlaw._runtime.threads import parallel_map
 
 _MOST_KINDS = 4
@@ -24,13 +24,15 @@ _ALIKE = 0.95  # Couplings that correlate more closely are one kind.
 def split_kinds(fit: Fit) -> tuple[list[sparse.csr_array], list[Equation]] | None:
     """For a fit on one layer: layers and equations for several kinds, if the record needs them."""
     (matrix,) = fit.design.record.network.layers.values()
-    present = {
-        (e.index, t): c for e in fit.equations for c, t in zip(e.coefficients, e.terms, strict=True) if t.layer == 0
-    }
-    basis = list(dict.fromkeys([*present, *(partner for key in present for partner in _partners(fit, *key))]))[:8]
+    present: dict[tuple[int, Term], float] = {}
+    for equation in fit.equations:
+        present |= {(equation.index, term): c for term, c in equation.by_term.items() if term.layer == 0}
+    partners = [partner for key in present for partner in _partners(fit, *key)]
+    basis = list(dict.fromkeys([*present, *partners]))[:8]
     if len(basis) < 2 or matrix.nnz < 4:
         return None
-    pairs, mix = fit.pairs(), np.array([present.get(key, 0.0) for key in basis])
+    pairs = fit.pairs()
+    mix = np.array([present.get(key, 0.0) for key in basis])
 
     def estimate(target: int) -> list[tuple[int, int, np.ndarray, np.ndarray]]:
         row = matrix[[target]]
@@ -40,10 +42,10 @@ def split_kinds(fit: Fit) -> tuple[list[sparse.csr_array], list[Equation]] | Non
         gram = eliminated(system.gram, system.own, [*system.pairs.T.ravel(), -1])
         # A faint pull towards the present law settles the mixes that the record cannot see.
         ridge = 1e-9 * np.diagonal(system.gram)[system.pairs.T.ravel()]
-        inverse = solve_scaled(gram[:-1, :-1] + np.diag(ridge), np.eye(len(gram) - 1))
+        inverse = inverse_scaled(gram[:-1, :-1] + np.diag(ridge))
         mixes = (inverse @ gram[:-1, -1]).reshape(row.nnz, -1) + np.outer(row.data, mix)
         blocks = np.einsum("iaib->iab", inverse.reshape(row.nnz, len(basis), row.nnz, len(basis)))
-        precisions = [solve_scaled(block, np.eye(len(basis))) for block in blocks]
+        precisions = [inverse_scaled(block) for block in blocks]
         return [(target, *link) for link in zip(row.indices, mixes, precisions, strict=True)]
 
     links = [link for found in parallel_map(estimate, range(matrix.shape[0]), fit.design.threads) for link in found]
@@ -51,7 +53,8 @@ def split_kinds(fit: Fit) -> tuple[list[sparse.csr_array], list[Equation]] | Non
     fits = [_lines(mixes, precisions, count) for count in range(1, min(_MOST_KINDS, len(links) // 2) + 1)]
     # Misfit that no number of kinds removes is not evidence for one more.
     excess = max(1.0, fits[-1][0] / (len(links) * (len(basis) - 1)))
-    values, driven = fit.library.table([term.formula for _, term in basis]), np.array([index for index, _ in basis])
+    values = fit.library.table([term.formula for _, term in basis])
+    driven = np.array([index for index, _ in basis])
     products = np.cov(values.T) * (driven == driven[:, None])
     costs = [
         misfit / excess + 3 * len(links) * np.log(count) + _TERM_COST * len(basis) * count
@@ -81,7 +84,7 @@ def split_kinds(fit: Fit) -> tuple[list[sparse.csr_array], list[Equation]] | Non
 def _distinct(directions: np.ndarray, products: np.ndarray) -> bool:
     """Whether the kinds' couplings differ as functions. Slight differences only mop up what the own law misses."""
     covariances = directions @ products @ directions.T
-    sizes = np.sqrt(np.abs(np.diagonal(covariances)))
+    sizes = deviations(covariances)
     return not np.triu(np.abs(covariances) > _ALIKE * np.outer(sizes, sizes), 1).any()
 
 
@@ -100,7 +103,8 @@ def _partners(fit: Fit, index: int, term: Term) -> list[tuple[int, Term]]:
 
 def _lines(mixes: np.ndarray, precisions: np.ndarray, count: int) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
     """The lines through zero nearest to the mixes: chi-square, directions, each link's line and weight."""
-    rng, pulled = np.random.default_rng(0), np.einsum("lab,lb->la", precisions, mixes)
+    rng = np.random.default_rng(0)
+    pulled = np.einsum("lab,lb->la", precisions, mixes)
     sizes = np.maximum((pulled * mixes).sum(1), 1e-300)
     found = []
     for _ in range(8):
@@ -150,6 +154,7 @@ def _own_part_removed(fit: Fit, coupling: Coupling) -> np.ndarray:
     for k in range(len(fit.equations)):
         private = [term.formula for index, term in fit.differing if index == k and term.layer is None]
         table = np.nan_to_num(fit.library.table([coupling.get(k, sympy.S.Zero), sympy.S.One, *private]))
-        values, own = table[:, 0], table[:, 1:]
+        values = table[:, 0]
+        own = table[:, 1:]
         parts.append(values - own @ np.linalg.lstsq(own, values)[0])
     return np.concatenate(parts)

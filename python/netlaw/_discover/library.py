@@ -32,13 +32,15 @@ class Library:
     def __init__(
         self, record: Record, terms: Any = None, extra: Any = None, pasts: Mapping[str, str] | None = None
     ) -> None:
-        self.record, self.pasts = record, dict(pasts or {})
+        self.record = record
+        self.pasts = dict(pasts or {})
         self._given = terms, extra
         self.open = terms is None  # Whether shapes beyond the listed terms may be fitted.
         self.has_responses = bool(record.network.layers)  # Links that are being sought must act one by one.
         self.bases: dict[str, sympy.Expr] = {}
         for name, values in zip(record.fields, record.sample, strict=True):
-            mean, spread = values.mean(), values.std()
+            mean = values.mean()
+            spread = values.std()
             if (spread > 0 or name in record.variables) and name not in self.pasts.values():
                 centre = round(mean, 1 - int(np.log10(spread))) if 0 < _FAR * spread < abs(mean) else 0
                 self.bases[name] = sympy.Symbol(name) - sympy.Rational(str(centre))
@@ -137,7 +139,8 @@ class Library:
         return terms
 
     def _sample_ends(self) -> tuple[np.ndarray, np.ndarray]:
-        record, rng = self.record, np.random.default_rng(0)
+        record = self.record
+        rng = np.random.default_rng(0)
         count = 8000
         target, source = rng.integers(record.size, size=(2, count))
         links = [matrix.tocoo() for matrix in record.network.layers.values() if matrix.nnz]
@@ -178,7 +181,8 @@ class Library:
     def _curves(self, u: sympy.Expr, few: bool = False) -> list[tuple[sympy.Expr | Shape, float]]:
         """Functions of u other than powers, with their complexity."""
         values = self.values(u)
-        spread, largest = values.std(), np.abs(values).max()
+        spread = values.std()
+        largest = np.abs(values).max()
         if not spread > 1e-9 * largest:
             return []
         curves: list[tuple[sympy.Expr | Shape, float]] = [*self.waves_of(u)[: 1 if few else None]]
@@ -204,8 +208,9 @@ class Library:
         dimension = len(set(plain) - set(self.record.inputs))
         degree = max([2, *(k for k in (3, 4) if comb(dimension + k, k) <= _MOST_MONOMIALS)])
         yield from self._monomials(plain, degree)
-        for name in plain if degree < 3 else ():
-            yield from self._monomials([name], 3)
+        if degree < 3:
+            for name in plain:
+                yield from self._monomials([name], 3)
         for name, u in self.bases.items():
             if name not in plain:
                 yield from self._terms(self.waves_of(u), u)
@@ -214,7 +219,8 @@ class Library:
                 continue
             if name in self.record.hidden:
                 continue
-            values, curves = self.values(u), self._curves(u)
+            values = self.values(u)
+            curves = self._curves(u)
             if np.quantile(values, 0.02) < 0 < np.quantile(values, 0.98):
                 curves.append((sympy.Abs(u), 3.5))
             elif values.min() > 0:
@@ -234,7 +240,8 @@ class Library:
 
     def _from_source(self, name: str) -> Iterator[Term]:
         """Couplings through one variable of the source."""
-        u, plain = self.bases[name], self.unwrapped()
+        u = self.bases[name]
+        plain = self.unwrapped()
         source = self.at_source(u)
         difference = source - u
         if name in self.record.hidden:

@@ -1,7 +1,9 @@
 """The links of each node given the shared law, as changes to a base network (which may be empty)."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +11,9 @@ from scipy.linalg import block_diag
 from scipy.stats import norm
 
 from netlaw._discover.pairs import Coupling, NodeSystem, Pairs
-from netlaw._infer.selection import Selection, eliminated, restored, solve_scaled
+from netlaw._infer.grams import eliminated, inverse_scaled, restored, solve_scaled
+from netlaw._infer.selection import Selection
+from netlaw._model.network import absolute_sum
 from netlaw._runtime.threads import parallel_map
 
 _CANDIDATES = 24  # Sources tried for a node in one round, beside those that it has.
@@ -47,12 +51,14 @@ def faint_rebate(links: Links) -> float:
     )
     size = links.evidence.shape[0]
     cost = link_cost(size, len(links.changes))
-    if len(z := z[z**2 > cost]) < _FEWEST_FAINT:
+    z = z[z**2 > cost]
+    if len(z) < _FEWEST_FAINT:
         return 0.0
     typical = np.median(z)
     grid = np.linspace(2, np.sqrt(cost), 50)
     odds = np.log(len(z) / size**2 / 2) + norm.logpdf(grid, typical, np.hypot(1, 0.3 * typical)) - norm.logpdf(grid)
-    return float(cost - grid[odds > np.log(9)].min(initial=grid[-1]) ** 2) * bool(np.any(odds > np.log(9)))
+    likely = grid[odds > np.log(9)]
+    return float(cost - likely.min() ** 2) if len(likely) else 0.0
 
 
 @dataclass(frozen=True)
@@ -90,15 +96,18 @@ class LinkSearch:
         is_alike: bool = False,
     ) -> None:
         self._is_alike = is_alike
-        self._pairs, self._couplings, self._present = pairs, couplings, present
-        self._barred, self._threads = barred, threads
+        self._pairs = pairs
+        self._couplings = couplings
+        self._present = present
+        self._barred = barred
+        self._threads = threads
         self._size = len(barred)
         self._cost = link_cost(self._size, len(couplings)) + tolerance
         # Where nearly every link has its reverse, the few that lack one are no blind search.
-        linked = sparse.csr_array(sum(abs(matrix) for matrix in present) > 0)
+        sizes = absolute_sum(present, self._size)
+        linked = sizes > 0
         loops = np.count_nonzero(linked.diagonal())
         mutual = linked.multiply(linked.T).nnz - loops > max(10, 0.9 * (linked.nnz - loops))
-        sizes = sparse.csr_array(sum(abs(matrix) for matrix in present))
         self._expected = sparse.csr_array(0.6 * sizes.sum() / max(sizes.nnz, 1) < sizes.T)
         self._rebate = (link_cost(self._size, len(couplings)) - _EXPECTED_COST) * mutual
 
@@ -109,7 +118,7 @@ class LinkSearch:
     def links(self, private: list[int], law: list[int]) -> Links:
         """`private` are the columns that each node fits for itself, and `law` those that all may move together."""
         everyone = np.flatnonzero(~self._barred)
-        parts = np.array_split(everyone, -(-len(everyone) // _TARGETS))
+        parts = np.array_split(everyone, math.ceil(len(everyone) / _TARGETS))
         nodes = [node for targets in parts for node in self._nodes(targets)]
         supports = self._with_self_links(nodes, private, law)
 
@@ -119,8 +128,9 @@ class LinkSearch:
         step = solve_scaled(total[:-1, :-1], total[:-1, -1])
         entries = []
         for node, support in zip(nodes, supports, strict=True):
-            gram, free = node.system.gram, [*support, *private]
-            inverse = solve_scaled(gram[np.ix_(free, free)], np.eye(len(free)))
+            gram = node.system.gram
+            free = [*support, *private]
+            inverse = inverse_scaled(gram[np.ix_(free, free)])
             weights = inverse @ (gram[free, -1] - gram[np.ix_(free, law)] @ step)
             for k, column in enumerate(support):
                 layer, place = divmod(column - node.system.pairs[0, 0], len(node.system.sources))
@@ -146,7 +156,7 @@ class LinkSearch:
         if self._size > 2 * _CANDIDATES:
             parts = np.array_split(targets, min(len(targets) // 32 + 1, 4))
             for coupling in self._couplings:
-                scores = parallel_map(lambda part, g=coupling: self._pairs.screen(g, part), parts, self._threads)  # type: ignore[misc]
+                scores = parallel_map(partial(self._pairs.screen, coupling), parts, self._threads)
                 promise = np.maximum(promise, np.abs(np.concatenate(list(scores))))
         promise[:, self._barred] = -1
         if taken is not None:
@@ -187,7 +197,8 @@ class LinkSearch:
 
     def _with_self_links(self, nodes: Sequence[_Node], private: list[int], law: list[int]) -> list[list[int]]:
         """A self-link looks like an own term, so the fewest that explain how nodes differ are taken."""
-        p, layers = len(law), len(self._couplings)
+        p = len(law)
+        layers = len(self._couplings)
         loops = [node.system.pairs[:, node.system.sources == node.target].ravel() for node in nodes]
         blocks = np.array(
             [
@@ -204,13 +215,13 @@ class LinkSearch:
         gram[: p + 1, : p + 1] = common
         for k, block in enumerate(blocks[tried]):
             place = slice(p + 1 + k * layers, p + 1 + (k + 1) * layers)
-            gram[place, : p + 1], gram[place, place] = block[p + 1 :, : p + 1], block[p + 1 :, p + 1 :]
+            gram[place, : p + 1] = block[p + 1 :, : p + 1]
+            gram[place, place] = block[p + 1 :, p + 1 :]
             gram[: p + 1, place] = block[: p + 1, p + 1 :]
         count = layers * len(tried)
         # Self-links in proportion to in-strength are a coupling of differences, which is for the law to say.
-        strengths = np.array([matrix.sum(1) - matrix.diagonal() for matrix in self._present])[
-            :, [nodes[k].target for k in tried]
-        ]
+        strengths = np.array([matrix.sum(1) - matrix.diagonal() for matrix in self._present])
+        strengths = strengths[:, [nodes[k].target for k in tried]]
         mixes = np.hstack([np.eye(count), (strengths.T[:, :, None] * np.eye(layers)).reshape(count, layers)])
         mixes = block_diag(mixes, 1)
         gram = mixes.T @ eliminated(gram, range(p), [*range(p + 1, len(gram)), p]) @ mixes

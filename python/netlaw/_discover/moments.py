@@ -1,7 +1,9 @@
 """Weighted products of columns and targets, summed over a record block by block."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -30,9 +32,9 @@ class Moments:
     node_weights: np.ndarray  # (node,)
     samples: int
     # A score is the sum over a node's batch of steps of W [X, 1] times the equation's residual.
-    score_squares: np.ndarray | None  # (p + 1, p + 1)
-    node_scores: np.ndarray | None  # (p + 1, node): sums of each score times the last
-    batches: int
+    score_squares: np.ndarray | None = None  # (p + 1, p + 1)
+    node_scores: np.ndarray | None = None  # (p + 1, node): sums of each score times the last
+    batches: int = 0
 
     def __add__(self, other: "Moments") -> "Moments":
         sums = {name: value + getattr(other, name) for name, value in vars(self).items() if value is not None}
@@ -84,57 +86,65 @@ class Moments:
 
 def gather(design: Design, requests: Sequence[Request], *, scores: bool = False) -> list[Moments]:
     """One pass over the record for all requests. A step with a gap in any column is left out."""
-    columns = {column: None for request in requests for column in request.columns}
+    columns = list(dict.fromkeys(column for request in requests for column in request.columns))
     position = {column: k for k, column in enumerate(columns)}
     picks = [[position[column] for column in request.columns] for request in requests]
-    targets, batch, nodes = design.record.targets, design.batch, design.record.targeted
+    targets = design.record.targets[:, : design.record.targeted]
+    batch = design.batch if scores else None
 
-    def visit(block: Block) -> tuple[int, list[dict[str, np.ndarray]]]:
-        return block.fold, [one(block, request.equation, pick) for request, pick in zip(requests, picks, strict=True)]
+    def visit(block: Block) -> tuple[int, list[Moments]]:
+        pairs = zip(requests, picks, strict=True)
+        return block.fold, [_of_block(block, pick, request.equation, targets, batch) for request, pick in pairs]
 
-    def one(block: Block, equation: Equation, pick: list[int]) -> dict[str, np.ndarray]:
-        root = np.sqrt(equation.weights[:nodes, block.span])
-        x = np.empty((len(pick) + 1, *root.shape))
-        for k, row in enumerate(pick):
-            np.multiply(block.columns[row, :nodes], root, out=x[k])
-        np.multiply(targets[equation.index, :nodes, block.span], root, out=x[-1])
-        sums = np.matmul(x.transpose(1, 0, 2), root[..., None])[..., 0].T
-        if not np.isfinite(sums).all():
-            gaps = ~np.isfinite(x.sum(0))
-            root[gaps] = 0
-            np.copyto(x, 0, where=gaps)
-            sums = np.einsum("pnt,nt->pn", x, root)
-        flat = x.reshape(len(x), -1)
-        out = {
-            "folds": flat @ flat.T,
-            "fold_columns": sums,
-            "node_weights": (root**2).sum(1),
-            "samples": np.array(np.count_nonzero(root)),
-        }
-        if scores:
-            x[-1] = root
-            x *= root * equation.residuals[:nodes, block.span]
-            batched = batch_sums(x, batch)
-            flat = batched.reshape(len(x), -1)
-            out |= {"score_squares": flat @ flat.T, "batches": np.array(np.count_nonzero(flat[-1]))}
-            out["node_scores"] = np.einsum("pnb,nb->pn", batched, batched[-1])
-        return out
-
-    totals: list[dict[str, Any]] = [{} for _ in requests]
-    for fold, results in design.map(list(columns), visit, most=design.most):
-        for total, result in zip(totals, results, strict=True):
-            for name in ("folds", "fold_columns"):
-                value = result.pop(name)
-                if name not in total:
-                    total[name] = np.zeros((FOLDS, *value.shape))
-                total[name][fold] += value
-            for name, value in result.items():
-                total[name] = total.get(name, 0) + value
-    for total in totals:
-        for name in total.keys() & _BY_NODE if design.record.fitted else ():
-            total[name] = np.pad(total[name], [*[(0, 0)] * (total[name].ndim - 1), (0, design.record.size - nodes)])
-    absent: dict[str, Any] = dict.fromkeys(("score_squares", "node_scores"))
-    counts: list[dict[str, Any]] = [
-        {name: int(total.get(name, 0)) for name in ("samples", "batches")} for total in totals
+    # Each fold is summed alone, so that no block has to carry the others' zeros.
+    by_fold: dict[int, list[Moments]] = {}
+    for fold, parts in design.map(columns, visit, most=design.most):
+        by_fold[fold] = list(map(operator.add, by_fold[fold], parts)) if fold in by_fold else parts
+    return [
+        _of_folds({fold: parts[k] for fold, parts in by_fold.items()}, design.record.size) for k in range(len(requests))
     ]
-    return [Moments(**absent | total | count) for total, count in zip(totals, counts, strict=True)]
+
+
+def _of_block(block: Block, pick: Sequence[int], equation: Equation, targets: np.ndarray, batch: int | None) -> Moments:
+    """As one fold, and on the nodes that have targets. Scores are gathered only if a batch is given."""
+    place = slice(targets.shape[1]), block.span
+    root = np.sqrt(equation.weights[place])
+    x = np.empty((len(pick) + 1, *root.shape))
+    for k, row in enumerate(pick):
+        np.multiply(block.columns[row, place[0]], root, out=x[k])
+    np.multiply(targets[equation.index][place], root, out=x[-1])
+    sums = np.matmul(x.transpose(1, 0, 2), root[..., None])[..., 0].T
+    if not np.isfinite(sums).all():
+        gaps = ~np.isfinite(x.sum(0))
+        root[gaps] = 0
+        np.copyto(x, 0, where=gaps)
+        sums = np.einsum("pnt,nt->pn", x, root)
+    flat = x.reshape(len(x), -1)
+    moments = Moments((flat @ flat.T)[None], sums[None], (root**2).sum(1), int(np.count_nonzero(root)))
+    if batch is None:
+        return moments
+    x[-1] = root
+    x *= root * equation.residuals[place]
+    batched = batch_sums(x, batch)
+    flat = batched.reshape(len(x), -1)
+    node_scores = np.einsum("pnb,nb->pn", batched, batched[-1])
+    return replace(
+        moments, score_squares=flat @ flat.T, node_scores=node_scores, batches=int(np.count_nonzero(flat[-1]))
+    )
+
+
+def _of_folds(by_fold: Mapping[int, Moments], size: int) -> Moments:
+    """With all folds and all of so many nodes. Those that had no step are zero."""
+    total = reduce(operator.add, by_fold.values())
+    folds = np.zeros((FOLDS, *total.folds.shape[1:]))
+    fold_columns = np.zeros((FOLDS, *total.fold_columns.shape[1:]))
+    for fold, part in by_fold.items():
+        folds[fold] = part.folds[0]
+        fold_columns[fold] = part.fold_columns[0]
+    total = replace(total, folds=folds, fold_columns=fold_columns)
+    sources = size - len(total.node_weights)
+    padded: dict[str, Any] = {}
+    for name in _BY_NODE:
+        if sources and (values := getattr(total, name)) is not None:
+            padded[name] = np.concatenate([values, np.zeros((*values.shape[:-1], sources))], -1)
+    return replace(total, **padded)

@@ -27,7 +27,8 @@ class Perceptron(nn.Module):
 
     def __init__(self, inputs: int, width: int, outputs: int) -> None:
         super().__init__()
-        self.inputs, self.width = inputs, width
+        self.inputs = inputs
+        self.width = width
         self.hidden = nn.Sequential(nn.Linear(inputs, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU())
         self.readout = nn.Linear(inputs + width, outputs)
 
@@ -45,7 +46,10 @@ class Modules(nn.Module):
         self, centres: np.ndarray, scales: np.ndarray, phases: np.ndarray, variables: int, layers: int
     ) -> None:
         super().__init__()
-        self.centres, self.scales, self.phases, self.variables = centres, scales, phases, variables
+        self.centres = centres
+        self.scales = scales
+        self.phases = phases
+        self.variables = variables
         inputs = len(centres) + int(phases.sum())
         self.f = Perceptron(inputs, 64, variables)
         self.g = nn.ModuleList(Perceptron(2 * inputs, 32, variables) for _ in range(layers))
@@ -162,9 +166,11 @@ class TrainedNetworks:
         """On the last tenth of the time."""
         if record.fitted:
             return None
-        length, links = len(record.steps), sum(matrix.nnz for matrix in record.network.layers.values())
+        length = len(record.steps)
+        links = record.network.link_count
         times = np.arange(length * 9 // 10, length)[:: 1 + length // 10 * (record.size + links) // _COMPARED]
-        x, targets = record.filled.T[times], record.targets.T[times]
+        x = record.filled.T[times]
+        targets = record.targets.T[times]
         count = len(law.variables)
         inputs = {name: x[..., count + k] for k, name in enumerate(record.inputs)}
         formulas = law.drift(x[..., :count], record.network if law.layers else None, inputs=inputs)

@@ -1,5 +1,6 @@
 """LaGNA: trains the three networks on the likelihood of each next state, then ranks terms on them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -36,12 +37,14 @@ class Samples:
     """The complete steps of a record, standardised. A batch costs the same on any size of network."""
 
     def __init__(self, record: Record, modules: Modules, device: str) -> None:
-        self._record, self._device = record, device
+        self._record = record
+        self._device = device
         self.node, self.time = np.nonzero(
             np.isfinite(record.targets).all(0) & np.isfinite(record.states[..., :-1]).all(0)
         )
         targets = record.targets[:, self.node, self.time].T
-        self.centres, self.scales = targets.mean(0), targets.std(0) + 1e-300
+        self.centres = targets.mean(0)
+        self.scales = targets.std(0) + 1e-300
         self.step = float(np.nanmedian(record.steps))
         self.strengths = np.array([abs(m).sum() / record.size or 1.0 for m in record.network.layers.values()])
         self._rows = self._tensor(
@@ -56,7 +59,9 @@ class Samples:
         return torch.from_numpy(values.astype(np.float32)).to(self._device)
 
     def batch(self, rows: np.ndarray) -> _Batch:
-        node, start, links = self.node[rows], self.time[rows] * self._record.size, []
+        node = self.node[rows]
+        start = self.time[rows] * self._record.size
+        links = []
         for matrix, strength in zip(self._record.network.layers.values(), self.strengths, strict=True):
             graph, owner, source = incoming(matrix, node, 1 / strength)
             ends = np.column_stack([(start + node)[owner], start[owner] + source])
@@ -77,14 +82,16 @@ def loss(modules: Modules, batch: _Batch) -> torch.Tensor:
     drift = modules.f(batch.x)
     for g, (graph, ends) in zip(modules.perceptrons()[1:], batch.links, strict=True):
         drift = drift.addmm(_link_features(g, graph, ends), torch.cat([g.readout.weight.T, g.readout.bias[None]]))
-    root, left = modules.root(batch.x), (batch.targets - drift) * batch.root_steps
+    root = modules.root(batch.x)
+    left = (batch.targets - drift) * batch.root_steps
     whitened = torch.linalg.solve_triangular(root, left[..., None], upper=False)
     return (whitened.square().sum((1, 2)) / 2 + root.diagonal(0, 1, 2).log().sum(1)).mean()
 
 
 def train(record: Record, seed: int, threads: int, device: str, report: Callable[[float], None]) -> TrainedNetworks:
     check_device(device)
-    rng, sample = np.random.default_rng(seed), record.sample
+    rng = np.random.default_rng(seed)
+    sample = record.sample
     phases = np.array([record.is_angle(name) for name in record.fields])
     with torch_settings(seed, threads):
         spreads = sample.std((1, 2))
@@ -119,7 +126,7 @@ def _solve_readouts(modules: Modules, samples: Samples, rows: np.ndarray) -> Non
     evidence sets (MacKay's rule), so the parts that the record does not need vanish.
     """
     grams: np.ndarray | float = 0.0
-    for part in np.array_split(rows, -(-len(rows) // 10_000)):
+    for part in np.array_split(rows, math.ceil(len(rows) / 10_000)):
         batch = samples.batch(part)
         blocks = [torch.cat([modules.f.features(batch.x), batch.x.new_ones(len(part), 1)], 1)]
         for g, (graph, ends) in zip(modules.perceptrons()[1:], batch.links, strict=True):
@@ -135,12 +142,15 @@ def _solve_readouts(modules: Modules, samples: Samples, rows: np.ndarray) -> Non
     networks = modules.perceptrons()
     groups: list[int] = []
     for network in networks:
-        first, inputs, width = max(groups, default=-1) + 1, network.inputs, network.width
+        first = max(groups, default=-1) + 1
+        inputs = network.inputs
+        width = network.width
         groups += [*range(first, first + inputs), *[first + inputs] * width, first + inputs + 1]
     for v, gram in enumerate(np.asarray(grams)):
         weights = torch.from_numpy(_relevant(gram, np.array(groups), modules.f.readout.in_features + 1))
         for network, values in zip(networks, weights.split([n.readout.in_features + 1 for n in networks]), strict=True):
-            network.readout.weight[v], network.readout.bias[v] = values[:-1], values[-1]
+            network.readout.weight[v] = values[:-1]
+            network.readout.bias[v] = values[-1]
 
 
 def _relevant(gram: np.ndarray, groups: np.ndarray, own: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A formula for the noise, from the squares and products of the residuals."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
@@ -13,8 +14,9 @@ from netlaw._discover.design import Block, Design
 from netlaw._discover.equation import ROUNDING, Equation
 from netlaw._discover.findings import Estimate
 from netlaw._discover.terms import Term
+from netlaw._infer.grams import deviations, inverse_scaled, whitened
 from netlaw._infer.record import Record
-from netlaw._infer.selection import Selection, solve_scaled, term_costs, whitened
+from netlaw._infer.selection import Selection, term_costs
 from netlaw._model.formula import rounded
 from netlaw._runtime.threads import parallel_map
 
@@ -58,9 +60,10 @@ class NoiseFit:
     def __init__(
         self, design: Design, equations: Sequence[Equation], terms: Sequence[Term], samples: int = _SAMPLES
     ) -> None:
-        self._design, self._terms = design, terms
+        self._design = design
+        self._terms = terms
         # A few moments of many nodes may all lie in a transient, so a wide record gives many moments of fewer.
-        stride = -(-design.record.targeted // _NODES)
+        stride = math.ceil(design.record.targeted / _NODES)
         nodes = self._nodes = slice(0, design.record.targeted, stride)
         self._silent = [equation.leaves(design) < ROUNDING for equation in equations]
 
@@ -104,7 +107,8 @@ class NoiseFit:
 
     def _selection(self, z: np.ndarray, y: np.ndarray, weights: np.ndarray, relevant: float = RELEVANT) -> Selection:
         """The search whose misfit is a chi-square."""
-        roots, products = np.sqrt(weights), np.zeros((len(z), len(z) + 1))
+        roots = np.sqrt(weights)
+        products = np.zeros((len(z), len(z) + 1))
         for start in range(0, len(y), _CACHED):
             rows = slice(start, start + _CACHED)
             weighted = z[:, rows] * roots[rows]
@@ -118,7 +122,7 @@ class NoiseFit:
 
     def _noise(self, selection: Selection, support: Sequence[int]) -> Noise:
         s = list(support)
-        errors = np.sqrt(np.abs(np.diagonal(solve_scaled(selection.gram[np.ix_(s, s)], np.eye(len(s))))))
+        errors = deviations(inverse_scaled(selection.gram[np.ix_(s, s)]))
         return Noise(
             tuple(self._terms[k].formula for k in s), tuple(selection.coefficients(s).tolist()), tuple(errors.tolist())
         )
@@ -133,7 +137,8 @@ class NoiseFit:
         # recent residuals, which also keep a fit that falls short from giving a step all the weight.
         recent = _recent(self._kicks[index] ** 2, self._known[index]).ravel()[rows]
         least = np.maximum(0.2 * recent, y / _LARGEST_SQUARE)
-        fitted, support = recent, [0]
+        fitted = recent
+        support = [0]
         for floor in (0.3, 0.1, 0.05):
             spread = np.maximum(fitted, least)
             spread += floor * max(np.median(spread), 1e-6 * spread.mean())
@@ -164,7 +169,7 @@ class NoiseFit:
                 lambda a: conditions[:, :-1] @ (spread @ np.outer(a * sizes, a * sizes).ravel()) - conditions[:, -1],
                 start / sizes,
             )
-            errors = sizes * np.sqrt(np.abs(np.diagonal(solve_scaled(result.jac.T @ result.jac, np.eye(len(sizes))))))
+            errors = sizes * deviations(inverse_scaled(result.jac.T @ result.jac))
             return (2 * result.cost + gram[-1, -1] - conditions[:, -1] @ conditions[:, -1], result.x * sizes, errors)
 
         gram = selection.gram[np.ix_([*used, -1], [*used, -1])]
@@ -199,9 +204,11 @@ def reweighted(design: Design, equations: Sequence[Equation], noises: Sequence[N
         unknown = ~(np.isfinite(design.record.targets[equation.index]) & np.isfinite(variance))
         stride = max(1, equation.samples // 50_000) | 1
         fitted = stride * np.flatnonzero(~unknown.flat[::stride] & (equation.weights.flat[::stride] > 0))
-        squares, levels = (equation.residuals.flat[fitted] ** 2 * steps[fitted % len(steps)], variance.flat[fitted])
+        squares = equation.residuals.flat[fitted] ** 2 * steps[fitted % len(steps)]
+        levels = variance.flat[fitted]
         if not (levels.any() and squares.any()):
-            variance[:], floor = 0, 1.0
+            variance[:] = 0
+            floor = 1.0
         else:
             floors = np.geomspace(1e-5 * max(np.median(levels), 1e-4 * levels.mean()), squares.mean(), 16)
 
@@ -214,7 +221,8 @@ def reweighted(design: Design, equations: Sequence[Equation], noises: Sequence[N
                 recent = _recent(equation.residuals**2 * np.nan_to_num(steps), equation.weights > 0)
                 least = 1e-3 * max(np.median(recent.flat[fitted]), 1e-4 * squares.mean())
                 if cost(recent.flat[fitted] + least) < cost(levels + max(floor, least)):
-                    variance[:], floor = recent, least
+                    variance[:] = recent
+                    floor = least
         variance += floor
         weights = np.divide(steps, variance, out=variance)
         weights[unknown] = 0
@@ -225,12 +233,14 @@ def reweighted(design: Design, equations: Sequence[Equation], noises: Sequence[N
 def rough_noise(record: Record, k: int, residuals: np.ndarray) -> dict[sympy.Expr, float]:
     """For a start: the likeliest of a few variances that are constant, or grow as a positive variable or its square."""
     known = np.isfinite(residuals)
-    squares, x = (residuals**2 * record.steps)[known], record.states[k, :, :-1][known]
+    squares = (residuals**2 * record.steps)[known]
+    x = record.states[k, :, :-1][known]
     found = [(np.log(squares.mean()), {sympy.S.One: float(squares.mean())})]
-    for power, share in product((1, 2), (0.3, 0.03)) if np.quantile(x, 0.05) >= 0 else ():
-        sizes = np.abs(x) ** power
-        base = share * sizes.mean()
-        scale = float(np.mean(squares / (sizes + base)))
-        terms = {sympy.S.One: scale * float(base), sympy.Symbol(record.variables[k]) ** power: scale}
-        found.append((np.log(scale * (sizes + base)).mean() + 20 * RELEVANT, terms))
+    if np.quantile(x, 0.05) >= 0:
+        for power, share in product((1, 2), (0.3, 0.03)):
+            sizes = np.abs(x) ** power
+            base = share * sizes.mean()
+            scale = float(np.mean(squares / (sizes + base)))
+            terms = {sympy.S.One: scale * float(base), sympy.Symbol(record.variables[k]) ** power: scale}
+            found.append((np.log(scale * (sizes + base)).mean() + 20 * RELEVANT, terms))
     return min(found, key=lambda option: option[0])[1]

@@ -55,15 +55,17 @@ def by_regression(fit: Fit, stream: Stream) -> Outcome:
     del noise_fit
     noisy = [equation for equation, is_exact in zip(held_out, exact, strict=True) if not is_exact]
     unexplained = [*findings(design, noisy), *imitations(design.record.variables, noisy)]
-    unexplained += [_LATE] * bool(unexplained and design.is_late)
+    if unexplained and design.is_late:
+        unexplained.append(_LATE)
     check = f"Each fifth of the time was predicted from the rest, and the residuals {_TESTED}"
     return Outcome(final_fits(fit, equations, stream), noises, covariances, design, held_out, unexplained, check)
 
 
 def by_filter(search: Search, stream: Stream) -> Outcome:
     search.finish()
-    fitted, record = search.fitted, search.fitted.whole.record
-    is_whole = record.states.shape[1:] == (stream.network.size, sum(map(len, stream.series.runs)))
+    fitted = search.fitted
+    record = search.fitted.whole.record
+    is_whole = record.states.shape[1:] == (stream.network.size, stream.series.samples)
     maximum = fitted.maximum if is_whole else _on_all(fitted, stream)
     hypothesis = search.hypothesis.at(maximum.parameters)
     errors = cautious_errors(fitted) if is_whole else errors_at(maximum)
@@ -77,8 +79,10 @@ def by_filter(search: Search, stream: Stream) -> Outcome:
     unexplained = [*filter_findings(fitted), *imitations(variables, equations)]
     if noisy:
         unexplained += unsettled(fitted)
-        unexplained += ["the search for terms did not settle"] * (not search.settled)
-        unexplained += [_LATE] * search.cut_short
+        if not search.settled:
+            unexplained.append("the search for terms did not settle")
+        if search.cut_short:
+            unexplained.append(_LATE)
     return Outcome(
         hypothesis.finals(errors),
         noises,
@@ -95,7 +99,8 @@ def by_filter(search: Search, stream: Stream) -> Outcome:
 def _on_all(fitted: Estimation, stream: Stream) -> Maximum:
     """From an excerpt's maximum, one step of scoring is as good as many (Le Cam). Unseen nodes need more."""
     score = partial(stream.scores, fitted.model, has_glitches=bool(fitted.glitches.any()))
-    size, parameters = stream.network.size, dict(fitted.parameters)
+    size = stream.network.size
+    parameters = dict(fitted.parameters)
     targeted = fitted.whole.record.targeted
     unseen = [name for name, p in parameters.items() if p.by_node and targeted != size]
     if unseen:

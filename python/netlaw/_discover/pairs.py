@@ -61,7 +61,8 @@ class Pairs:
     def __init__(self, design: Design, equations: Sequence[Equation]) -> None:
         if design.solver_error > ROUNDING:
             equations = [_within_solver_error(design, equation) for equation in equations]
-        self._design, self._equations = design, equations
+        self._design = design
+        self._equations = equations
         self._states = design.record.filled[..., :-1]
         self._variances = [_variance(design, equation) for equation in equations]
         self._fields = design.record.fields
@@ -106,7 +107,8 @@ class Pairs:
                 first, level, second = np.zeros((3, len(targets), size))
                 for row, target in enumerate(targets):
                     values = self.values([formula], target, np.arange(size))[0]
-                    first[row], level[row] = values @ (weights[row] * residuals[row]), values @ weights[row]
+                    first[row] = values @ (weights[row] * residuals[row])
+                    level[row] = values @ weights[row]
                     second[row] = values**2 @ weights[row]
             slope += first
             curvature += np.maximum(second - level**2 / totals, 1e-6 * np.abs(second).max(1, keepdims=True))
@@ -114,7 +116,8 @@ class Pairs:
 
     def system(self, couplings: Sequence[Coupling], target: int, sources: np.ndarray) -> NodeSystem:
         terms = [(e.index, term) for e in self._equations for term in e.terms]
-        count, shared = len(self._equations), len(terms)
+        count = len(self._equations)
+        shared = len(terms)
         pairs = shared + count + np.arange(len(couplings) * len(sources)).reshape(len(couplings), -1)
         gram = np.zeros((shared + count + pairs.size + 1,) * 2)
         for equation in self._equations:
@@ -151,7 +154,8 @@ class Pairs:
         self, factors: dict[sympy.Expr, sympy.Expr], targets: np.ndarray, weights: np.ndarray, residuals: np.ndarray
     ) -> np.ndarray:
         """The sums of w r g, w g and w g^2 for all pairs, as products of matrices."""
-        size, count = self._design.record.size, len(factors)
+        size = self._design.record.size
+        count = len(factors)
         sums = np.zeros((3, len(targets), size))
         width = max(64, _STRETCH // size // count)
         for start in range(0, weights.shape[1], width):
@@ -159,7 +163,9 @@ class Pairs:
             values = np.nan_to_num(
                 self._design.evaluate([*factors.values(), *factors], self._states[..., span]), copy=False
             )
-            a, b, w = values[:count, targets], values[count:], weights[:, span]
+            a = values[:count, targets]
+            b = values[count:]
+            w = weights[:, span]
             for k in range(count):
                 sums[0] += (a[k] * w * residuals[:, span]) @ b[k].T
                 sums[1] += (a[k] * w) @ b[k].T

@@ -19,9 +19,12 @@ from netlaw._engine.program import on_pairs
 from netlaw._model.formula import delayed, sum_j
 from netlaw._model.law import Law
 from netlaw._plot.panels import FORMULA, NETWORK, RECORD, Panel, literal, time_label
+from netlaw._runtime.checks import node_name
 from netlaw._simulate.run import Diverged
 
-_BINS, _VARIABLES, _COUPLINGS = 20, 4, 3
+_BINS = 20
+_VARIABLES = 4
+_COUPLINGS = 3
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,8 @@ class Pictured:
 
 
 def law_panels(found: Pictured) -> list[list[Panel]]:
-    law, shown = found.law, range(min(len(found.law.variables), _VARIABLES))
+    law = found.law
+    shown = range(min(len(found.law.variables), _VARIABLES))
 
     def by_variable(draw: Callable[..., None]) -> list[Panel]:
         return [partial(draw, found, v) for v in shown]
@@ -127,7 +131,8 @@ def _binned(
 
     name = max(along, key=spread)
     bins = _bins(along[name])
-    u, mean = _means(bins, along[name]), _means(bins, record)
+    u = _means(bins, along[name])
+    mean = _means(bins, record)
     left = record - formula
     error = 1.96 * np.sqrt(np.maximum(_means(bins, left**2) - _means(bins, left) ** 2, 0) / np.bincount(bins))
     bars = shown(mean) - shown(mean - error), shown(mean + error) - shown(mean)
@@ -145,7 +150,8 @@ def _states(found: Pictured, first: int) -> dict[str, np.ndarray]:
 
 
 def _own(found: Pictured, v: int, axes: Axes) -> None:
-    name, x = found.law.variables[v], found.sample.states
+    name = found.law.variables[v]
+    x = found.sample.states
     formula = _values(found, [found.law.own[name]])[:, 0]
     network = found.networks.own(x)[:, v] if found.networks else None
     _binned(axes, _states(found, v), formula, formula + found.sample.residuals[:, v], network)
@@ -153,11 +159,16 @@ def _own(found: Pictured, v: int, axes: Axes) -> None:
 
 
 def _coupling(found: Pictured, k: int, v: int, axes: Axes) -> None:
-    sample, name, layer = found.sample, found.law.variables[v], list(found.law.coupling)[k]
-    axes.set_title(f"Coupling G into {name}" + f" ({literal(layer)})" * (len(found.law.coupling) > 1))
+    sample = found.sample
+    name = found.law.variables[v]
+    layer = list(found.law.coupling)[k]
+    kind = f" ({literal(layer)})" if len(found.law.coupling) > 1 else ""
+    axes.set_title(f"Coupling G into {name}{kind}")
     if (linked := sample.weights[k] != 0).sum() < 2:
         return
-    x, source, weights = sample.states[linked], sample.sources[k, linked], sample.weights[k, linked]
+    x = sample.states[linked]
+    source = sample.sources[k, linked]
+    weights = sample.weights[k, linked]
     formula = _values(found, [found.law.coupling[layer][name]], sample.sources[k])[linked, 0]
     along: dict[str, np.ndarray] = {}
     for field, here, there in zip(_fields(found), x.T, source.T, strict=True):
@@ -186,7 +197,8 @@ def _noise(found: Pictured, v: int, axes: Axes) -> None:
 
 def _field(found: Pictured, axes: Axes) -> None:
     first, second = found.law.variables[:2]
-    x, formula = found.sample.states[:, :2], _values(found, [found.law.own[first], found.law.own[second]])
+    x = found.sample.states[:, :2]
+    formula = _values(found, [found.law.own[first], found.law.own[second]])
     formula -= x * found.law.discrete
     columns = [*x.T, *formula.T, *(formula + found.sample.residuals[:, :2]).T]
     counts, means = (binned_statistic_2d(*x.T, columns, kind, 14).statistic for kind in ("count", "mean"))
@@ -198,8 +210,10 @@ def _field(found: Pictured, axes: Axes) -> None:
 
 
 def _residuals(found: Pictured, axes: Axes) -> None:
-    sample, edges = found.sample, np.linspace(-5, 5, 41)
-    squares, variances = sample.residuals**2 * sample.steps[:, None], _variances(found) + _sensor_variances(found)
+    sample = found.sample
+    edges = np.linspace(-5, 5, 41)
+    squares = sample.residuals**2 * sample.steps[:, None]
+    variances = _variances(found) + _sensor_variances(found)
     variances += np.where(variances.any(0), 1e-4 * variances.mean(0), squares.mean(0)) + 1e-300
     for name, z in zip(
         found.law.variables[:_VARIABLES], (np.sign(sample.residuals) * np.sqrt(squares / variances)).T, strict=False
@@ -210,7 +224,8 @@ def _residuals(found: Pictured, axes: Axes) -> None:
 
 
 def _trajectory(found: Pictured, v: int, axes: Axes) -> None:
-    x, count = found.sample.opening, len(found.law.variables)
+    x = found.sample.opening
+    count = len(found.law.variables)
     x = x[np.isfinite(x).all(2).sum(1).argmax() :]
     node = int(np.isfinite(x).all(2).sum(0).argmax())
     axes.plot(found.dt * np.arange(len(x)), x[:, node, v], color=RECORD, linewidth=1, label="record")
@@ -236,5 +251,5 @@ def _trajectory(found: Pictured, v: int, axes: Axes) -> None:
     nodes = found.nodes
     axes.set(
         xlabel=time_label(found.time_unit),
-        title=f"{found.law.variables[v]} of node {literal(nodes[node] if nodes else node)}, from one start",
+        title=f"{found.law.variables[v]} of node {literal(node_name(nodes, node))}, from one start",
     )

@@ -12,19 +12,21 @@ from netlaw._discover.choose import shape_costs
 from netlaw._discover.hypothesis import Hypothesis, drift_name, noise_name, without_law
 from netlaw._discover.library import Library
 from netlaw._discover.proposals import Noises
+from netlaw._discover.subsets import Subsets
 from netlaw._discover.terms import CONSTANT, Term
-from netlaw._infer.estimation import Estimation, log
-from netlaw._infer.scoring import without_own
-from netlaw._infer.selection import Selection, by_node_cost, eliminated, restored, term_costs
+from netlaw._infer.estimation import Estimation
+from netlaw._infer.grams import eliminated, restored
+from netlaw._infer.selection import Selection, by_node_cost, term_costs
 from netlaw._infer.sensors import is_steering
-from netlaw._model.formula import as_formula, rounded, with_names
+from netlaw._model.formula import as_formula, names_in, rounded, with_names
+from netlaw._runtime.log import log
 
 # Leftovers that persist are no noise, and any term gains on them. There it must change the drift by this share.
 _RELEVANT_DRIFT = 7e-4
 _RELEVANT_VARIANCE = 2e-3  # Of the deviance, for each sample: a change of the variance by about 6%.
 _SELDOM = 0.02  # A share of the samples.
 _FULLY_SCORED = 150_000  # Samples.
-_MOST_TERMS, _MOST_BY_NODE = 12, 4  # In one equation.
+_MOST_TERMS = 12  # In one equation.
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ def stated_by_node(by_node: Any, fields: Collection[str]) -> ByNode:
         return ByNode(() if texts == ["none"] else None)
     formulas = [with_names(as_formula(text, f"by_node's term {text!r}"), fields) for text in texts]
     for formula in formulas:
-        if unknown := {symbol.name.removesuffix("_j") for symbol in formula.free_symbols} - {*fields}:
+        if unknown := names_in([formula]) - {*fields}:
             raise ValueError(
                 f"by_node takes 'auto', 'none' or terms of {list(fields)}, and {min(unknown)!r} is none of those"
             )
@@ -64,7 +66,9 @@ class Pool:
     """The present hypothesis, with more terms whose coefficients are zero."""
 
     def __init__(self, fitted: Estimation, pooled: Hypothesis, library: Library) -> None:
-        self._pooled, self._library, self._persistence = pooled, library, fitted.persistence
+        self._pooled = pooled
+        self._library = library
+        self._persistence = fitted.persistence
         model, parameters = pooled.posed(fitted.model, library, fitted.masked, trials=True)
         # A term then acts through the covariance too. Scoring that is slow, and matters most while terms are lacking.
         is_in_doubt = is_steering(fitted) or fitted.model.response == "lagging"
@@ -91,56 +95,20 @@ class Pool:
         return float(self._scores.parts[:, 1, -1, -1].sum() / self._scores.samples)
 
     def drifts(self, by_node: ByNode) -> tuple[dict[Term, Any], ...]:
-        grams, costs = self._drift_grams(), self._drift_costs()
-        count, nodes = len(self._terms), int(np.count_nonzero(grams[:, -1, -1]))
-        values = np.array([np.broadcast_to(value, len(grams)) for value in self._values]).reshape(count, len(grams)).T
+        grams = self._drift_grams()
+        nodes = int(np.count_nonzero(grams[:, -1, -1]))
+        values = np.array([np.broadcast_to(value, len(grams)) for value in self._values]).reshape(-1, len(grams)).T
         relevance = self._relevance(grams, values)
-        costs = costs + relevance
-        own_costs = costs + relevance + by_node_cost(nodes)
-
-        def selection_with(own: Sequence[int]) -> tuple[Selection, np.ndarray]:
-            # The target is the innovation with the shared terms taken out of the prediction.
-            shared = np.where(np.isin(np.arange(count), own), 0, values)
-            total, responses = without_own(restored(grams, shared), own)
-            gram = eliminated(total, range(count, len(total) - 1), [*range(count), -1])
-            twins = self._twins(own, costs)
-            gram[twins], gram[:, twins] = 0, 0
-            most = min(_MOST_TERMS * len(self._pooled.drifts), self._scores.samples // 5)
-            shapes = shape_costs([term for _, term in self._terms])
-            return Selection(gram, costs, None, *shapes, most), responses
-
-        def criterion(own: Sequence[int], support: Sequence[int], count_by_node: int) -> float:
-            selection = selection_with(own)[0]
-            support = selection.independent(support)
-            if len(own) < count_by_node:  # Other terms may do what a coefficient by node did.
-                support = selection.search([support], thorough=False)
-            return selection.criterion(support) + own_costs[list(own)].sum()
+        costs = self._drift_costs() + relevance
+        most = min(_MOST_TERMS * len(self._pooled.drifts), self._scores.samples // 5)
+        subsets = Subsets(self._terms, grams, values, costs, costs + relevance + by_node_cost(nodes), most)
 
         allowed = [k for k, (_, term) in enumerate(self._terms) if by_node.allows(term) and nodes > 1]
-        own = [k for k in allowed if np.ndim(self._values[k])]
-        support = [k for k in range(count) if np.any(self._values[k])]
-        for _ in range(count + 1):
-            selection = selection_with(own)[0]
-            support = selection.search([support, [], range(count)])
-            changed = [sorted({*own} ^ {k}) for k in allowed]
-            swaps = [(a, b) for a in own for b in allowed if b not in own and self._terms[a][0] == self._terms[b][0]]
-            changed += [sorted({*own} ^ {*swap}) for swap in swaps]
-            changed = [trial for trial in changed if self._most_in_one(trial) <= _MOST_BY_NODE or by_node.stated]
-            if by_node.stated is not None:
-                changed = [trial for trial in changed if len(trial) > len(own)]
-            best = min([own, *changed], key=lambda trial: criterion(trial, [*support, *own], len(own)))
-            if by_node.stated is not None:
-                best = sorted({*best, *(k for k in allowed if k in support)})
-            if best == own:
-                break
-            own, support = best, [*support, *own]
-        selection, responses = selection_with(own)
-        support = selection.independent(support)
-        self._explain(selection, support, own)
-        coefficients = selection.coefficients(support)
-        chosen = dict(zip(support, coefficients.tolist(), strict=True))
-        steps = responses[..., -1] - responses[..., support] @ coefficients
-        chosen |= {k: values[:, k] + step for k, step in zip(own, steps.T, strict=True)}
+        present = [k for k in allowed if np.ndim(self._values[k])]
+        own, support = subsets.best(present, allowed, by_node.stated is not None)
+        if log.isEnabledFor(logging.INFO):
+            self._explain(subsets.selection(own)[0], support, own)
+        chosen = subsets.coefficients(own, support)
         drifts: list[dict[Term, Any]] = [{tie: 1.0} if tie else {} for tie in self._ties]
         for k, (index, term) in enumerate(self._terms):
             if k in chosen:
@@ -148,13 +116,13 @@ class Pool:
         return tuple(drifts)
 
     def noises(self) -> Noises:
-        noises, scores = self._pooled.noises, self._scores
+        noises = self._pooled.noises
+        scores = self._scores
         keys = [(pair, term) for pair, terms in noises.items() for term in terms]
-        columns = [
-            self._position[noise_name(pair, place)] for pair, terms in noises.items() for place in range(len(terms))
-        ]
+        present = self._noise_values()
+        columns = [self._position[name] for name in present]
         gram = eliminated(scores.grams.sum(0), self._others, [*columns, -1])
-        values = np.array([noises[pair][term] for pair, term in keys])
+        values = np.array(list(present.values()))
         # Heavy tails scatter the squares more than the likelihood thinks.
         scatter = np.clip(self.scatter, 1, 2) * self._persistence
         complexities = {term.formula: term.complexity for term in self._library.variance_terms()}
@@ -171,39 +139,20 @@ class Pool:
             chosen.setdefault((k, k), {sympy.S.One: self._pooled.usual_variance(self._library, k)})
         return chosen
 
-    def _twins(self, own: Sequence[int], costs: np.ndarray) -> list[int]:
-        """The couplings that are a cheaper one but for terms that differ by node, as x_j - x is x_j where x does.
-
-        The scores are differences, whose errors would tell such columns apart.
-        """
-        absorbed = {(index, term.formula) for index, term in (self._terms[k] for k in own) if term.layer is None}
-        seen, twins = set(), []
-        for k in np.argsort(costs, kind="stable").tolist() if absorbed else ():
-            index, term = self._terms[k]
-            if term.layer is not None:
-                parts = term.formula.as_coefficients_dict().items()
-                left = frozenset(part for part in parts if (index, part[0]) not in absorbed)
-                if not left or (index, term.layer, left) in seen:
-                    twins.append(k)
-                seen.add((index, term.layer, left))
-        return twins
-
-    def _most_in_one(self, terms: Sequence[int]) -> int:
-        return int(np.bincount([self._terms[k][0] for k in terms], minlength=1).max()) if terms else 0
+    def _noise_values(self) -> dict[str, float]:
+        """By the name of its parameter."""
+        noises = self._pooled.noises.items()
+        return {noise_name(pair, place): c for pair, terms in noises for place, c in enumerate(terms.values())}
 
     def _drift_grams(self) -> np.ndarray:
         """By node, of [terms, the other parameters, innovation]."""
-        noises = [
-            self._position[noise_name(pair, place)]
-            for pair, terms in self._pooled.noises.items()
-            for place, c in enumerate(terms.values())
-            if c
-        ]
+        noises = [self._position[name] for name, value in self._noise_values().items() if value]
         order = [*self._columns, *noises, *self._others, -1]
         return self._scores.parts[..., order, :][..., order].sum(1) / self._persistence
 
     def _drift_costs(self) -> np.ndarray:
-        record, samples = self._library.record, self._scores.samples / len(self._pooled.drifts)
+        record = self._library.record
+        samples = self._scores.samples / len(self._pooled.drifts)
         by_equation = [[term for index, term in self._terms if index == k] for k in range(len(record.variables))]
         pairs = zip(record.variables, by_equation, strict=True)
         return np.concatenate([drift_costs(self._library, name, terms, samples) for name, terms in pairs])
@@ -217,12 +166,11 @@ class Pool:
 
     def _explain(self, selection: Selection, support: Sequence[int], own: Sequence[int]) -> None:
         variables = self._library.record.variables
-        for k in support if log.isEnabledFor(logging.INFO) else ():
-            loss = selection.residual([other for other in support if other != k]) - selection.residual(support)
+        for k in support:
+            gain = selection.residual([other for other in support if other != k]) - selection.residual(support)
             index, term = self._terms[k]
-            log.info(
-                "d%s: %s gains %.1f, and costs %.1f", variables[index], rounded(term.column), loss, selection.costs[k]
-            )
+            column = rounded(term.column)
+            log.info("d%s: %s gains %.1f, and costs %.1f", variables[index], column, gain, selection.costs[k])
         for index, term in (self._terms[k] for k in own):
             log.info("d%s: the coefficient of %s differs by node", variables[index], rounded(term.column))
 

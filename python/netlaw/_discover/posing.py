@@ -69,7 +69,7 @@ def _pasts(law: Law) -> dict[sympy.Expr, tuple[str, str, float]]:
 def model_of(law: Law, response: str) -> StateModel:
     """Each variable's noise has a floor, and a slack beside it for what the law leaves out."""
     inputs = {
-        past: sympy.Symbol(name + "_j" * (past.args[0].name != variable))
+        past: sympy.Symbol(name if past.args[0].name == variable else f"{name}_j")
         for past, (name, variable, _) in _pasts(law).items()
     }
     rows = [[law.for_engine(amplitude.xreplace(inputs), TIME) for amplitude in row] for row in law.noise_matrix]

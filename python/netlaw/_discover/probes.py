@@ -23,18 +23,19 @@ def with_new_layer(
 ) -> Fit | None:
     """With an empty layer for the probe with which some nodes' new links gain most, if that is over `least`."""
     network = fit.design.record.network
-    pairs, empty = fit.on(whole.on(network)).pairs(), sparse.csr_array((network.size, network.size))
-    taken = sum((abs(matrix) for matrix in network.layers.values()), empty)
+    pairs = fit.on(whole.on(network)).pairs()
+    empty = sparse.csr_array((network.size, network.size))
+    taken = network.linked
     nodes = np.flatnonzero(~barred)
     nodes = nodes[np.unique(np.linspace(0, len(nodes) - 1, _PROBED_NODES).astype(int))]
     if network.size * len(whole.steps) > _EACH_PAIR:
         probes = [(index, term) for index, term in probes if pairs.is_separable({index: term.formula})]
-    gains, best = dict.fromkeys(probes, 0.0), 0.0
+    gains = dict.fromkeys(probes, 0.0)
+    best = 0.0
     for group in (nodes[k::4] for k in range(min(groups, len(nodes)))):
         for index, term in gains:
-            gains[index, term] += LinkSearch(pairs, [{index: term.formula}], [empty], barred, fit.design.threads).gain(
-                group, taken
-            )
+            search = LinkSearch(pairs, [{index: term.formula}], [empty], barred, fit.design.threads)
+            gains[index, term] += search.gain(group, taken)
         best = max(gains.values(), default=0)
         gains = {probe: gain for probe, gain in gains.items() if best < 100 or gain > 0.6 * best}
         if len(gains) == 1 and best > least:
@@ -42,7 +43,8 @@ def with_new_layer(
     if best <= least:
         return None
     index, term = max(gains, key=gains.__getitem__)
-    equations, e = list(fit.equations), fit.equations[index]
+    equations = list(fit.equations)
+    e = fit.equations[index]
     equations[index] = replace(
         e, terms=(*e.terms, replace(term, layer=len(network.layers))), coefficients=np.append(e.coefficients, 1)
     )
@@ -55,7 +57,8 @@ def named(layers: Sequence[sparse.csr_array]) -> dict[str, sparse.csr_array]:
 
 def unlike_probes(fit: Fit) -> list[tuple[int, Term]]:
     """The simplest probes that do not resemble the present coupling."""
-    (coupling,), values = couplings_of(fit.equations, 1), fit.library.values
+    (coupling,) = couplings_of(fit.equations, 1)
+    values = fit.library.values
 
     def resembles(index: int, term: Term) -> bool:
         if index not in coupling:
@@ -63,17 +66,17 @@ def unlike_probes(fit: Fit) -> list[tuple[int, Term]]:
         a, b = (v - v.mean() for v in (values(term.formula), values(coupling[index])))
         return bool(abs(a @ b) >= 0.6 * np.linalg.norm(a) * np.linalg.norm(b))
 
-    return sorted((probe for probe in probes_for(fit) if not resembles(*probe)), key=lambda probe: probe[1].complexity)[
-        :16
-    ]
+    unlike = [probe for probe in probes_for(fit) if not resembles(*probe)]
+    return sorted(unlike, key=lambda probe: probe[1].complexity)[:16]
 
 
 def probes_for(fit: Fit) -> Iterator[tuple[int, Term]]:
     """Each variable's number with each coupling to try on it: linear in any source, or a plain curve of its own."""
     for index, name in enumerate(fit.design.record.variables):
         own, source = sympy.symbols([name, f"{name}_j"])
-        is_bare = fit.library.tie_of(name) and name not in fit.design.record.loose
-        for term in () if is_bare else fit.library.couplings:
+        if fit.library.tie_of(name) and name not in fit.design.record.loose:
+            continue
+        for term in fit.library.couplings:
             if term.shape is None:
                 plain = term.complexity <= 4.25 and term.formula.free_symbols <= {own, source}
             else:

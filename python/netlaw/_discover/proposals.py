@@ -91,6 +91,7 @@ def _pooled_noises(hypothesis: Hypothesis, fit: Fit) -> Noises:
         terms = [a * b for a in noise.terms for b in noise.terms] if noise.squared else noise.terms
         own = fit.library.bases[fit.design.record.variables[pair[0]]]
         is_plain = pair[0] == pair[1] and own.is_Symbol and own.name not in fit.design.record.wrapped
-        for term in [*terms, sympy.S.One, *[own**2] * (is_plain and len(terms) > 1)]:
+        further = [sympy.S.One, own**2] if is_plain and len(terms) > 1 else [sympy.S.One]
+        for term in [*terms, *further]:
             noises.setdefault(pair, {}).setdefault(term, 0.0)
     return noises

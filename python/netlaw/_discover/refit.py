@@ -14,14 +14,15 @@ from netlaw._discover.moments import Request, gather
 from netlaw._discover.shapes import free_constants, moved
 from netlaw._discover.stream import Stream, Totals
 from netlaw._discover.terms import CONSTANT, Term
-from netlaw._infer.selection import solve_scaled
+from netlaw._infer.grams import inverse_scaled, solve_scaled
 
 _LINEAR = 0.1  # Over this share of its unit, a shape is linear in its constant.
 
 
 def cross_validated(design: Design, equation: Equation) -> tuple[Equation, Equation]:
     """The fit, and the same with each fold's residuals from coefficients fitted to the other folds."""
-    p, columns = len(equation.terms), [term.column for term in equation.terms]
+    p = len(equation.terms)
+    columns = [term.column for term in equation.terms]
     moments = gather(design, [Request(equation, columns)])[0]
     fitted = solved(equation, equation.terms, moments, range(p), equation.constants is not None)
 
@@ -63,8 +64,11 @@ def _final(design: Design, equation: Equation, sums: Totals | None) -> Final:
         raise ValueError(
             f"the record has too many gaps: no step of {design.record.variables[equation.index]} can be fitted"
         )
-    moments, (step, summed) = sums.moments, sums.variances
-    p, by_node, constants = len(equation.terms), equation.constants is not None, free_constants(equation)
+    moments = sums.moments
+    (step, summed) = sums.variances
+    p = len(equation.terms)
+    by_node = equation.constants is not None
+    constants = free_constants(equation)
     centred = moments.within_nodes() if by_node else moments
     errors = np.sqrt(step / np.maximum(moments.node_weights, 1e-300))
     fitted = solved(equation, equation.terms, moments, range(p), by_node)
@@ -83,7 +87,7 @@ def _final(design: Design, equation: Equation, sums: Totals | None) -> Final:
 
     # The sandwich over batches falls short where a few steps weigh much, so no variance
     # is let fall below the likelihood's.
-    inverse = solve_scaled(centred.products[:-1, :-1], np.eye(len(centred.products) - 1))
+    inverse = inverse_scaled(centred.products[:-1, :-1])
     covariance = inverse @ centred.covariance(summed) @ inverse.T
     raised = np.sqrt(np.maximum(1, step * np.diagonal(inverse) / (np.diagonal(covariance) + 1e-300)))
     return Final(fitted, covariance * np.outer(raised, raised), own(fitted))

@@ -20,7 +20,7 @@ from netlaw._results.predictor import Plain
 from netlaw._results.result import Account, Result, per_time
 from netlaw._results.wiring import Wiring
 from netlaw._runtime.checks import whole_number
-from netlaw._runtime.workers import Workers
+from netlaw._runtime.threads import thread_count
 from netlaw._simulate.run import simulate
 
 if TYPE_CHECKING:
@@ -123,7 +123,8 @@ class Discovery(Result):
         return simulate(self.law, self.network, start, self.dt / every, total, every, runs, seed, inputs=inputs)
 
     def _by_networks(self, start: Any, steps: int, runs: int, seed: int | None, inputs: Mapping[str, Any]) -> Series:
-        law, rng = self.law, np.random.default_rng(seed)
+        law = self.law
+        rng = np.random.default_rng(seed)
         network = self.network if self.networks.layers else None
         first = simulate(
             law,
@@ -167,7 +168,7 @@ class Discovery(Result):
         if max(map(len, series.runs)) < 2:
             raise ValueError("the law's states cannot be estimated from a single sample; give a run of two or more")
         network = self.law.network_for(self.network if self.law.layers else None, series.size, series.nodes)
-        whole = filter_for(self.law, series, network, Workers(None, None).local_threads, substeps=self.substeps)
+        whole = filter_for(self.law, series, network, thread_count(None), substeps=self.substeps)
         return as_found(self.law, self.sensor, self.estimates, self.substeps, whole)
 
     def headline(self) -> str:
@@ -191,7 +192,8 @@ class Discovery(Result):
             misfits = ", ".join(f"{part} {share:.1%}" for part, share in self.networks.misfit.items())
             checked.append(f"The trained networks differ from the formulas by: {misfits}.")
         checked.append("The law explains the record." if self.explained else "The law does not explain the record.")
-        checked += ["No formula fits as well as the trained networks, so forecasts come from those."] * self.by_networks
+        if self.by_networks:
+            checked.append("No formula fits as well as the trained networks, so forecasts come from those.")
         checked += [f"Unexplained: {finding}." for finding in self.unexplained]
         untold = [f"The record cannot tell {doubt}." for doubt in self.ambiguities]
         if self.wiring is not None:

@@ -9,9 +9,9 @@ from scipy.stats import norm
 from netlaw._discover.findings import Link
 from netlaw._discover.links import Links, link_cost
 from netlaw._model.formula import DEFAULT_LAYER
-from netlaw._model.network import Network
+from netlaw._model.network import Network, count_links
 from netlaw._results.wiring import LARGEST_DENSE, Wiring
-from netlaw._runtime.checks import abridged
+from netlaw._runtime.checks import abridged, node_name
 
 
 def as_wiring(network: Network, links: Links | None, unjudged: Mapping[int, str], given: Network | None) -> Wiring:
@@ -21,14 +21,14 @@ def as_wiring(network: Network, links: Links | None, unjudged: Mapping[int, str]
     scores = empty if links is None else links.evidence
     if given is not None:
         # The evidence is for changes. A given link that needed none ranks with the surest.
-        kept = sparse.csr_array(sum(abs(matrix) for matrix in given.layers.values()) > 0)
+        kept = given.linked
         scores = scores - scores.multiply(kept) + scores.max() * kept.multiply(abs(weights) > 0)
     neg_log_p = scores.copy()
     neg_log_p.data = -np.log(2) - norm.logsf(scores.data)
     matrices = [
         matrix.toarray() if network.size <= LARGEST_DENSE else matrix for matrix in (scores, weights, neg_log_p)
     ]
-    names = {network.nodes[node] if network.nodes else node: reason for node, reason in unjudged.items()}
+    names = {node_name(network.nodes, node): reason for node, reason in unjudged.items()}
     return Wiring(*matrices, nodes=network.nodes, unjudged=names, kinds=kinds, tested=network.size**2)  # type: ignore[misc]
 
 
@@ -39,7 +39,8 @@ def differences(given: Network, repaired: Network) -> tuple[list[Link], list[Lin
     for layer, old in given.layers.items():
         new = repaired.layers[layer]
         for target, source in zip(*(new - old).nonzero(), strict=True):
-            before, after = float(old[target, source]), float(new[target, source])
+            before = float(old[target, source])
+            after = float(new[target, source])
             found[0 if not before else 1 if not after else 2].append(
                 Link(names[source], names[target], layer, after or before)
             )
@@ -59,7 +60,7 @@ def doubts(network: Network, links: Links | None, unjudged: Mapping[int, str]) -
     if unjudged:
         reasons = " or ".join(sorted(set(unjudged.values())))
         yield f"the links of {len(unjudged)} node(s), {reasons}: it cannot identify that part of the network"
-    count = 0 if links is None else sum(matrix.nnz for matrix in links.changes)
+    count = 0 if links is None else count_links(links.changes)
     if links is None or not count:
         yield "any link: the nodes are independent, or it is too short or synchronised to identify the network"
         return

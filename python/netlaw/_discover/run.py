@@ -80,7 +80,9 @@ def discover(
     [-1.0, 0.8, 0.5]
     """
     neural = one_of("method", method, ("direct", "neural")) == "neural"
-    seed, workers, series = whole_number("seed", seed, 0), Workers(threads, executor), as_series(series)
+    seed = whole_number("seed", seed, 0)
+    workers = Workers(threads, executor)
+    series = as_series(series)
     fields = series.variables + tuple(series.inputs)
     deadline = time.monotonic() + (np.inf if time_limit is None else positive_number("time_limit", time_limit))
     stated = Stated(stated_kinds(sensor), stated_by_node(by_node, fields), stated_hidden(hidden), deadline)
@@ -89,7 +91,9 @@ def discover(
     with serial_blas, progress("Finding the law") as shown:
         job = Job(series, given, stated, terms, extra_terms, workers.local_threads, lambda share: shown(0.7 * share))
         searched, networks = _searched(job, given is not None, (seed, device) if neural else None)
-        rewired, search, delay = searched.rewired, searched.search, searched.delay
+        rewired = searched.rewired
+        search = searched.search
+        delay = searched.delay
         whole = delay.extended(series) if delay else series
         record = rewired.fit.design.record
         links = given if given and record.fitted else record.network

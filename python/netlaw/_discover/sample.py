@@ -17,22 +17,19 @@ _TRACED = 200_000  # Node-steps of the opening stretch.
 
 def sample_of(design: Design, equations: Sequence[Equation], series: Series, variables: Sequence[str]) -> Sample:
     """With the variables in this order. Those that the series lacks have no equation, and are the record's last."""
-    record, rng = design.record, np.random.default_rng(0)
+    record = design.record
+    rng = np.random.default_rng(0)
     fitted = np.flatnonzero(np.all([equation.weights > 0 for equation in equations if equation.samples], 0))
     node, time = np.divmod(rng.choice(fitted, min(len(fitted), _ROWS), replace=False), len(record.steps))
     order = [record.fields.index(name) for name in (*variables, *record.inputs)]
     states = record.filled[order]
-    sources, weights = (
-        np.zeros((len(record.network.layers), len(node), len(states))),
-        np.zeros((len(record.network.layers), len(node))),
-    )
+    sources = np.zeros((len(record.network.layers), len(node), len(states)))
+    weights = np.zeros((len(record.network.layers), len(node)))
     for k, matrix in enumerate(record.network.layers.values()):
         counts = np.diff(matrix.indptr)[node]
         link = (matrix.indptr[node] + rng.integers(np.maximum(counts, 1)))[counts > 0]
-        sources[k, counts > 0], weights[k, counts > 0] = (
-            states[:, matrix.indices[link], time[counts > 0]].T,
-            matrix.data[link],
-        )
+        sources[k, counts > 0] = states[:, matrix.indices[link], time[counts > 0]].T
+        weights[k, counts > 0] = matrix.data[link]
     residuals = np.zeros((len(node), len(variables)))
     for equation in equations:
         residuals[:, order.index(equation.index)] = equation.residuals[node, time]

@@ -11,7 +11,8 @@ from netlaw._discover.grammar import Site
 from netlaw._discover.terms import FAMILIES, Shape, Term, shaped
 
 Argument = tuple[tuple[sympy.Expr, ...], tuple[float, ...]]  # Parts, and the weights of all but the first.
-_MOST_PLAIN, _STEPS = 30, 5
+_MOST_PLAIN = 30
+_STEPS = 5
 
 
 def screened(
@@ -28,14 +29,16 @@ def screened(
     base = np.vstack([few.plain_columns(plain), few.target])
     base -= base @ held @ held.T
     base[:-1] /= np.linalg.norm(few.plain_columns(plain), axis=1, keepdims=True) + 1e-300
-    terms, blocks = [], []
+    terms = []
+    blocks = []
     for site, argument in arguments:
         for shapes, factor, layer, block in _groups(few, site, argument):
             terms += [(shape, factor, layer) for shape in shapes]
             blocks.append(_whitened(block, base, held))
     if not terms:
         return []
-    costs, gram = few.costs(plain), base @ base.T
+    costs = few.costs(plain)
+    gram = base @ base.T
     own_costs = few.costs([shaped(*term) for term in terms]) + few.cost(known)
     own_costs += CONSTANT_COST * np.array([len(shape.free) for shape, _, _ in terms])
     explained = np.concatenate(blocks)
@@ -55,11 +58,13 @@ def _groups(
     few: Expressions, site: Site, argument: Argument
 ) -> Iterator[tuple[list[Shape], sympy.Expr, int | None, np.ndarray]]:
     """For each factor and layer, all shapes of a grid with their columns (shape, value or slope, row)."""
-    (parts, weights), on_links = argument, site.on_links
+    (parts, weights) = argument
+    on_links = site.on_links
     u = np.array([1, *weights], float) @ few.values(parts, on_links)
     if not (len(u) and u.std() > 0):
         return
-    shapes, values = [], []
+    shapes = []
+    values = []
     for family in FAMILIES:
         if starts := family.starts(u):
             free = tuple(range(len(family.constants) + len(weights)))
@@ -77,7 +82,8 @@ def _groups(
 def _whitened(block: np.ndarray, base: np.ndarray, held: np.ndarray) -> np.ndarray:
     """(shape, direction, column): the base's products with the block's orthonormal directions, beside the held."""
     flat = block.reshape(-1, block.shape[2])
-    grams, inside = block @ block.mT, (flat @ held).reshape(len(block), 3, -1)
+    grams = block @ block.mT
+    inside = (flat @ held).reshape(len(block), 3, -1)
     sizes = np.sqrt(np.einsum("kaa->ka", grams))[..., None] + 1e-150
     grams = (grams - inside @ inside.mT) / sizes / sizes.mT + 1e-10 * np.eye(3)
     return np.linalg.solve(np.linalg.cholesky(np.nan_to_num(grams)), (flat @ base.T).reshape(len(block), 3, -1) / sizes)
@@ -88,16 +94,20 @@ def _forward(few: Expressions, gram: np.ndarray, costs: np.ndarray, taken: np.nd
     each = np.arange(len(taken))
     squares = np.diagonal(gram) - np.sum(taken**2, 1)
     slopes = gram[-1] - np.einsum("kdc,kd->kc", taken, taken[..., -1])
-    best, spent = few.misfit(squares[:, -1]), np.zeros(len(taken))
-    supports, lengths = np.full((len(taken), _STEPS), -1), np.zeros(len(taken), int)
+    best = few.misfit(squares[:, -1])
+    spent = np.zeros(len(taken))
+    supports = np.full((len(taken), _STEPS), -1)
+    lengths = np.zeros(len(taken), int)
     for step in range(min(_STEPS, len(costs))):
         gains = np.where(squares[:, :-1] > 1e-9, slopes[:, :-1] ** 2 / np.maximum(squares[:, :-1], 1e-9), 0)
         chosen = supports[:, step] = np.argmin(few.misfit(squares[:, -1:] - gains) + costs, 1)
         direction = gram[chosen] - np.einsum("kdc,kd->kc", taken, taken[each, :, chosen])
         direction *= (gains[each, chosen] > 0)[:, None] / np.sqrt(np.maximum(squares[each, chosen], 1e-9))[:, None]
-        squares, slopes = squares - direction**2, slopes - direction * direction[:, -1:]
+        squares = squares - direction**2
+        slopes = slopes - direction * direction[:, -1:]
         taken = np.concatenate([taken, direction[:, None]], 1)
         spent += costs[chosen]
         criteria = few.misfit(squares[:, -1]) + spent
-        lengths[criteria < best], best = step + 1, np.minimum(criteria, best)
+        lengths[criteria < best] = step + 1
+        best = np.minimum(criteria, best)
     return best, np.where(np.arange(_STEPS) < lengths[:, None], supports, -1)

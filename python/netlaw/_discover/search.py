@@ -18,7 +18,7 @@ from netlaw._discover.pool import ByNode, Pool, cost_of
 from netlaw._discover.proposals import filtered_record, first_noises, pooled
 from netlaw._discover.splines import is_differentiable, with_slopes
 from netlaw._discover.terms import Drift, outline_of
-from netlaw._infer.estimation import CLEAR, SOLVER_ERROR, UNKNOWN_STEPS, Estimation, is_smooth, log
+from netlaw._infer.estimation import CLEAR, SOLVER_ERROR, UNKNOWN_STEPS, Estimation, is_smooth
 from netlaw._infer.filter import Filter
 from netlaw._infer.glitches import found_glitches, suspects
 from netlaw._infer.record import Record
@@ -37,6 +37,7 @@ from netlaw._infer.sensors import (
     without_response,
 )
 from netlaw._infer.state_model import EULER, StateModel
+from netlaw._runtime.log import log
 
 _MOST_ROUNDS = 6
 _RESPONSE_ROUNDS = 3  # The first rounds try the sensor anew, and so does one after a change of record or network.
@@ -156,7 +157,8 @@ class Search:
         """Goes on to another record of the same nodes."""
         if record is self.fitted.whole.record:
             return
-        whole, fitted = replace(self.fitted.whole, record=record), self.fitted
+        whole = replace(self.fitted.whole, record=record)
+        fitted = self.fitted
         glitches = suspects(record) & self._may_have_glitches
         if fitted.glitches.any():
             glitches = found_glitches(whole, glitches, fitted.model, fitted.parameters)
@@ -181,13 +183,15 @@ class Search:
 
     def is_rewired_by(self, other: "Search") -> bool:
         """Whether the other gains the cost of the links in which its network differs."""
-        before, after = self.fitted.whole.record.network, other.fitted.whole.record.network
+        before = self.fitted.whole.record.network
+        after = other.fitted.whole.record.network
         changed = sum((old != new).nnz for old, new in zip(before.layers.values(), after.layers.values(), strict=True))
         return self._gain(other) >= changed * link_cost(after.size, len(after.layers))
 
     def is_regression(self) -> bool:
         """Whether the likelihood is that of weighted least squares on the record's steps, with constants by node."""
-        costs, names = sensor_costs(self.fitted), self.fitted.maximum.scores.names
+        costs = sensor_costs(self.fitted)
+        names = self.fitted.maximum.scores.names
         if not self.is_stepwise() or self.hypothesis.has_private_terms:
             return False
         return {name for name in costs if name in names} <= {*self.fitted.needless(costs)}
@@ -244,7 +248,8 @@ class Search:
     def regression(self, record: Record | None = None) -> Fit:
         """The hypothesis as a regression on the filter's states: of its own record, or of a longer one."""
         fitted = self.fitted
-        trace, threads = fitted.trace, fitted.whole.threads
+        trace = fitted.trace
+        threads = fitted.whole.threads
         record = fitted.whole.record if record is None else record.on(fitted.whole.record.network)
         if record.states.shape != fitted.whole.record.states.shape:
             whole = replace(fitted.whole, record=record)
@@ -275,7 +280,8 @@ class Search:
     def adopt(self, fit: Fit, on_steps: bool = False) -> None:
         """Goes on from a regression that has another network: on the filter's states, or on the record's steps."""
         whole = replace(self.fitted.whole, record=self.fitted.whole.record.on(fit.design.record.network))
-        self.library, self.tried = self.library.on(self.library.record.on(whole.record.network)), set()
+        self.library = self.library.on(self.library.record.on(whole.record.network))
+        self.tried = set()
         hypothesis = self.hypothesis_of(fit)
         drifts = [dict(drift) for drift in hypothesis.drifts]
         for k, term in self.hypothesis.differing:
@@ -315,7 +321,8 @@ class Search:
         return self.stated.allows_glitches and not (self.fitted.smooth | self.fitted.exact).all()
 
     def _take(self, fitted: Estimation) -> None:
-        self.fitted, self.hypothesis = fitted, self.hypothesis.at(fitted.parameters)
+        self.fitted = fitted
+        self.hypothesis = self.hypothesis.at(fitted.parameters)
         self.euler_lead = fitted.euler_lead or self.euler_lead
 
     def _take_with_steps(self, fitted: Estimation, before: Estimation) -> None:
@@ -338,12 +345,13 @@ class Search:
         if self.hidden or self.fitted.is_rounding or not is_differentiable(self.fitted.masked.record):
             return
         record, errors = with_slopes(self.fitted.masked.record)
-        design, hypothesis = Design(record, self.fitted.whole.threads, by_node=False), self.hypothesis
+        design = Design(record, self.fitted.whole.threads, by_node=False)
+        hypothesis = self.hypothesis
         record.targets[:] -= hypothesis.by_node_parts(design)
         for k, equation in enumerate(carried(design, hypothesis.equations(), [])):
             if not self.fitted.exact[k] or is_odd(hypothesis.drifts[k]):
-                for drift in self._formulas(design, equation, errors[k])[:1]:
-                    hypothesis = hypothesis.with_drift(k, drift)
+                drifts = self._formulas(design, equation, errors[k])
+                hypothesis = hypothesis.with_drift(k, drifts[0]) if drifts else hypothesis
         if hypothesis is not self.hypothesis:
             self.tries(hypothesis, replace(self.fitted.model, euler=False, response="prompt"))
             self._take(self.fitted.with_scheme())
@@ -361,7 +369,8 @@ class Search:
                 self.tried.add(outline_of(k, drift))
 
     def _formulas(self, design: Design, equation: Equation, errors: np.ndarray | None = None) -> list[Drift]:
-        drift, may_share = self.hypothesis.drifts[equation.index], self.stated.by_node.stated is None
+        drift = self.hypothesis.drifts[equation.index]
+        may_share = self.stated.by_node.stated is None
         is_blurred = errors is None and self.fitted.maximum.scores.samples < _SHORT and is_steering(self.fitted)
         return formulas(design, self.library, equation, drift, errors, may_share, is_blurred)
 
@@ -372,7 +381,8 @@ class Search:
         pool = Pool(self.fitted, pooled(self.hypothesis, fit), self.library)
         if not pool.finite:
             return False
-        present, by_node = self.hypothesis, self.stated.by_node
+        present = self.hypothesis
+        by_node = self.stated.by_node
         # What is smooth or exact is no noise, and is given no formula.
         is_noise = ~self.fitted.by_state(self.fitted.smooth | self.fitted.exact)
         found = {pair: terms for pair, terms in present.noises.items() if not is_noise[list(pair)].all()}
@@ -396,7 +406,8 @@ class Search:
 
     def tries(self, hypothesis: Hypothesis, like: StateModel | None = None) -> bool:
         """Fits it, and takes it if the criterion falls. Where it is exact, being shorter is enough."""
-        trial, fitted = replace(self, hypothesis=hypothesis), self.fitted
+        trial = replace(self, hypothesis=hypothesis)
+        fitted = self.fitted
         bar = np.inf if fitted.smooth.any() else fitted.deviance + (self._cost - trial._cost) * fitted.persistence
         trial.fitted = self._fit_of(hypothesis, fitted.whole, bar, like)
         gain = self._gain(trial)

@@ -41,9 +41,11 @@ class Sensor:
 
     @classmethod
     def of(cls, fitted: Estimation, errors: Errors) -> "Sensor":
-        estimates, scales = tuple(_estimates(fitted, errors)), {}
+        estimates = tuple(_estimates(fitted, errors))
+        scales = {}
         for name in dict.fromkeys(estimate.variable for estimate in estimates):
-            if (scale := fitted.parameters.get(sensor_name("scale", name))) and np.ptp(scale.value):
+            scale = fitted.parameters.get(sensor_name("scale", name))
+            if scale and np.ptp(scale.value):
                 scales[name] = np.sqrt(scale.value).tolist()
         return cls(kinds_of(fitted), estimates, float(fitted.glitches.mean()), scales)
 
@@ -51,7 +53,7 @@ class Sensor:
     def white(cls, deviations: Mapping[str, float]) -> "Sensor":
         """From standard deviations by variable, whose own errors are not known."""
         estimates = tuple(Estimate(name, "sensor", "white", size, np.nan) for name, size in deviations.items() if size)
-        return cls(("white",) * bool(estimates), estimates)
+        return cls(("white",) if estimates else (), estimates)
 
     @property
     def response(self) -> str:
@@ -78,7 +80,7 @@ class Sensor:
         said = []
         for variable in dict.fromkeys(e.variable for e in self.estimates):
             parts = [
-                f"{_MEANINGS[e.term]} {e.value:.3g}" + f" +- {e.error:.2g}" * (e.error > 0)
+                f"{_MEANINGS[e.term]} {e.value:.3g}" + (f" +- {e.error:.2g}" if e.error > 0 else "")
                 for e in self.estimates
                 if e.variable == variable
             ]
@@ -103,7 +105,9 @@ def _estimates(fitted: Estimation, errors: Errors) -> Iterator[Estimate]:
         }
         for term, name in names.items():
             if term in shown and (term != "memory" or "coloured" in shown):
-                value, error = float(fitted.parameters[name].value), float(errors.of[name])
+                value = float(fitted.parameters[name].value)
+                error = float(errors.of[name])
                 if term in _DEVIATIONS:
-                    value, error = value**0.5, error / (2 * value**0.5)
+                    value **= 0.5
+                    error /= 2 * value
                 yield Estimate(variable, "sensor", term, value, error)

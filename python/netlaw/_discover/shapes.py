@@ -11,7 +11,7 @@ from netlaw._discover.design import Design
 from netlaw._discover.equation import Equation, with_residuals
 from netlaw._discover.moments import Request, gather
 from netlaw._discover.terms import Shape, shapes_of, with_shapes
-from netlaw._infer.selection import solve_scaled
+from netlaw._infer.grams import inverse_scaled
 
 
 def free_constants(equation: Equation) -> list[tuple[Shape, int]]:
@@ -23,7 +23,8 @@ def columns_with_constants(equation: Equation) -> list[sympy.Expr]:
     columns = [term.column for term in equation.terms]
     for shape, which in free_constants(equation):
         h = 1e-4 * shape.unit(which)
-        up, down = shape.moved(which, h), shape.moved(which, -h)
+        up = shape.moved(which, h)
+        down = shape.moved(which, -h)
         columns.append(
             sympy.Add(
                 *(
@@ -44,7 +45,10 @@ def fit_constants(design: Design, equation: Equation, *, only_fitted: bool = Fal
     moving = [shape.fitted or not only_fitted for shape, _ in free_constants(equation)]
     if not any(moving):
         return equation
-    p, best, damping, samples = len(equation.terms), None, 1.0, 1
+    p = len(equation.terms)
+    best = None
+    damping = 1.0
+    samples = 1
     for _ in range(15):
         constants = free_constants(equation)
         used = [*range(p), *(p + k for k, moves in enumerate(moving) if moves)]
@@ -58,7 +62,7 @@ def fit_constants(design: Design, equation: Equation, *, only_fitted: bool = Fal
         if best is not None and not misfit < best[0]:
             damping /= 4
         else:
-            inverse = solve_scaled(products[np.ix_(used, used)], np.eye(len(used)))
+            inverse = inverse_scaled(products[np.ix_(used, used)])
             steps = (inverse @ products[used, -1])[p:]
             errors = np.sqrt(variance * np.abs(np.diagonal(inverse)))[p:]
             chosen = [constant for constant, moves in zip(constants, moving, strict=True) if moves]

@@ -27,7 +27,9 @@ def with_slopes(record: Record) -> tuple[Record, np.ndarray]:
     slopes = np.full((len(_DEGREES), *record.targets.shape), np.nan)
     for run in record.runs:
         times = np.append(0, np.cumsum(record.steps[run.start : run.stop - 1]))
-        for out, degree in zip(slopes, _DEGREES if len(times) >= _SHORTEST_RUN else (), strict=False):
+        if len(times) < _SHORTEST_RUN:
+            continue
+        for out, degree in zip(slopes, _DEGREES, strict=True):
             spline = make_interp_spline(times, record.filled[: len(out), :, run], degree, axis=2)
             out[..., run.start : run.stop - 1] = spline(times[:-1], 1)
     targets = np.where(np.isnan(record.targets), np.nan, slopes[0])

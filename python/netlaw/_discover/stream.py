@@ -1,8 +1,8 @@
 """Sums over a whole record, a block of time at a time, on any machine: moments, or a filter's scores."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import Any, Protocol
 
 import numpy as np
@@ -113,10 +113,11 @@ class Stream:
         return self._sums(_Likelihood(model, parameters, has_glitches), 63)[0]
 
     def _sums(self, summand: _Summand, fewest_steps: int) -> list[Any]:
-        steps, size = steps_of(self.series), self.network.size
+        steps = steps_of(self.series)
+        size = self.network.size
         # With its last sample, a piece fills the core's packs of eight.
         width = max(fewest_steps, _PIECE // size // 8 * 8 - 1)
-        blocks = _stretches((self.series, steps), -(-len(steps) // width // _MOST_BLOCKS) * width)
+        blocks = _stretches((self.series, steps), math.ceil(len(steps) / width / _MOST_BLOCKS) * width)
         plan = _Plan(summand, self.network, self.wrapped, width)
         return _summed(self.workers.map(_block, plan, blocks, self.report, at_once=max(2, _HELD // (width * size))))
 
@@ -129,10 +130,15 @@ def _stretches(whole: _Stretch, width: int) -> list[_Stretch]:
 
 
 def _summed(parts: Iterable[list[Any]]) -> list[Any]:
-    def added(sums: list[Any], part: list[Any]) -> list[Any]:
-        return [a + b if a and b else a or b for a, b in zip(sums, part, strict=True)] if sums else part
+    sums: list[Any] = []
+    for part in filter(None, parts):
+        sums = list(map(_added, sums, part)) if sums else part
+    return sums
 
-    return reduce(added, filter(None, parts), [])
+
+def _added(first: Any, second: Any) -> Any:
+    """Either may be None."""
+    return first + second if first and second else first or second
 
 
 def _block(plan: _Plan, block: _Stretch, threads: int) -> list[Any]:

@@ -20,20 +20,25 @@ from netlaw._discover.shapes import columns_with_constants
 from netlaw._engine.program import LinkSum
 from netlaw._engine.tape import hidden_unit
 from netlaw._infer.estimation import is_smooth
+from netlaw._infer.grams import eliminated, solve_scaled, whitened
 from netlaw._infer.record import Record
-from netlaw._infer.selection import eliminated, solve_scaled, whitened
 
 GATHERED = 250_000  # Node-steps.
-_MOST_ROWS, _FEWEST_ROWS, _MOST_LINKS = 1500, 150, 6000
+_MOST_ROWS = 1500
+_FEWEST_ROWS = 150
+_MOST_LINKS = 6000
 _POOL = 6  # Times the rows that are drawn from it.
-_UNITS_A_PART, _MOST_UNITS = 14, 56
+_UNITS_A_PART = 14
+_MOST_UNITS = 56
 _PRIORS = np.geomspace(1e-2, 1e9, 45)  # Variances, for columns of unit length.
 _LOOSE = 30  # Times the likeliest prior variance. The likeliest would draw every formula towards the present one.
 # A noiseless record's steps give its rates to within these shares of the rates, and of the present law's error.
-_SMOOTH_ERROR, _LINEARISED_ERROR = 2e-4, 0.03
+_SMOOTH_ERROR = 2e-4
+_LINEARISED_ERROR = 0.03
 # A misfit counts as a deviance up to so much, and by its logarithm beyond, as a surrogate has errors of its own.
 # Where it is smooth any term would lower it, so few are trusted: a term must cut it to about a third.
-_TRUSTED, _TRUSTED_IF_SMOOTH = 250, 20
+_TRUSTED = 250
+_TRUSTED_IF_SMOOTH = 20
 
 
 @dataclass(frozen=True)
@@ -72,7 +77,8 @@ class Surrogate:
 
 def surrogate_of(design: Design, grammar: Grammar, equation: Equation, errors: np.ndarray | None) -> Surrogate:
     """With `errors`, or if what the equation leaves is smooth, the record's own targets serve."""
-    record, rng = design.record, np.random.default_rng(0)
+    record = design.record
+    rng = np.random.default_rng(0)
     is_fitted = equation.weights > 0
     if errors is None and is_smooth(np.where(is_fitted, equation.residuals, np.nan)[None])[0]:
         errors = _LINEARISED_ERROR * np.abs(equation.residuals)
@@ -81,12 +87,15 @@ def surrogate_of(design: Design, grammar: Grammar, equation: Equation, errors: n
     if errors is not None:
         least = _SMOOTH_ERROR**2 * np.mean(record.targets[equation.index][is_fitted] ** 2)
         weights = is_fitted / (np.nan_to_num(errors) ** 2 + np.quantile(errors[is_fitted], 0.75) ** 2 + least)
-    known, blocks = columns_with_constants(equation), _flexible(grammar, rng)
+    known = columns_with_constants(equation)
+    blocks = _flexible(grammar, rng)
     columns = [*known, *chain(*blocks)]
     nodes, times, shares, values = _drawn(record, weights, columns, rng)
-    rows, roots = Rows.of(record, record.filled, nodes, times), np.sqrt(weights[nodes, times] * shares)
+    rows = Rows.of(record, record.filled, nodes, times)
+    roots = np.sqrt(weights[nodes, times] * shares)
     if errors is not None:
-        left, floor = equation.residuals[nodes, times], float(shares.sum())
+        left = equation.residuals[nodes, times]
+        floor = float(shares.sum())
         target = equation.coefficients @ values[: len(equation.terms)] + left
         evidence = _TRUSTED_IF_SMOOTH * np.log1p(np.sum((roots * left) ** 2) / floor)
         return Surrogate(rows, nodes, roots, target, evidence, values * roots, floor, floor, _TRUSTED_IF_SMOOTH)
@@ -102,7 +111,7 @@ def _drawn(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The rows' nodes and times, how many steps each stands for, and the columns' values."""
     steps = np.flatnonzero(weights[: record.targeted] > 0)
-    links = sum(matrix.nnz for matrix in record.network.layers.values()) / record.targeted
+    links = record.network.link_count / record.targeted
     count = int(np.clip(_MOST_LINKS / (links + 1), _FEWEST_ROWS, _MOST_ROWS))
     nodes, times = np.divmod(rng.choice(steps, min(len(steps), _POOL * count), replace=False), len(record.steps))
     values = np.nan_to_num(Rows.of(record, record.filled, nodes, times).at_nodes(columns), posinf=0, neginf=0)
@@ -134,7 +143,8 @@ def _units(grammar: Grammar, parts: Sequence[sympy.Expr], rng: np.random.Generat
 
     Half take positive parts by their logarithms. Half of those are times the variable if it is positive, as growth is.
     """
-    library, units = grammar.library, []
+    library = grammar.library
+    units = []
     lows, middles = np.quantile(np.nan_to_num(library.table(parts)), [0.02, 0.5], axis=0)
     logs = [
         sympy.log(sympy.Abs(u) + float(low + middle / 100)) if low >= 0 < middle else u
@@ -163,16 +173,21 @@ def _readout(gram: np.ndarray, known: int, counts: Sequence[int]) -> tuple[np.nd
     sizes = np.append(np.sqrt(np.where(squares > 0, squares, np.inf)), 1)  # Constants by node leave nothing of some.
     left = eliminated(gram, range(known), range(known, len(gram))) / np.outer(sizes, sizes)
     blocks = np.repeat(np.arange(len(counts)), counts)
-    priors, evidences = np.full(len(counts), _PRIORS[0]), np.zeros(len(counts))
+    priors = np.full(len(counts), _PRIORS[0])
+    evidences = np.zeros(len(counts))
     for block in [*range(len(counts))] * 2:
-        others, own = np.flatnonzero(blocks != block), [*np.flatnonzero(blocks == block), -1]
+        others = np.flatnonzero(blocks != block)
+        own = [*np.flatnonzero(blocks == block), -1]
         given = eliminated(left + np.diag(np.append((blocks != block) / priors[blocks], 0)), others.tolist(), own)
         values, axes = np.linalg.eigh(given[:-1, :-1])
-        values, slopes = np.maximum(values, 1e-12), axes.T @ given[:-1, -1]
+        values = np.maximum(values, 1e-12)
+        slopes = axes.T @ given[:-1, -1]
         by_prior = np.sum(slopes**2 / (values + 1 / _PRIORS[:, None]) - np.log1p(_PRIORS[:, None] * values), 1)
-        priors[block], evidences[block] = _PRIORS[by_prior.argmax()], by_prior.max()
+        priors[block] = _PRIORS[by_prior.argmax()]
+        evidences[block] = by_prior.max()
     solution = solve_scaled(left[:-1, :-1] + np.diag(1 / (_LOOSE * priors[blocks])), left[:-1])
-    hat, flexible = solution[:, :-1], solution[:, -1] / sizes[:-1]
+    hat = solution[:, :-1]
+    flexible = solution[:, -1] / sizes[:-1]
     rest = gram[:known, -1] - gram[:known, known:-1] @ flexible
     return (
         np.append(solve_scaled(gram[:known, :known], rest), flexible),

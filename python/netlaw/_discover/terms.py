@@ -75,7 +75,8 @@ def _exp_starts(u: np.ndarray) -> Starts:
 
 def _shifts(u: np.ndarray) -> Starts:
     """Constants c for which c + u is positive throughout."""
-    lowest, spread = u.min(), np.ptp(np.quantile(u, [0.15, 0.85])) or u.std()
+    lowest = u.min()
+    spread = np.ptp(np.quantile(u, [0.15, 0.85])) or u.std()
     return [(share * spread - min(lowest, 0),) for share in (0.03, 0.15, 0.6, 2.5)]
 
 

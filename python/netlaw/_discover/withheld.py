@@ -14,7 +14,7 @@ from netlaw._discover.search import Search, Stated
 from netlaw._discover.terms import CONSTANT
 from netlaw._infer.estimation import CLEAR
 from netlaw._infer.record import Record
-from netlaw._infer.scoring import log
+from netlaw._runtime.log import log
 
 _MOST_NETWORKS = 3
 
@@ -87,12 +87,14 @@ def _roughly_linked(job: Job, search: Search) -> _Rough:
     """On the record's own steps if the sensor is sharp, and otherwise on the filter's states."""
     on_steps = search.is_sharp() and not search.hypothesis.has_private_terms
     if on_steps:
-        fit, whole = job.regression(search, None), job.whole(job.record.network)
+        fit = job.regression(search, None)
+        whole = job.whole(job.record.network)
         fit.reweight()
         fit.refit()
     else:
         fit, whole = _filtered(job, search)
-    rewired, linked = rough_network(fit, whole, job.barred, job.report), replace(search)
+    rewired = rough_network(fit, whole, job.barred, job.report)
+    linked = replace(search)
     if rewired.links is not None:
         linked.adopt(rewired.fit, on_steps)
     return _Rough(rewired, whole, linked, on_steps)
@@ -100,7 +102,8 @@ def _roughly_linked(job: Job, search: Search) -> _Rough:
 
 def _refined(job: Job, rough: _Rough) -> Found:
     """The law is settled by the filter, and links are sought on its states, until they stay the same."""
-    rewired, search = rough.rewired, rough.search
+    rewired = rough.rewired
+    search = rough.search
     if not rewired.fit.has_private_terms:
         rewired = with_all_kinds(rewired, rough.whole, job.barred, job.report)
         log.info("the search for links gives %s", rewired.fit.design.record.network)
@@ -137,6 +140,7 @@ def _refined(job: Job, rough: _Rough) -> Found:
 
 def _filtered(job: Job, search: Search) -> tuple[Fit, Record]:
     """The search's law as a regression on the filter's states of the excerpt, and those of the whole record."""
-    fit, whole = search.regression(job.record), job.whole(job.record.network)
+    fit = search.regression(job.record)
+    whole = job.whole(job.record.network)
     fit.design = replace(fit.design, by_node=job.stated.by_node.allows(CONSTANT))
     return fit, (fit if whole is job.record else search.regression(whole)).design.record

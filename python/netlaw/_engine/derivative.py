@@ -7,7 +7,8 @@ import sympy
 from netlaw._engine.program import LinkSum
 from netlaw._engine.tape import if_positive, positive_part, real_valued, sigmoid
 
-_ZERO, _ONE = sympy.S.Zero, sympy.S.One
+_ZERO = sympy.S.Zero
+_ONE = sympy.S.One
 
 
 @lru_cache(maxsize=1 << 14)
@@ -28,7 +29,8 @@ def derivative(expr: sympy.Expr, symbol: sympy.Symbol) -> sympy.Expr:
 
 def _partial(expr: sympy.Expr, k: int) -> sympy.Expr:
     """By its argument number k."""
-    u, others = expr.args[k], expr.args[:k] + expr.args[k + 1 :]
+    u = expr.args[k]
+    others = expr.args[:k] + expr.args[k + 1 :]
     if expr.is_Mul:
         return sympy.Mul(*others)
     if expr.is_Pow:

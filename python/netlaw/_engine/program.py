@@ -51,7 +51,8 @@ class Program:
         self._fixed = fixed
         here = [sympy.Symbol(name) for name in (*varying, *fixed)]
         there = [sympy.Symbol(f"{name}_j") for name in (*varying, *fixed)]
-        self._here, self._there = set(here), dict(zip(there, here, strict=True))
+        self._here = set(here)
+        self._there = dict(zip(there, here, strict=True))
         self._sums: dict[tuple[int, sympy.Expr], sympy.Symbol] = {}
         outputs = [self._without_sums(output) for output in outputs]
 
@@ -134,7 +135,8 @@ def separated(expr: sympy.Expr, here: set[sympy.Symbol], there: set[sympy.Symbol
 
 
 def _split(expr: sympy.Expr, here: set[sympy.Symbol], there: set[sympy.Symbol]) -> list[tuple[sympy.Expr, ...]]:
-    one, symbols = sympy.S.One, expr.free_symbols
+    one = sympy.S.One
+    symbols = expr.free_symbols
     if not symbols & there:
         return [(expr, one)]
     if expr.is_Mul:

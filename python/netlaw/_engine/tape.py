@@ -114,7 +114,8 @@ def lower(
 
     # A temporary is free again after its last use, which keeps the registers within the cache.
     last_use = {value: k for k, (_, operands) in enumerate(builder.steps) for value in operands}
-    first_temporary, temporaries = count + len(outputs), 0
+    first_temporary = count + len(outputs)
+    temporaries = 0
     free: list[int] = []
     for k, (_, operands) in enumerate(builder.steps):
         for value in dict.fromkeys(operands):
@@ -128,7 +129,9 @@ def lower(
 
     def register(value: _Value) -> int:
         kind, index = value
-        return homes[value] if kind == "step" else index + (kind == "constant") * (first_temporary + temporaries)
+        if kind == "step":
+            return homes[value]
+        return first_temporary + temporaries + index if kind == "constant" else index
 
     code = [
         [_CODES[name], homes["step", k], *map(register, (*operands, operands[0], operands[0])[:3])]

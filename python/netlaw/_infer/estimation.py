@@ -9,10 +9,12 @@ import sympy
 
 from netlaw._infer.filter import Filter
 from netlaw._infer.glitches import found_glitches
-from netlaw._infer.scoring import SLIGHT, Maximum, Parameter, Parameters, Scores, log, maximise, split, without_own
-from netlaw._infer.selection import Selection, eliminated, persistence_factor, restored
+from netlaw._infer.grams import eliminated, restored
+from netlaw._infer.scoring import SLIGHT, Maximum, Parameter, Parameters, Scores, maximise, split, without_own
+from netlaw._infer.selection import Selection, persistence_factor
 from netlaw._infer.state_model import EULER, StateModel
 from netlaw._infer.trace import Trace
+from netlaw._runtime.log import log
 
 CLEAR = 9.0  # The fall in deviance that shows something clearly: three standard errors.
 UNKNOWN_STEPS = Parameter(0.0, 1.0, 0.0, 1.0, steers=True)  # For `EULER`: continuous, until shown otherwise.
@@ -66,7 +68,8 @@ class Estimation:
 
     def _known_scores(self, parameters: Parameters) -> Scores | None:
         """The present ones, if the parameters have the same values and none was freed."""
-        scores, free = self.maximum.scores, [name for name, parameter in parameters.items() if parameter.free]
+        scores = self.maximum.scores
+        free = [name for name, parameter in parameters.items() if parameter.free]
         if parameters.keys() != self.parameters.keys() or not {*free} <= {*scores.names}:
             return None
         is_same = all(np.array_equal(p.value, self.parameters[name].value) for name, p in parameters.items())
@@ -127,8 +130,9 @@ class Estimation:
         """The innovations, but for the first of each stretch, which only show where the hidden variables are."""
         hidden = len(self.model.variables) - len(self.trace.innovations)
         innovations = np.clip(self.trace.innovations, -_OVERFLOWING, _OVERFLOWING)
-        for first, last in self.masked.stretches if hidden else ():
-            innovations[..., first : min(first + _SETTLING * hidden, (first + last) // 2)] = np.nan
+        if hidden:
+            for first, last in self.masked.stretches:
+                innovations[..., first : min(first + _SETTLING * hidden, (first + last) // 2)] = np.nan
         return innovations
 
     def by_state(self, flags: np.ndarray) -> np.ndarray:
@@ -172,9 +176,12 @@ class Estimation:
             return trial if trial.deviance <= fitted.deviance + saved + fitted.slack + 1e-6 else fitted
 
         needless = self.needless(costs)
-        pruned = without(self, needless) if needless else self
-        for name in sorted(needless, key=lambda name: -costs[name]) if pruned is self else ():
-            pruned = without(pruned, [name])
+        if not needless:
+            return self
+        pruned = without(self, needless)
+        if pruned is self:  # Not all of them together, so one at a time.
+            for name in sorted(needless, key=lambda name: -costs[name]):
+                pruned = without(pruned, [name])
         return pruned
 
     def with_scheme(self) -> "Estimation":
@@ -188,7 +195,8 @@ class Estimation:
             return self
         # Without noise, a fit's first step says little of its end.
         bar = np.inf if (self.smooth | self.exact).any() else self.deviance + 5 * CLEAR * self.persistence
-        single, fine = self._in_steps(True, bar), self._in_steps(False, bar)
+        single = self._in_steps(True, bar)
+        fine = self._in_steps(False, bar)
         lead = (fine.deviance - single.deviance) / self.persistence
         log.info("one Euler step a sample gains %.1f over finer ones", lead)
         # The finer steps may themselves have come close to a single one.
@@ -224,5 +232,6 @@ class Estimation:
 def is_smooth(residuals: np.ndarray) -> np.ndarray:
     """By variable, whether even the changes of residuals (variable, node, time) persist. No noise leaves that."""
     changes = np.nan_to_num(np.diff(residuals))
-    lagged, square = np.sum(changes[..., 1:] * changes[..., :-1], (1, 2)), np.sum(changes**2, (1, 2))
+    lagged = np.sum(changes[..., 1:] * changes[..., :-1], (1, 2))
+    square = np.sum(changes**2, (1, 2))
     return lagged > square * (1 / 3 + 2 / np.sqrt(changes[0].size))

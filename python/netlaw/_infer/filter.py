@@ -101,7 +101,8 @@ class Filter:
         transitions: bool = False,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         record = self.record
-        measured, copies = record.variables, len(changes) // _PACK + 1
+        measured = record.variables
+        copies = len(changes) // _PACK + 1
         program = moment_program(model, measured, record.inputs, record.discrete, transitions)
         lanes = self._lanes(model, parameters, changes, copies * _PACK)
         fields = {name: _in_copies(value, copies, record.size) for name, value in lanes.items()}
@@ -166,14 +167,16 @@ class Filter:
 
         def from_parameter(moment: int, field: str, name: str) -> None:
             values = np.broadcast_to(lanes[sensor_name(field, name)], (count, record.size))
-            starts[..., moment], shifts[0, :, moment] = values[0], values[:, 0] - values[0, 0]
+            starts[..., moment] = values[0]
+            shifts[0, :, moment] = values[:, 0] - values[0, 0]
 
         for k, name in enumerate(model.variables):
             if name not in record.variables:
                 from_parameter(k, "start", name)
                 from_parameter(variance_of[k], "doubt", name)
         for channel, name in enumerate(record.variables):
-            k, sensed = model.variables.index(name), len(model.variables) + channel
+            k = model.variables.index(name)
+            sensed = len(model.variables) + channel
             starts[..., k] = record.filled[channel][:, self.stretches[:, 0]].T
             starts[..., variance_of[k]] = _VAGUE * self.record.step_squares[channel]
             if model.response == "coloured":

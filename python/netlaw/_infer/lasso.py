@@ -70,7 +70,8 @@ def lasso(
     >>> nl.kernels.lasso(x, 3 * x[:, 0], [1.0], folds=1).coefficients.tolist()
     [[2.0]]
     """
-    x, y = real_array("x", x), real_array("y", y)
+    x = real_array("x", x)
+    y = real_array("y", y)
     if x.ndim != 2 or y.shape != x.shape[:1] or not x.size:
         raise ValueError(f"x must be (sample, column) and y (sample,), but their shapes are {x.shape} and {y.shape}")
     folds = whole_number("folds", folds, 1, len(x))

@@ -1,6 +1,5 @@
 """Maximises a Gaussian likelihood by Fisher scoring, with parameters that all nodes share or that each has."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,10 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.optimize import lsq_linear
 
-from netlaw._infer.selection import whitened
+from netlaw._infer.grams import deviations, whitened
 from netlaw._infer.trace import Trace
+from netlaw._runtime.log import log
 
-log = logging.getLogger("netlaw")
 SLIGHT = 3e-3  # A fall in deviance, for each sample.
 _RIDGE = 1e-10  # Of a parameter's information: what settles those that the record says nothing of.
 _MOST_DAMPING = 1e3
@@ -82,11 +81,13 @@ class Scores:
 
     def with_priors(self, parameters: Parameters) -> "Scores":
         """A prior is one more innovation at each node: zero less the value."""
-        parts, deviance = self.parts.copy(), self.deviance
+        parts = self.parts.copy()
+        deviance = self.deviance
         for k, parameter in enumerate(parameters[name] for name in self.names):
             if parameter.precision:
                 rows = np.zeros((len(parts), parts.shape[-1]))
-                rows[:, k], rows[:, -1] = 1, -parameter.value
+                rows[:, k] = 1
+                rows[:, -1] = -parameter.value
                 parts[:, 0] += parameter.precision * rows[:, :, None] * rows[:, None]
                 deviance += parameter.precision * np.sum(parameter.value**2)
         return replace(self, parts=parts, deviance=deviance)
@@ -121,7 +122,8 @@ def maximise(
 
     It gives up when a deviance below `bar` is far beyond what a step promises. `known` are the scores at the start.
     """
-    scores, damping = known or score(parameters), 0.0
+    scores = known or score(parameters)
+    damping = 0.0
     if not scores.finite:
         return Maximum(parameters, replace(scores, deviance=np.inf), False)
     for _ in range(most):
@@ -138,7 +140,8 @@ def maximise(
         # Parameters that only steer have their estimate a little off the likelihood's maximum.
         if gain > 0 or (gain > -SLIGHT * scores.samples and stepped(proposed, trial, 0.0)[1] < promised / 4):
             gain = max(gain, promised * (gain <= 0))
-            parameters, scores = proposed, trial
+            parameters = proposed
+            scores = trial
         if promised < tolerance or damping > _MOST_DAMPING:
             break
         damping = damping / 10 if gain > promised / 4 else max(6 * damping, 0.5)
@@ -217,7 +220,8 @@ class Errors:
 
 def errors_at(maximum: Maximum) -> Errors:
     """From the inverse of the information. Parameters on a bound count as known."""
-    scores, parameters = maximum.scores, maximum.parameters
+    scores = maximum.scores
+    parameters = maximum.parameters
     own, shared = split([parameters[name] for name in scores.names])
     shared = [k for k in shared if parameters[scores.names[k]].inside]
     grams = scores.grams
@@ -230,7 +234,7 @@ def errors_at(maximum: Maximum) -> Errors:
         "noa,ab,nob->no", loadings, covariance, loadings
     )
     names = tuple(scores.names[k] for k in shared)
-    errors = dict.fromkeys(parameters, 0.0) | dict(zip(names, np.sqrt(np.abs(np.diagonal(covariance))), strict=True))
+    errors = dict.fromkeys(parameters, 0.0) | dict(zip(names, deviations(covariance), strict=True))
     errors |= {scores.names[k]: np.sqrt(np.abs(column)) for k, column in zip(own, variances.T, strict=True)}
     # Differences give derivatives to about five digits, so a direction with less information than this has none.
     lost = [name for name, factor in zip(names, np.diagonal(inflation), strict=True) if factor > 1e7]

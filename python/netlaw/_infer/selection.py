@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-# A column is new only if this fraction of its square lies outside the others' span.
-_INDEPENDENT = 1e-11
+from netlaw._infer.grams import INDEPENDENT
+
 # Residuals below this fraction of the target's square are the Gram matrix's rounding error.
 _ROUNDING = 1e-12
 
@@ -86,9 +86,10 @@ class Selection:
     def independent(self, columns: Iterable[int]) -> list[int]:
         """The columns, in order, less each that the earlier ones span."""
         order = list(dict.fromkeys(columns))
-        left, kept = self._products[np.ix_(order, order)], []
+        left = self._products[np.ix_(order, order)]
+        kept = []
         for k, column in enumerate(order):
-            if left[k, k] > 100 * _INDEPENDENT:
+            if left[k, k] > 100 * INDEPENDENT:
                 left = left - np.outer(left[k], left[k] / left[k, k])
                 kept.append(column)
         return kept
@@ -116,17 +117,20 @@ class Selection:
         s = list(support)
         rows = self._products[s]
         root = np.linalg.inv(np.linalg.cholesky(rows[:, s] + 1e-14 * np.eye(len(s))))
-        inside, fitted = root @ rows, root @ self._cross[s]
+        inside = root @ rows
+        fitted = root @ self._cross[s]
         residual = self._square - fitted @ fitted
         outside = self._norms - np.einsum("kp,kp->p", inside, inside)
         slope = self._cross - fitted @ inside
-        outside[s], slope[s] = 0, 0
+        outside[s] = 0
+        slope[s] = 0
         # Removing a member frees the direction that it alone spans.
         alone = (root / np.linalg.norm(root, axis=0)).T
-        freed, lost = alone @ inside, alone @ fitted
+        freed = alone @ inside
+        lost = alone @ fitted
 
         def gain(slope: np.ndarray, outside: np.ndarray) -> np.ndarray:
-            new = outside > _INDEPENDENT
+            new = outside > INDEPENDENT
             return np.where(new, slope**2 / np.where(new, outside, 1), 0)
 
         now = self.misfit(residual)
@@ -150,7 +154,8 @@ class Selection:
             refund = (self.costs + (self.group_costs * (members == 1))[self._groups])[support]
             if barred is not None:
                 entry[barred] = np.inf
-            additions, removals = additions + entry, removals - refund
+            additions = additions + entry
+            removals = removals - refund
             swaps = swaps + entry - refund[:, None]
             swaps += (self._groups[support, None] == self._groups) * (refund - self.costs[support])[:, None]
             if support and (removals.min() < 0 or len(support) > self.most):
@@ -161,43 +166,3 @@ class Selection:
             elif len(support) < self.most and additions.min(initial=0) < 0:
                 support = [*support, int(additions.argmin())]
         return support
-
-
-def whitened(moments: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """Moment conditions (instrument, column) recombined to be independent and of unit variance."""
-    scales = np.sqrt(np.where(np.diagonal(covariance) > 0, np.diagonal(covariance), np.inf))
-    values, vectors = np.linalg.eigh(covariance / np.outer(scales, scales))
-    kept = values > 1e-12 * values.max(initial=1e-300)
-    return (vectors[:, kept] / np.sqrt(values[kept])).T @ (moments / scales[:, None])
-
-
-def solve_scaled(matrix: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """The least-norm solution of a square system whose unknowns differ widely in size."""
-    scales = np.sqrt(np.abs(np.diagonal(matrix)))
-    scales[scales == 0] = 1
-    inverse = np.linalg.pinv(matrix / scales / scales[:, None], 1e-14) / scales / scales[:, None]
-    return inverse @ right
-
-
-def eliminated(gram: np.ndarray, free: Sequence[int], kept: Sequence[int]) -> np.ndarray:
-    """The Gram matrix of the kept columns, after the free ones are projected out of them."""
-    free, kept = list(free), list(kept)
-    left = gram[np.ix_(kept, kept)]
-    if not free:
-        return left
-    inside = whitened(gram[np.ix_(free, kept)], gram[np.ix_(free, free)])
-    remainder = left - inside.T @ inside
-    alive = np.diagonal(remainder) > _INDEPENDENT * np.diagonal(left)
-    return remainder * np.outer(alive, alive)
-
-
-def restored(grams: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-    """From Gram matrices of [columns, residual], those of [columns, target]. Both may have leading axes."""
-    mix = np.zeros(grams.shape[:-1])
-    mix[..., : np.shape(coefficients)[-1]] = coefficients
-    mix[..., -1] = 1
-    crossed = np.einsum("...ab,...b->...a", grams, mix)
-    changed = grams.copy()
-    changed[..., -1, :] = changed[..., :, -1] = crossed
-    changed[..., -1, -1] = np.sum(crossed * mix, -1)
-    return changed

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from scipy.stats import chi2
 
-from netlaw._infer.estimation import CLEAR, Estimation, log
+from netlaw._infer.estimation import CLEAR, Estimation
 from netlaw._infer.filter import Filter
 from netlaw._infer.scoring import Errors, Maximum, Parameter, Parameters, errors_at
 from netlaw._infer.selection import by_node_cost
 from netlaw._infer.state_model import FINENESS, VARIANCES, sensor_name
+from netlaw._runtime.log import log
 
 # Errors that are new at each sample, with what each must gain. Their variances go as 1, the square and the size.
 ERRORS = {"white": CLEAR, "relative": CLEAR + 2, "counts": CLEAR + 4}
@@ -47,7 +48,8 @@ def first_sensor(whole: Filter, kinds: Collection[str] | None, variances: np.nda
     response = next((kind for kind in kinds or () if kind in RESPONSES), "prompt")
     parameters = {}
     for name, values, variance in zip(record.variables, record.sample, variances, strict=False):
-        mean, is_positive = np.abs(values).mean(), np.quantile(values, 0.05) >= 0
+        mean = np.abs(values).mean()
+        is_positive = np.quantile(values, 0.05) >= 0
         for kind, size in zip(ERRORS, (1, mean**2, mean), strict=True):
             if kinds is None:
                 is_tried = kind == "white" or (is_positive and name not in record.wrapped)
@@ -60,7 +62,8 @@ def first_sensor(whole: Filter, kinds: Collection[str] | None, variances: np.nda
 
 def with_relative_errors(fitted: Estimation) -> Estimation:
     """For variables of both signs too, where the sensor dominates. Elsewhere that would pose as a noise that varies."""
-    record, added = fitted.whole.record, {}
+    record = fitted.whole.record
+    added = {}
     for name, x in zip(record.variables, record.sample, strict=False):
         white = fitted.parameters.get(sensor_name("white", name))
         if white and white.value > 0 and name not in record.wrapped:
@@ -75,14 +78,15 @@ def with_scales(fitted: Estimation) -> Estimation:
 
     The sizes are then held, so that other fits need no Gram matrix for each node.
     """
-    record, opened = fitted.whole.record, {}
+    record = fitted.whole.record
+    opened = {}
     for name, z, share in zip(record.variables, fitted.trace.standardised, error_shares(fitted), strict=True):
         if (share > _STEERING or fitted.model.response == "coloured") and _differs_in_size(z):
             present = fitted.parameters.get(sensor_name("scale", name))
             opened[name] = Parameter(present.value if present else np.ones(record.size), 1.0, *_SCALE_RANGE)
-    variances = {name: _present(fitted.parameters, VARIANCES, name) for name in opened}
     if not opened:
         return fitted
+    variances = {name: _present(fitted.parameters, VARIANCES, name) for name in opened}
     held = {key: replace(p, free=False) for own in variances.values() for key, p in own.items()}
     scales = {sensor_name("scale", name): scale for name, scale in opened.items()}
     trial = fitted.refitted(fitted.model, {**fitted.parameters, **held, **scales}, record.targeted)
@@ -133,7 +137,8 @@ def with_response(fitted: Estimation, only_decisive: bool = False) -> Estimation
     is_white = portmanteau * fitted.maximum.scores.samples / len(correlations) < chi2.isf(1e-3, correlations.size)
     if is_white or (fitted.smooth | fitted.exact).all():
         return fitted
-    best, decisive = fitted, _DECISIVE * fitted.maximum.scores.samples
+    best = fitted
+    decisive = _DECISIVE * fitted.maximum.scores.samples
     for response in ("lagging",) if only_decisive else ("lagging", "coloured"):
         if response == fitted.model.response or _gain(fitted, best) > decisive:
             continue
@@ -142,9 +147,8 @@ def with_response(fitted: Estimation, only_decisive: bool = False) -> Estimation
             continue
         # It must account for the autocorrelation, and not merely gain from it.
         left = candidate.autocorrelations(_LAGS)
-        if _gain(best, candidate) > decisive * only_decisive and (
-            np.sum(left**2) < portmanteau / 2 or np.abs(left).max() < _WHITE_ENOUGH
-        ):
+        is_accounted = np.sum(left**2) < portmanteau / 2 or np.abs(left).max() < _WHITE_ENOUGH
+        if is_accounted and _gain(best, candidate) > (decisive if only_decisive else 0):
             best = candidate
     return best
 
@@ -174,12 +178,13 @@ def _with(fitted: Estimation, response: str, bar: float) -> Estimation:
     fields = {sensor_name(field, name) for name in variables for pair in RESPONSES.values() for field in pair}
     shared = {name: parameter for name, parameter in fitted.parameters.items() if name not in fields}
     own = _response_parameters(fitted.whole, response, np.nanmean(fitted.trace.innovations**2, (1, 2)))
-    for name, share in zip(variables, error_shares(fitted), strict=True) if response == "coloured" else ():
-        # An error that makes up the innovations is all there is to be coloured, and is larger than it looks.
-        white, coloured = (sensor_name(field, name) for field in ("white", "coloured"))
-        if share > 2 * _STEERING and white in shared:
-            own[coloured] = replace(own[coloured], value=3 * shared[white].value)
-            shared[white] = replace(shared[white], value=shared[white].value / 10)
+    if response == "coloured":
+        for name, share in zip(variables, error_shares(fitted), strict=True):
+            # An error that makes up the innovations is all there is to be coloured, and is larger than it looks.
+            white, coloured = (sensor_name(field, name) for field in ("white", "coloured"))
+            if share > 2 * _STEERING and white in shared:
+                own[coloured] = replace(own[coloured], value=3 * shared[white].value)
+                shared[white] = replace(shared[white], value=shared[white].value / 10)
     candidate = fitted.refitted(replace(fitted.model, response=response), shared | own, CLEAR / 2, 10, bar)
     if 0 < len(slow := _implausible(candidate)) < len(variables):
         # While one variable's error was unknown, another's may have made up for the law. It waits its turn.
@@ -193,8 +198,11 @@ def _with(fitted: Estimation, response: str, bar: float) -> Estimation:
 
 def _implausible(fitted: Estimation) -> list[str]:
     """The variables whose coloured error makes up much of the record, or never fades. That is a hidden variable."""
-    record, found = fitted.whole.record, []
-    for name, x in zip(record.variables if fitted.model.response == "coloured" else (), record.sample, strict=False):
+    if fitted.model.response != "coloured":
+        return []
+    record = fitted.whole.record
+    found = []
+    for name, x in zip(record.variables, record.sample, strict=False):
         variance, memory = (fitted.parameters[sensor_name(field, name)].value for field in RESPONSES["coloured"])
         if variance > x.var() / 4 or (variance and memory >= _LONGEST_MEMORY):
             found.append(name)
@@ -211,7 +219,8 @@ def _gain(before: Estimation, after: Estimation) -> float:
 
 def cautious_errors(fitted: Estimation) -> Errors:
     """Standard errors that allow for a white error too slight to be shown, as that passes for noise of the dynamics."""
-    record, unseen = fitted.whole.record, {}
+    record = fitted.whole.record
+    unseen = {}
     for name, variance, is_exact in zip(record.variables, error_variances(fitted), fitted.exact, strict=True):
         white = fitted.parameters.get(sensor_name("white", name))
         if white and not (variance or is_exact) and fitted.model.response == "prompt":
@@ -224,7 +233,8 @@ def cautious_errors(fitted: Estimation) -> Errors:
 
 def sensor_costs(fitted: Estimation) -> dict[str, float]:
     """What each of a sensor's optional constants must gain."""
-    costs, variables = ERRORS | dict.fromkeys(("keep", "instant"), CLEAR), fitted.whole.record.variables
+    costs = ERRORS | dict.fromkeys(("keep", "instant"), CLEAR)
+    variables = fitted.whole.record.variables
     return {sensor_name(field, name): cost + _incidental(fitted) for field, cost in costs.items() for name in variables}
 
 
@@ -236,7 +246,8 @@ def _incidental(fitted: Estimation) -> float:
 
 def error_variances(fitted: Estimation) -> np.ndarray:
     """By variable, of the errors that are new at each sample."""
-    record, variances = fitted.masked.record, []
+    record = fitted.masked.record
+    variances = []
     for name, x in zip(record.variables, record.sample, strict=False):
         found = (fitted.parameters.get(sensor_name(kind, name)) for kind in ERRORS)
         sizes = zip(found, (1, np.mean(x**2), np.mean(np.abs(x))), strict=True)
@@ -252,7 +263,9 @@ def kinds_of(fitted: Estimation) -> tuple[str, ...]:
     kinds = [kind for kind in (*ERRORS, "coloured") if has(kind)]
     if fitted.model.response == "lagging":
         kinds.append("lagging" if has("keep") else "averaged")
-    return (*kinds, *["glitches"] * bool(fitted.glitches.any()))
+    if fitted.glitches.any():
+        kinds.append("glitches")
+    return tuple(kinds)
 
 
 def _state_of(response: str) -> str:

@@ -9,7 +9,8 @@ from netlaw._infer.state_model import StateModel, sensor_name
 
 def smoothed(masked: Filter, model: StateModel, parameters: Parameters) -> np.ndarray:
     """(time, node, variable): the means, hidden variables included."""
-    record, trace = masked.record, masked.trace(model, parameters, moments=True)
+    record = masked.record
+    trace = masked.trace(model, parameters, moments=True)
     size = len(model.states(record.variables))
     (foreseen, doubts, transitions), (means, covariances, _) = (
         _unpacked(part.T, size) for part in (trace.before, trace.after)
@@ -38,7 +39,8 @@ def _unpacked(moments: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, n
 def _sensor_maps(measured: tuple[str, ...], model: StateModel, parameters: Parameters) -> tuple[np.ndarray, np.ndarray]:
     """What the sensor does to the states just after a sample, and just before the next."""
     size = len(model.states(measured))
-    leaving, arriving = np.eye(size), np.eye(size)
+    leaving = np.eye(size)
+    arriving = np.eye(size)
     for state, name in zip(range(len(model.variables), size), measured, strict=False):
         found = (parameters.get(sensor_name(field, name)) for field in ("keep", "memory", "instant"))
         keep, memory, instant = (parameter.value if parameter else 0.0 for parameter in found)

@@ -9,6 +9,7 @@ import sympy
 from netlaw._engine.derivative import derivative
 from netlaw._engine.program import TIME, Program
 from netlaw._engine.tape import if_positive, positive_part
+from netlaw._model.formula import names_in
 
 # What the core takes of each measured variable, in its order.
 SENSOR_FIELDS = ("white", "relative", "counts", "keep", "prompt", "memory", "coloured")
@@ -61,7 +62,8 @@ def moment_program(
     The last output is the square of the fastest rate. This is the second-order filter of Jazwinski (1970).
     """
     states = [sympy.Symbol(name) for name in model.states(measured)]
-    size, count = len(states), len(model.variables)
+    size = len(states)
+    count = len(model.variables)
     free, step = sympy.symbols("_free _step")
     drifts = [drift - state if discrete else drift for drift, state in zip(model.drifts, states, strict=False)]
     pins = {f"{name}_j": sensor_name("pinned", name) for name in measured if model.is_pinned}
@@ -104,8 +106,7 @@ def moment_program(
     outputs.append(_times(free * sympy.Symbol(FINENESS), sympy.Add(*loops)))
     sensor = [sensor_name(field, name) for name, field in product(measured, SENSOR_FIELDS)]
     formulas = chain(model.drifts, model.trials, *model.diffusion)
-    named = {symbol.name.removesuffix("_j") for formula in formulas for symbol in formula.free_symbols}
-    parameters = sorted(named - {*model.variables, *inputs, TIME.name})
+    parameters = sorted(names_in(formulas) - {*model.variables, *inputs, TIME.name})
     fixed = dict.fromkeys([*sensor, EULER, FINENESS, *(inverse.name for inverse in per_widest), *parameters])
     return Program(
         outputs, [*(moment.name for moment in moments), free.name, step.name, *inputs, *pins.values()], list(fixed)

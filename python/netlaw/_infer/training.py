@@ -67,7 +67,8 @@ def incoming(
     link = np.arange(len(owner)) + (matrix.indptr[nodes] - counts.cumsum() + counts)[owner]
     if kept is not None:
         chosen = kept(owner, matrix.indices[link])
-        owner, link = owner[chosen], link[chosen]
+        owner = owner[chosen]
+        link = link[chosen]
     starts = np.searchsorted(owner, np.arange(len(nodes) + 1))
     return _core.Graph(starts, np.arange(len(link)), matrix.data[link] * scale, len(link)), owner, matrix.indices[link]
 
@@ -98,7 +99,10 @@ def minimise(
 ) -> None:
     """Leaves the modules as they were at the least held-out loss, over at most so many checks."""
     descent = Descent(modules)
-    best, state, stage, stalls = np.inf, deepcopy(modules.state_dict()), 0, 0
+    best = np.inf
+    state = deepcopy(modules.state_dict())
+    stage = 0
+    stalls = 0
     for turn in range(checks):
         stage = max(stage, turn * len(_RATES) // checks)
         for _ in range(_STEPS_PER_CHECK):
@@ -107,9 +111,11 @@ def minimise(
             loss = float(held_out_loss())
         stalls = 0 if loss < best - 1e-3 else stalls + 1
         if loss < best:
-            best, state = loss, deepcopy(modules.state_dict())
+            best = loss
+            state = deepcopy(modules.state_dict())
         if stalls == 3:
-            stage, stalls = stage + 1, 0
+            stage = stage + 1
+            stalls = 0
         if stage == len(_RATES):
             break
         report(0.8 * turn / checks)

@@ -16,10 +16,8 @@ AXES = ("run", "time", "node", "variable")
 NETWORKS = ("a", "adjacency", "network", "w", "weights")
 NODES = ("nodes", "names", "labels", "channels")
 INPUT_PREFIX = "input_"
-_TIMES, _RATES = (
-    ("time", "times", "t", "timestamps"),
-    ("fs", "rate", "sampling_rate", "sample_rate", "srate", "sfreq", "fps"),
-)
+_TIMES = ("time", "times", "t", "timestamps")
+_RATES = ("fs", "rate", "sampling_rate", "sample_rate", "srate", "sfreq", "fps")
 _FEW = 12  # Of three axes, a longer last one may as well be nodes, and a shorter first one runs.
 
 
@@ -29,7 +27,9 @@ class Companions:
     def __init__(self, arrays: Arrays, chosen: Sequence[str]) -> None:
         home = PurePosixPath(chosen[0])
         near = [name for name in arrays if PurePosixPath(name).parent in (home, *home.parents) and name not in chosen]
-        self._arrays, self._prefix, self._used = arrays, f"{home.name.lower()}_", set(chosen)
+        self._arrays = arrays
+        self._prefix = f"{home.name.lower()}_"
+        self._used = set(chosen)
         self._near = sorted(
             near, key=lambda name: (-name.count("/"), not PurePosixPath(name).name.lower().startswith(self._prefix))
         )
@@ -167,7 +167,8 @@ def _times(
         is_rate = word.endswith(_RATES)
         if not ticks.item() > 0:
             raise ValueError(f"{what} has {clock} = {ticks.item()}, which must be above 0")
-        ticks, unit = np.arange(shape[1]) * (1 / ticks.item() if is_rate else ticks.item()), "s" if is_rate else unit
+        ticks = np.arange(shape[1]) * (1 / ticks.item() if is_rate else ticks.item())
+        unit = "s" if is_rate else unit
     if ticks.size not in (shape[1], shape[0] * shape[1]):
         raise ValueError(
             f"{what} has {ticks.size} times in {clock!r}, but its series has shape {shape}, read as {AXES}; "

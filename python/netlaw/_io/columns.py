@@ -9,7 +9,7 @@ import pandas
 from netlaw._io.roles import EXACT, INPUT, Roles, roles_of, unit_of
 from netlaw._io.runs import Layout, Run, left_out
 from netlaw._io.table import Table, bare_and_unit
-from netlaw._runtime.checks import spelling
+from netlaw._runtime.checks import first_place, spelling
 
 MAP = "dynamics", "map"  # The heading and the cells of the column by which netlaw marks a map.
 
@@ -82,7 +82,8 @@ def _timed(table: Table, roles: Roles, layout: Layout) -> Run:
     if roles.node is not None and np.isnan(times).any():
         is_blank = table.texts(column) == ""  # Merged cells, of which only the first holds the time.
         times = times[np.maximum.accumulate(np.where(is_blank, 0, np.arange(len(times))))]
-    for row in np.flatnonzero(np.isnan(times))[:1]:
+    if place := first_place(np.isnan(times)):
+        (row,) = place
         raise table.error(
             row, f"the time {table.texts(column)[row]!r} is neither a number nor a date written like the others"
         )
@@ -166,7 +167,8 @@ def _long_runs(
     table: Table, whole: Run, by_run: list[np.ndarray], node: int, columns: list[int], inputs: list[int]
 ) -> list[Run]:
     assert whole.times is not None
-    values, (places, nodes) = table.numbers(columns + inputs), _labels(table, node)
+    values = table.numbers(columns + inputs)
+    (places, nodes) = _labels(table, node)
     moments = [np.unique(whole.times[rows], return_inverse=True) for rows in by_run]
 
     def repeated(places: np.ndarray) -> list[int]:
@@ -178,9 +180,12 @@ def _long_runs(
     # Two spellings are one node, unless both have a line at the same time.
     merged = pandas.factorize(np.array([spelling(name) for name in nodes], object))[0]
     if merged.max() + 1 < len(nodes) and not repeated(merged[places]):
-        places, nodes = merged[places], nodes[np.unique(merged, return_index=True)[1]]
-    for row in repeated(places):
-        raise table.error(row, "this node has another line for the same time; if a column tells them apart, give run=")
+        places = merged[places]
+        nodes = nodes[np.unique(merged, return_index=True)[1]]
+    if again := repeated(places):
+        raise table.error(
+            again[0], "this node has another line for the same time; if a column tells them apart, give run="
+        )
     if numbered := set(nodes) == {str(k) for k in range(len(nodes))}:
         places = nodes.astype(int)[places]
     whole = whole._replace(nodes=None if numbered else list(nodes), variables=_identifiers(table, columns))

@@ -80,12 +80,15 @@ def _sheet(path: Path, layout: Layout) -> Table:
 def _filled_cells(sheet: Any) -> dict[int, dict[int, str]]:
     """By row and column, in memory that follows the content, however far a stray cell lies."""
     sheet.reset_dimensions()
-    rows, spanned, filled = {}, 0, 0
+    rows = {}
+    spanned = 0
+    filled = 0
     for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
         cells = {k: " ".join(str(value).splitlines()) for k, value in enumerate(values) if value is not None}
         if cells:
             rows[number] = cells
-        spanned, filled = spanned + len(values), filled + len(cells)
+        spanned = spanned + len(values)
+        filled = filled + len(cells)
         if spanned > _MOST_EMPTY_CELLS + 20 * filled:
             raise ValueError(f"its rows reach far beyond their content, as row {number} does")
     return rows
@@ -135,7 +138,8 @@ def _mat(path: Path, _: ExitStack) -> Arrays:
     from pymatreader import read_mat
 
     with warnings.catch_warnings(action="ignore"):
-        pending, arrays = sorted(read_mat(path).items()), {}
+        pending = sorted(read_mat(path).items())
+        arrays = {}
     for name, value in pending:
         if isinstance(value, list) and not all(np.ndim(item) == 0 and not isinstance(item, dict) for item in value):
             value = dict(enumerate(value, 1))

@@ -50,7 +50,8 @@ def nwb_runs(path: Path, layout: Layout) -> list[Run]:
             raise ValueError(f"{path} holds the time series {abridged(found) or '(none)'}; name one with key=")
         name = _named(found, layout.key, "key", path) if layout.key else next(iter(wide or found))
         series = found[name]
-        x, times = series.get_data_in_units(), np.asarray(series.get_timestamps(), float)
+        x = series.get_data_in_units()
+        times = np.asarray(series.get_timestamps(), float)
         signals = {found[key].name: _held_at(found[key], times) for key in inputs}
         region = getattr(series, "electrodes", None) or getattr(series, "rois", None)
         nodes = None if region is None else np.asarray(region.table.id[:])[region.data[:]].astype(str).tolist()

@@ -10,7 +10,8 @@ from scipy import sparse
 from netlaw._io.table import Table
 from netlaw._runtime.checks import abridged, places_of, spelling
 
-_SOURCES, _TARGETS = ("source", "from", "pre"), ("target", "to", "post")
+_SOURCES = ("source", "from", "pre")
+_TARGETS = ("target", "to", "post")
 _WEIGHTS = ("weight", "weights", "w", "strength", "synapses")
 _KINDS = ("kind", "layer", "type")
 _IGNORED = ("", "index", "id", "label", "score")
@@ -18,7 +19,8 @@ _IGNORED = ("", "index", "id", "label", "score")
 
 def link_ends(table: Table) -> list[int] | None:
     """The columns of source and target, if the table is an edge list."""
-    source, target = table.column(*_SOURCES), table.column(*_TARGETS)
+    source = table.column(*_SOURCES)
+    target = table.column(*_TARGETS)
     if table.header is None and table.shape[1] in (2, 3) and table.shape[0] != table.shape[1]:
         return [0, 1]
     return None if source is None or target is None else [source, target]
@@ -32,7 +34,8 @@ def link_layers(
     if (cells == "").any():
         raise table.error(int((cells == "").any(1).argmax()), "the link needs a source and a target")
     places, size, names = _numbered(cells, nodes, table.name)
-    weights, kinds = _weights(table, ends), pandas.Series(unnamed, range(len(cells)))
+    weights = _weights(table, ends)
+    kinds = pandas.Series(unnamed, range(len(cells)))
     if (column := table.column("sign")) is not None:
         weights = np.abs(weights) * _signs(table, column)
     if (column := table.column(*_KINDS)) is not None:
@@ -46,7 +49,8 @@ def link_layers(
         .to_numpy()
     )
     places = np.concatenate([places, places[back, ::-1]])
-    weights, spellings = np.append(weights, weights[back]), np.append(spellings, spellings[back])
+    weights = np.append(weights, weights[back])
+    spellings = np.append(spellings, spellings[back])
     layers = {}
     for kind in dict.fromkeys(spellings) or [unnamed]:
         rows = spellings == kind

@@ -65,7 +65,8 @@ def _xarray_runs(array: Any, layout: Layout, what: str) -> list[Run]:
     unknown = [k for k, axis in enumerate(axes) if axis not in AXES]
     for k, axis in zip(unknown, (axis for axis in AXES[1:] if axis not in axes), strict=False):
         axes[k] = axis
-    x, dims = in_order(array.values, axes, what), dict(zip(axes, array.dims, strict=True))
+    x = in_order(array.values, axes, what)
+    dims = dict(zip(axes, array.dims, strict=True))
     labels = {axis: array[name] for axis, name in dims.items() if name in array.coords}
     for name, coordinate in array.coords.items():  # Such as times along an axis that counts frames.
         role = stated.get(name, "time" if name == "time" else "")
@@ -94,13 +95,14 @@ def _xarray_runs(array: Any, layout: Layout, what: str) -> list[Run]:
 
 def _mne_runs(recording: Any, layout: Layout, what: str) -> list[Run]:
     """Raw is one run, in which spans annotated as bad are gaps. Each of Epochs is a run."""
-    names, kinds = recording.ch_names, recording.get_channel_types()
+    names = recording.ch_names
+    kinds = recording.get_channel_types()
     inputs = places_of(layout.inputs, names, f"inputs= for {what}")
     reasons = {k: "marked bad" for k, name in enumerate(names) if name in recording.info["bads"]}
     auxiliary = {k: kind for k, kind in enumerate(kinds) if kind in ("stim", "eog", "ecg", "emg", "resp", "misc")}
-    reasons |= (
-        auxiliary if len(auxiliary) < len(names) else {k: kind for k, kind in auxiliary.items() if kind == "stim"}
-    )
+    if len(auxiliary) == len(names):  # Then they are what was recorded.
+        auxiliary = {k: kind for k, kind in auxiliary.items() if kind == "stim"}
+    reasons |= auxiliary
     nodes = [k for k in range(len(names)) if k not in reasons and k not in inputs]
     options = {"reject_by_annotation": "NaN", "verbose": "error"} if hasattr(recording, "n_times") else {}
     data = recording.get_data(picks=list(range(len(names))), **options).reshape(-1, len(names), len(recording.times))

@@ -24,7 +24,9 @@ WORDS = {
     "run": ("run", "runs", "trial", "epoch"),
 }
 # In brackets after a heading, as netlaw writes them. The first two mark data whatever its name.
-VARIABLE, INPUT, EXACT = "variable", "input", "exact"
+VARIABLE = "variable"
+INPUT = "input"
+EXACT = "exact"
 
 
 class Roles(NamedTuple):
@@ -91,7 +93,8 @@ def _clock_rank(table: Table, column: int) -> int | None:
         return 0 if is_dated and re.match(r"(\w+ )?\d+[-/.:, ]|\d+ ?\w?s$|PT?\d", table.texts(column)[0]) else None
     if rank is None or (not label and column > 0 and column >= table.levels) or not table.header:
         return None
-    values, steps = table.parsed(column)[0], _steps(table, column)
+    values = table.parsed(column)[0]
+    steps = _steps(table, column)
     if column < table.levels and (values % 1).any():
         return 0
     if rank == 2 and np.nansum(values % 1):  # No count; but pandas saves an unnamed clock under a blank heading.
@@ -103,7 +106,8 @@ def _clock_rank(table: Table, column: int) -> int | None:
 
 
 def _time(table: Table, clocks: dict[int, int], free: list[int]) -> list[int]:
-    date, clock = table.column("date"), table.column("time")
+    date = table.column("date")
+    clock = table.column("time")
     if date in clocks and clock in clocks and not table.is_numeric(clock) and not table.is_numeric(date):
         return [date, clock]
     rank = min(clocks.values(), default=3)

@@ -48,7 +48,8 @@ def left_out(things: Sequence[str]) -> list[str]:
 def aligned(runs: Sequence[Run], variables: Sequence[str] | None, what: str) -> list[Run]:
     """With their nodes in the first one's order, and their variables too unless those are given."""
     runs = [_with_variables(run, variables, what) for run in runs] if variables else runs
-    first, found = runs[0], []
+    first = runs[0]
+    found = []
     check_distinct(f"the node names of {what}", first.nodes or ())
     for run in runs:
         nodes = _order(run.nodes, first.nodes, "nodes", what)
@@ -62,7 +63,8 @@ def aligned(runs: Sequence[Run], variables: Sequence[str] | None, what: str) -> 
 
 
 def _order(names: Sequence[str] | None, wanted: Sequence[str] | None, kind: str, what: str) -> Any:
-    names, wanted = list(names or ()), list(wanted or ())
+    names = list(names or ())
+    wanted = list(wanted or ())
     if len(names) != len(wanted):
         raise ValueError(f"the runs of {what} name different {kind}: ({abridged(wanted)}) and ({abridged(names)})")
     return slice(None) if names == wanted else places_of(wanted, names, f"the first run of {what}")

@@ -12,7 +12,10 @@ class ByName(NamedTuple):
     values: Any
 
 
-NUMBER, TEXT, FLAG, ARRAY = "number", "text", "flag", "array"
+NUMBER = "number"
+TEXT = "text"
+FLAG = "flag"
+ARRAY = "array"
 MATRIX = "matrix"  # Dense or sparse.
 ANY = "any"  # Numbers, text, flags and arrays, or lists and mappings of those.
 

@@ -10,7 +10,7 @@ import pandas
 import pyarrow
 
 from netlaw._io.cells import as_number, as_seconds, seconds_since_first
-from netlaw._runtime.checks import abridged, spelling
+from netlaw._runtime.checks import abridged, first_place, spelling
 
 Column = str | int | bool | None  # A heading, or a position from 0; False for none; None to have it found.
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be a thousand times 1.234.
@@ -23,7 +23,10 @@ class Table:
     def __init__(
         self, name: str, cells: pandas.DataFrame, header: list[str] | None, lines: Sequence[int] = (), levels: int = 0
     ) -> None:
-        self.name, self.cells, self.header, self.levels = name, cells, header, levels
+        self.name = name
+        self.cells = cells
+        self.header = header
+        self.levels = levels
         self.shape = cells.shape
         self.notes: list[str] = []  # What was left out.
         self.units = [bare_and_unit(heading)[1] for heading in header or [""] * self.shape[1]]
@@ -109,9 +112,11 @@ class Table:
             values = part.to_numpy(np.float32 if set(part.dtypes) == {np.dtype("f4")} else float, na_value=np.nan)
         else:
             values, words = (np.stack(parts, 1) for parts in zip(*map(self.parsed, columns), strict=True))
-            for row, k in np.argwhere(words)[:1]:
+            if place := first_place(words):
+                row, k = place
                 raise self.error(row, f"{self.texts(columns[k])[row]!r} in column {columns[k] + 1} is not a number")
-        for row, k in np.argwhere(np.isinf(values))[:1]:
+        if place := first_place(np.isinf(values)):
+            row, k = place
             raise self.error(row, f"column {columns[k] + 1} is infinite; leave a missing value empty")
         return values
 
@@ -130,7 +135,8 @@ class Table:
             raise self.error(0, str(error)) from None
 
     def _parse(self, column: int) -> tuple[np.ndarray, np.ndarray]:
-        cells, no_words = self.cells.iloc[:, column], np.zeros(self.shape[0], bool)
+        cells = self.cells.iloc[:, column]
+        no_words = np.zeros(self.shape[0], bool)
         if self._kinds[column] in "biuf":
             return cells.to_numpy(float, na_value=np.nan), no_words
         if isinstance(cells.dtype, pandas.ArrowDtype) and self._kinds[column] not in "mM":

@@ -70,7 +70,9 @@ class _Rows:
     """The lines that hold cells, with their numbers."""
 
     def __init__(self, lines: Iterable[tuple[int, str]], name: str, header: Header) -> None:
-        self.name, self.comment, self.width = name, "", 0
+        self.name = name
+        self.comment = ""
+        self.width = 0
         self.numbers: list[int] = []
         self.texts: list[str] = []
         self.skipped: list[int] = []

@@ -44,7 +44,9 @@ def check_page(path: Path | None) -> None:
 def write_table(table: pandas.DataFrame, path: Path) -> None:
     """By the path's ending; else as CSV. Text that a spreadsheet would run gets an apostrophe in front."""
     check_ending(path)
-    ending, table, needs_quotes = path.suffix.lower(), table.copy(), False
+    ending = path.suffix.lower()
+    table = table.copy()
+    needs_quotes = False
     for column in table.columns[[not pandas.api.types.is_numeric_dtype(kind) for kind in table.dtypes]]:
         places, names = pandas.factorize(table[column])
         texts = [str(name) for name in names]
@@ -98,7 +100,8 @@ def write_runs(runs: Sequence[Run], path: Path) -> None:
     if path.suffix.lower() in (".npy", ".npz"):
         _write_arrays(runs, exact, path)
         return
-    first, size = runs[0], runs[0].x.shape[1]
+    first = runs[0]
+    size = runs[0].x.shape[1]
     numbers = [str(k) for k in range(size)]
     if first.nodes and set(first.nodes) == set(numbers) and list(first.nodes) != numbers:
         raise ValueError(f"cannot write {path}: a table puts numbered nodes in order, and these are not; use .npz")

@@ -222,6 +222,11 @@ _OPERATORS: dict[type, Callable[..., sympy.Expr]] = {
 }
 
 
+def names_in(formulas: Iterable[sympy.Expr]) -> set[str]:
+    """The names that they use, at either end of a link."""
+    return {symbol.name.removesuffix("_j") for formula in formulas for symbol in formula.free_symbols}
+
+
 def at_source(expr: sympy.Expr) -> sympy.Expr:
     """The same formula at a link's source: x becomes x_j."""
     return expr.xreplace({s: sympy.Symbol(f"{s.name}_j") for s in expr.free_symbols})

@@ -193,7 +193,8 @@ class Law:
     @property
     def noise_matrix(self) -> tuple[tuple[sympy.Expr, ...], ...]:
         """Amplitudes by variable and independent noise source."""
-        rows, zero = list(self.noise.values()), sympy.S.Zero
+        rows = list(self.noise.values())
+        zero = sympy.S.Zero
         if widths := [len(row) for row in rows if isinstance(row, tuple)]:
             return tuple(row if isinstance(row, tuple) else (zero,) * widths[0] for row in rows)
         noisy = [k for k, row in enumerate(rows) if row != 0]
@@ -228,7 +229,8 @@ class Law:
             if any(formula.has(sum_j) for formula in (*self.drifts, *chain(*self.noise_matrix))):
                 raise ValueError("the law has a coupling, so it needs a network")
             return Network({}, size, nodes)
-        given, layers = as_network(network, nodes, as_is=True), self.layers
+        given = as_network(network, nodes, as_is=True)
+        layers = self.layers
         if not layers or tuple(given.layers) == layers:
             return given
         if len(layers) == 1 == len(given.layers) and DEFAULT_LAYER in (*layers, *given.layers):
@@ -249,7 +251,8 @@ class Law:
                 if len(value.values) != runs:
                     count = f"there are {runs}" if runs else "this takes one"
                     raise ValueError(f"parameter {name!r} has values for {len(value.values)} runs, but {count}")
-                nodes, value = value.values.shape[1:], value.values.reshape(runs, -1)
+                nodes = value.values.shape[1:]
+                value = value.values.reshape(runs, -1)
             if nodes not in ((), (size,)):
                 raise ValueError(f"parameter {name!r} has {nodes[0]} values, but there are {size} nodes")
             values[name] = value
@@ -264,7 +267,9 @@ class Law:
             for layer, formulas in self.coupling.items():
                 if formulas.get(v, 0) != 0:
                     drift.append(rf"{link_sum_latex(layer)} \left({typeset(formulas[v], at_ends)}\right)")
-            row, name, unit = self.noise[v], typeset(sympy.Symbol(v), at_ends), r"\xi" if self.discrete else "dW"
+            row = self.noise[v]
+            name = typeset(sympy.Symbol(v), at_ends)
+            unit = r"\xi" if self.discrete else "dW"
             sources = enumerate(row, 1) if isinstance(row, tuple) else [(self.variables.index(v) + 1, row)]
             noise = "".join(
                 rf" + \left({typeset(size, at_ends)}\right) {unit}_{{i,{k}}}" for k, size in sources if size != 0
@@ -277,7 +282,8 @@ class Law:
         lines += [
             f"{typeset(sympy.Symbol(name), ())} &= {typeset(sympy.Float(value), ())}" for name, value in shared.items()
         ]
-        lines += [rf"\text{{delay}} &= {typeset(sympy.Float(self.delay), ())}"] * bool(self.delay)
+        if self.delay:
+            lines.append(rf"\text{{delay}} &= {typeset(sympy.Float(self.delay), ())}")
         return "\\begin{aligned}\n" + " \\\\\n".join(lines) + "\n\\end{aligned}"
 
     def write(self, path: str | PathLike[str]) -> None:
@@ -300,7 +306,8 @@ class Law:
             for layer, formulas in self.coupling.items():
                 if formulas.get(v, 0) != 0:
                     parts.append(f"sum_j {'A' if layer == DEFAULT_LAYER else layer}_ij ({rounded(formulas[v])})")
-            row, unit = self.noise[v], "N" if self.discrete else "dW"
+            row = self.noise[v]
+            unit = "N" if self.discrete else "dW"
             sources = enumerate(row, 1) if isinstance(row, tuple) else [(v, row)]
             noise = "".join(f" + ({rounded(amplitude)}) {unit}_{k}" for k, amplitude in sources if amplitude != 0)
             drift = " + ".join(parts)

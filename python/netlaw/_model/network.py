@@ -1,6 +1,6 @@
 """Networks in any of their forms, as checked sparse layers. A[i, j] is the link j -> i."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,11 +34,28 @@ class Network:
     def __repr__(self) -> str:
         return f"<Network: {self.size} nodes, {', '.join(f'{m.nnz} {name}' for name, m in self.layers.items())}>"
 
+    @property
+    def link_count(self) -> int:
+        return count_links(self.layers.values())
+
+    @property
+    def linked(self) -> sparse.csr_array:
+        """Which pairs have a link in any layer."""
+        return absolute_sum(self.layers.values(), self.size) > 0
+
     def in_strength(self, layer: int) -> np.ndarray:
         """The total weight of each node's incoming links in the layer with that number."""
         if layer not in self._strengths:
             self._strengths[layer] = list(self.layers.values())[layer].sum(1)
         return self._strengths[layer]
+
+
+def count_links(layers: Iterable[sparse.csr_array]) -> int:
+    return sum(matrix.nnz for matrix in layers)
+
+
+def absolute_sum(layers: Iterable[sparse.csr_array], size: int) -> sparse.csr_array:
+    return sum(map(abs, layers), sparse.csr_array((size, size)))
 
 
 def _canonical(matrix: sparse.csr_array) -> sparse.csr_array:
@@ -165,7 +182,8 @@ def _rows_are_sources(rows: Any, columns: Any) -> bool:
 def _reordered(matrix: sparse.csr_array, names: Sequence[str], nodes: Sequence[str], what: str) -> sparse.csr_array:
     if list(names) == list(nodes):
         return matrix
-    index, links = places_of(names, nodes, what), matrix.tocoo()
+    index = places_of(names, nodes, what)
+    links = matrix.tocoo()
     check_distinct(f"the node names of {what}", (nodes[k] for k in index))
     return sparse.csr_array((links.data, (index[links.row], index[links.col])), shape=(len(nodes), len(nodes)))
 

@@ -20,7 +20,7 @@ from netlaw._io.text import Header
 from netlaw._model.law import PARTS, Law
 from netlaw._model.network import Network, as_network, from_links
 from netlaw._model.series import Series, arguments_of
-from netlaw._runtime.checks import abridged, check_distinct, places_of
+from netlaw._runtime.checks import abridged, check_distinct, first_place, places_of
 
 AnyPath = str | PathLike[str]
 
@@ -167,7 +167,8 @@ def _table_matrix(table: Table) -> tuple[np.ndarray | pandas.DataFrame, list[str
             "the header source,target"
         )
     values = table.numbers(list(range(labelled, width)))
-    for row, column in np.argwhere(np.isnan(values))[:1]:
+    if place := first_place(np.isnan(values)):
+        row, column = place
         raise table.error(row, f"column {column + 1 + labelled} needs a finite weight; 0 is no link")
     if table.header is None:
         return values, left_out(table.notes)

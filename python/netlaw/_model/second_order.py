@@ -23,7 +23,8 @@ def as_kernel(formula: Formula, place: str, *arguments: sympy.Symbol) -> sympy.E
 
 def forces(name: str, kernel: sympy.Expr, dimension: int, radius: float | None) -> list[sympy.Expr]:
     """By axis, the acceleration that a kernel gives: the animal's own, or that from one neighbour."""
-    r, v = axes(dimension), axes(dimension, "v")
+    r = axes(dimension)
+    v = axes(dimension, "v")
     # The tiny term keeps a kernel such as 1/rho from making NaN of a zero vector.
     if name == "propulsion":
         strength = kernel.xreplace({SPEED: sympy.sqrt(sum(u**2 for u in v) + 1e-60)})
@@ -75,7 +76,8 @@ def flock(
     r, v, a = (axes(dimension, prefix) for prefix in ("", "v", "a"))
     amplitude = as_kernel(noise, "noise", SPEED, COMPONENT).xreplace({SPEED: sympy.sqrt(sum(u**2 for u in v))})
     kicks = [amplitude.xreplace({COMPONENT: u}) for u in v]
-    drift, noises = dict(zip(r + v, v + own, strict=True)), dict(zip(v, kicks, strict=True))
+    drift = dict(zip(r + v, v + own, strict=True))
+    noises = dict(zip(v, kicks, strict=True))
     if persistence:
         rate = 1 / positive_number("persistence", persistence)
         drift |= {u: drift[u] + push for u, push in zip(v, a, strict=True)} | {push: -rate * push for push in a}

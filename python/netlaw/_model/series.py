@@ -79,7 +79,8 @@ class Series:
         run: str | int | bool | None = None,
     ) -> None:
         many = isinstance(x, list | tuple) and len(x) > 0 and (_is_labelled(x[0]) or np.ndim(x[0]) > 1)
-        given, variables = list(x) if many else [x], [variables] if isinstance(variables, str) else variables
+        given = list(x) if many else [x]
+        variables = [variables] if isinstance(variables, str) else variables
         self.reading: tuple[str, ...] = ()
         if all(map(_is_labelled, given)):
             from netlaw._io.objects import object_runs
@@ -93,7 +94,10 @@ class Series:
             signals = inputs if isinstance(inputs, Mapping) else {}
             inputs = found["inputs"] | {name: value if many else [value] for name, value in signals.items()}
             times = found["times"] if times is None else times if many else [times]
-            given, dt, variables, many = found["x"], found["dt"], found["variables"], True
+            given = found["x"]
+            dt = found["dt"]
+            variables = found["variables"]
+            many = True
             nodes = found["nodes"] if nodes is None else nodes
             discrete = discrete or found["discrete"]
             time_unit = time_unit or found["time_unit"]
@@ -104,25 +108,12 @@ class Series:
             )
         elif variables and len(variables) > 1:
             given = [_as_one_system(values, len(variables)) for values in given]
-        self.runs = [_checked_run(run, f"run {k}" if len(given) > 1 else "the series") for k, run in enumerate(given)]
+        self.runs = _checked_runs(given)
         size, dimension = self.runs[0].shape[1:]
-        for k, states in enumerate(self.runs):
-            if states.shape[1:] != (size, dimension):
-                raise ValueError(
-                    f"run {k} has shape {states.shape} and run 0 has {self.runs[0].shape}; runs are "
-                    "(time, node, variable) and may differ only in length"
-                )
-        if variables is None:
-            variables = list("xyz"[:dimension]) if dimension <= 3 else [f"x{k + 1}" for k in range(dimension)]
+        variables = _default_names(dimension) if variables is None else variables
         self.variables = tuple(check_name("variable", name) for name in variables)
         self.nodes = None if nodes is None else tuple(str(node) for node in nodes)
-        for what, names, count in (("variable", self.variables, dimension), ("node", self.nodes, size)):
-            if names is not None and len(names) != count:
-                raise ValueError(
-                    f"{len(names)} {what} names were given, but the series has {count}: its shape is "
-                    f"{self.runs[0].shape}, read as (time, node, variable)"
-                )
-            check_distinct(f"{what} names", names or ())
+        self._check_names()
         self.discrete = bool(discrete)
         self.time_unit = str(time_unit)
         inputs = dict(inputs or {})
@@ -137,9 +128,8 @@ class Series:
         }
         check_distinct("the names of variables and inputs", [*self.variables, *self.inputs])
         self._times = self._checked_times(dt, times, many)
-        self.dt = (
-            _common_step(self._times) if self._times is not None else positive_number("dt", 1.0 if dt is None else dt)
-        )
+        step = 1.0 if dt is None else dt
+        self.dt = positive_number("dt", step) if self._times is None else _common_step(self._times)
         self._start = 0.0
         self._resume: Resume | None = None
 
@@ -147,6 +137,11 @@ class Series:
     def size(self) -> int:
         """The number of nodes."""
         return self.runs[0].shape[1]
+
+    @property
+    def samples(self) -> int:
+        """The number of times, over all runs."""
+        return sum(map(len, self.runs))
 
     @property
     def times(self) -> list[np.ndarray]:
@@ -174,11 +169,9 @@ class Series:
 
     def description(self) -> tuple[str, ...]:
         """What it holds and how it was read, in sentences."""
-        samples = sum(map(len, self.runs))
         nodes = "One system" if self.size == 1 else counted(self.size, "node")
-        held = (
-            f"{nodes} with {abridged(self.variables)}: {counted(samples, 'sample')} in {counted(len(self.runs), 'run')}"
-        )
+        length = f"{counted(self.samples, 'sample')} in {counted(len(self.runs), 'run')}"
+        held = f"{nodes} with {abridged(self.variables)}: {length}"
         if self.dt is not None:
             step = f"{self.dt:g} {self.time_unit}".strip() + " apart"
         else:
@@ -189,6 +182,16 @@ class Series:
 
     def __repr__(self) -> str:
         return "<Series: " + " ".join(self.description()) + ">"
+
+    def _check_names(self) -> None:
+        shape = self.runs[0].shape
+        for what, names, count in (("variable", self.variables, shape[2]), ("node", self.nodes, shape[1])):
+            if names is not None and len(names) != count:
+                raise ValueError(
+                    f"{len(names)} {what} names were given, but the series has {count}: its shape is "
+                    f"{shape}, read as (time, node, variable)"
+                )
+            check_distinct(f"{what} names", names or ())
 
     def _by_run(self, what: str, value: Any, many: bool) -> list[Any]:
         if not many:
@@ -242,7 +245,9 @@ def simulated_series(
 ) -> Series:
     """A Series of runs that are known to be finite, without another pass over them."""
     series = Series(np.broadcast_to(0.0, (1, 1, len(variables))), dt, variables, discrete=discrete)
-    series.runs, series.inputs, series._start = runs, inputs, start
+    series.runs = runs
+    series.inputs = inputs
+    series._start = start
     series.nodes = None if nodes is None else tuple(nodes)
     return series
 
@@ -271,7 +276,8 @@ def arguments_of(
     from netlaw._io.runs import aligned, times_of
 
     runs = aligned(runs, variables, what)
-    first, times = runs[0], times_of(runs, dt)
+    first = runs[0]
+    times = times_of(runs, dt)
     arguments = {
         "x": [run.x for run in runs],
         "dt": None if times else dt,
@@ -298,6 +304,21 @@ def _as_one_system(run: Any, count: int) -> Any:
     """(time, variable) as (time, 1, variable)."""
     shape = getattr(run, "shape", None) or (len(run), *np.shape(run[0]))
     return real_array("the series", run)[:, None] if tuple(shape[1:]) == (count,) else run
+
+
+def _default_names(count: int) -> list[str]:
+    return list("xyz"[:count]) if count <= 3 else [f"x{k + 1}" for k in range(count)]
+
+
+def _checked_runs(given: Sequence[Any]) -> list[np.ndarray]:
+    runs = [_checked_run(run, f"run {k}" if len(given) > 1 else "the series") for k, run in enumerate(given)]
+    for k, run in enumerate(runs):
+        if run.shape[1:] != runs[0].shape[1:]:
+            raise ValueError(
+                f"run {k} has shape {run.shape} and run 0 has {runs[0].shape}; runs are "
+                "(time, node, variable) and may differ only in length"
+            )
+    return runs
 
 
 def _checked_run(run: Any, what: str) -> np.ndarray:

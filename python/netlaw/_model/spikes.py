@@ -35,7 +35,8 @@ class Spikes:
     """
 
     def __init__(self, times: Any, units: Any) -> None:
-        times, labels = real_array("times", times).astype(float), np.asarray(units)
+        times = real_array("times", times).astype(float)
+        labels = np.asarray(units)
         if times.ndim != 1 or labels.shape != times.shape or not len(times):
             raise ValueError(
                 f"times and units need one value for each spike, but their shapes are {times.shape} and {labels.shape}"
@@ -45,7 +46,8 @@ class Spikes:
         if (places < 0).any():
             raise ValueError(f"spike {places.argmin()} has no unit")
         order = np.argsort(times, kind="stable")
-        self.times, self.units = times[order], places[order].astype(np.int64)
+        self.times = times[order]
+        self.units = places[order].astype(np.int64)
         self.nodes = tuple(f"{name:.15g}" if isinstance(name, float) else str(name) for name in names.tolist())
         self.reading: tuple[str, ...] = ()
 
@@ -102,28 +104,31 @@ def _columns(
     path: Path, table: Any, names: Sequence[str], time: str | None, unit: str | None
 ) -> tuple[Spikes, list[str]]:
     def named(option: str, given: str | None, pattern: str) -> str:
-        found = [
-            name for name in names if (name == str(given) if given is not None else re.fullmatch(pattern, name, re.I))
-        ]
+        if given is None:
+            found = [name for name in names if re.fullmatch(pattern, name, re.I)]
+        else:
+            found = [name for name in names if name == str(given)]
         if len(found) != 1:
             raise ValueError(
                 f"{path} has the columns {abridged(names)}; name that of the spikes' {option}s with {option}="
             )
         return found[0]
 
-    time, unit = named("time", time, _TIMES), named("unit", unit, _UNITS)
+    time = named("time", time, _TIMES)
+    unit = named("unit", unit, _UNITS)
     in_milliseconds = bool(re.search(r"[ _(\[]ms[)\]]?$", time, re.I))
-    reading = [f"{time!r} gives the times, in {'milli' * in_milliseconds}seconds, and {unit!r} the units."]
+    scale = "milliseconds" if in_milliseconds else "seconds"
+    reading = [f"{time!r} gives the times, in {scale}, and {unit!r} the units."]
     if others := [repr(name) for name in names if name not in (time, unit)]:
         reading.append(f"Left out: {abridged(others)}.")
     return Spikes(real_array(time, table[time]) / (1000 if in_milliseconds else 1), table[unit]), reading
 
 
 def _kilosort(folder: Path) -> tuple[Spikes, list[str]]:
-    clusters = next(
-        (path for name in ("clusters", "templates") if (path := folder / f"spike_{name}.npy").exists()), None
-    )
-    if clusters is None or not all((folder / name).exists() for name in ("spike_times.npy", "params.py")):
+    clusters = folder / "spike_clusters.npy"
+    if not clusters.exists():  # Nobody has curated the sorting.
+        clusters = folder / "spike_templates.npy"
+    if not all(path.exists() for path in (clusters, folder / "spike_times.npy", folder / "params.py")):
         raise ValueError(
             f"{folder} is no folder of Kilosort's, which has spike_times.npy, spike_clusters.npy and params.py"
         )
@@ -137,7 +142,8 @@ def _kilosort(folder: Path) -> tuple[Spikes, list[str]]:
         groups = pandas.read_csv(labels, sep="\t")
         noise = groups.iloc[:, 0][groups.iloc[:, 1] == "noise"]
         samples, units = (values[~np.isin(units, noise)] for values in (samples, units))
-        reading += [f"Left out, as labelled noise: the clusters {abridged(noise)}."] * (not noise.empty)
+        if not noise.empty:
+            reading.append(f"Left out, as labelled noise: the clusters {abridged(noise)}.")
     return Spikes(samples / rate, units), reading
 
 
@@ -146,6 +152,7 @@ def _nwb(path: Path) -> tuple[Spikes, list[str]]:
         if content.units is None or "spike_times" not in content.units:
             raise ValueError(f"{path} has no units with spike times")
         counts = np.diff(content.units.spike_times_index.data[:].astype(np.int64), prepend=0)
-        times, names = content.units.spike_times.data[:], np.asarray(content.units.id[:])
-    silent = [f"Left out, as they never fire: the units {abridged(names[counts == 0])}."] * (not counts.all())
+        times = content.units.spike_times.data[:]
+        names = np.asarray(content.units.id[:])
+    silent = [] if counts.all() else [f"Left out, as they never fire: the units {abridged(names[counts == 0])}."]
     return Spikes(times, np.repeat(names, counts)), silent

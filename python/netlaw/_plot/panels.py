@@ -15,7 +15,8 @@ def literal(name: Any, longest: int = 24) -> str:
     """A user's name as text, which Matplotlib would typeset between dollar signs, or hide after an underscore."""
     if len(text := str(name)) > longest:
         text = text[: longest // 2] + "\N{HORIZONTAL ELLIPSIS}" + text[1 - longest // 2 :]
-    return " " * text.startswith("_") + text.replace("$", r"\$")
+    text = text.replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
 
 
 def time_label(unit: str) -> str:

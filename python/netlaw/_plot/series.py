@@ -1,5 +1,6 @@
 """A series: some traces, and all nodes as an image."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -7,8 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from netlaw._plot.panels import Panel, literal
+from netlaw._runtime.checks import node_name
 
-_TRACES, _SAMPLES, _PIXELS, _VARIABLES = 6, 2000, 1000, 6
+_TRACES = 6
+_SAMPLES = 2000
+_PIXELS = 1000
+_VARIABLES = 6
 
 
 def series_panels(
@@ -32,13 +37,13 @@ def _traces(x: np.ndarray, times: np.ndarray, nodes: Sequence[str] | None, title
     spacing = float(np.ma.filled(np.ma.ptp(traces, 0), 0).max()) or 1.0
     levels = -spacing * np.arange(len(shown))
     axes.plot(times, traces - traces.mean(0) + levels, linewidth=0.7)
-    axes.set_yticks(levels, [literal(nodes[k] if nodes else k) for k in shown])
+    axes.set_yticks(levels, [literal(node_name(nodes, k)) for k in shown])
     axes.set(xlabel="time", ylabel="node", title=f"{title}; traces are {spacing:.3g} apart")
 
 
 def _image(x: np.ndarray, times: np.ndarray, title: str, axes: Axes) -> None:
     rows = np.searchsorted(times, np.linspace(times[0], times[-1], min(len(times), _PIXELS)), "right") - 1
-    pixels = x[rows, :: -(-x.shape[1] // _PIXELS)]
+    pixels = x[rows, :: math.ceil(x.shape[1] / _PIXELS)]
     extent = times[0], times[-1] + (len(times) == 1), x.shape[1] - 0.5, -0.5
     axes.figure.colorbar(axes.imshow(pixels.T, aspect="auto", extent=extent, interpolation="nearest"), ax=axes)
     axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]

@@ -1,5 +1,6 @@
 """A wiring: its scores, their cut, the graph, and the ROC curve against a known network."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,8 +12,11 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from netlaw._plot.panels import FORMULA, Panel, literal
+from netlaw._runtime.checks import node_name
 
-_PIXELS, _NAMED, _DRAWN = 250, 24, 400
+_PIXELS = 250
+_NAMED = 24
+_DRAWN = 400
 
 
 def wiring_panels(
@@ -27,9 +31,10 @@ def wiring_panels(
 
 
 def _matrix(scores: Any, nodes: Sequence[str] | None, axes: Axes) -> None:
-    entries, size = sparse.coo_array(scores), scores.shape[0]
-    merged = -(-size // _PIXELS)
-    image = np.zeros((-(-size // merged),) * 2)
+    entries = sparse.coo_array(scores)
+    size = scores.shape[0]
+    merged = math.ceil(size / _PIXELS)
+    image = np.zeros((math.ceil(size / merged),) * 2)
     np.maximum.at(image, (entries.row // merged, entries.col // merged), entries.data)
     shown = axes.imshow(np.log1p(image), "Blues", extent=(-0.5, size - 0.5, size - 0.5, -0.5), interpolation="nearest")
     axes.figure.colorbar(shown, ax=axes, label="log(1 + score)")
@@ -38,7 +43,8 @@ def _matrix(scores: Any, nodes: Sequence[str] | None, axes: Axes) -> None:
         if nodes and size <= _NAMED:
             names = [literal(name, 10) for name in nodes]
             axis.set_ticks(range(size), names, fontsize="x-small", rotation=90 * (axis is axes.xaxis))
-    axes.set(xlabel="source", ylabel="target", title="Scores" + f", the largest of {merged} x {merged}" * (merged > 1))
+    title = f"Scores, the largest of {merged} x {merged}" if merged > 1 else "Scores"
+    axes.set(xlabel="source", ylabel="target", title=title)
 
 
 def _histogram(scores: Any, links: sparse.csr_array, axes: Axes) -> None:
@@ -46,7 +52,8 @@ def _histogram(scores: Any, links: sparse.csr_array, axes: Axes) -> None:
     axes.set(xlabel="log(1 + score)", ylabel="pairs", title="Scores and the cut")
     if not entries.nnz:
         return
-    kept, values = _pattern(links)[entries.row, entries.col], np.log1p(entries.data)
+    kept = _pattern(links)[entries.row, entries.col]
+    values = np.log1p(entries.data)
     axes.hist(
         [values[~kept], values[kept]], 40, stacked=True, log=True, color=["0.7", FORMULA], label=["no link", "link"]
     )
@@ -69,7 +76,8 @@ def _pattern(links: sparse.csr_array) -> sparse.csr_array:
 def _graph(
     scores: Any, links: sparse.csr_array, nodes: Sequence[str] | None, positions: np.ndarray | None, axes: Axes
 ) -> None:
-    entries, size = links.tocoo(), links.shape[0]
+    entries = links.tocoo()
+    size = links.shape[0]
     best = np.argsort(-scores[entries.row, entries.col], kind="stable")[:_DRAWN] if links.nnz else entries.row
     graph = networkx.DiGraph()
     if size <= _NAMED or positions is not None:
@@ -84,7 +92,7 @@ def _graph(
     )
     networkx.draw_networkx_nodes(graph, places, ax=axes, node_size=area, node_color="0.88" if few else "0.3")
     if few:
-        names = {node: literal(nodes[node] if nodes else node, 10) for node in graph}
+        names = {node: literal(node_name(nodes, node), 10) for node in graph}
         networkx.draw_networkx_labels(graph, places, names, font_size=7, ax=axes, clip_on=False)
     title = f"The best {_DRAWN} links" if links.nnz > _DRAWN else f"{links.nnz} links"
     axes.set_title(title + ("; red is negative" if "C3" in colours else ""))

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from netlaw._infer.scoring import log
 from netlaw._reconstruct import linear, phases, products
 from netlaw._reconstruct.default import Ranked
 from netlaw._reconstruct.forms import Form, is_coarse
@@ -16,12 +15,14 @@ from netlaw._reconstruct.products import Products
 from netlaw._reconstruct.validation import difference, losses_of
 from netlaw._reconstruct.witness import Links, Witness
 from netlaw._results.predictor import Units
+from netlaw._runtime.log import log
 
 # In twice the log-likelihood of a sample.
 _DECISIVE = 0.5
 _CLOSE = 0.05  # Models that differ by less see a record about equally well.
 _FEW = 100  # Nodes. With more, a linear model is costly, and it cannot match a noiseless fit.
 _MOST_DISSENT = 8.0  # In log odds.
+_SLIGHT_SHARE = 0.02  # Of the evidence, which is not worth a fit.
 _MIXED = 0.05  # A share that one channel picks up of another.
 
 
@@ -34,66 +35,114 @@ class Verdict:
 
 def verdict(form: Form, units: Units, local: Ranked, judged: np.ndarray) -> Verdict:
     """The local linear models' evidence, with or in place of which stands that of a model of all nodes at once."""
-    record, nuisances = Nuisances.split_off(form.record)
-    if len(record.variables) > 1 or record.size > max(model.MOST_NODES for model in (linear, phases, products)):
+    size = form.record.size
+    if len(form.record.variables) > 1 or size > max(model.MOST_NODES for model in (linear, phases, products)):
         return Verdict("local", local.links)
-    record, level = (replace(record, states=np.where(judged[:, None], r.states[:1], 0)) for r in (record, form.level))
-    probes, ratios = [target.node for target in local.trial.targets], units.scales / units.scales.T
+    rivals = _Rivals(form, units, local, judged)
+    if not form.record.inputs and (found := rivals.by_phases() or rivals.by_products()):
+        return found
+    if size > linear.MOST_NODES or (local.trial.noiseless and form.unmixing is None and size > _FEW):
+        return Verdict("local", local.links)
+    return rivals.by_autoregression()
 
-    def listed(witness: Witness, factors: np.ndarray = ratios) -> Links:
-        links = witness._replace(weights=witness.weights * factors, errors=witness.errors * factors).listed()
-        return Links(*(values[judged[links.targets] & judged[links.sources]] for values in links))
 
-    def gain(name: str, residuals: np.ndarray) -> float:
-        """Over the local models, on their held-out samples, less its own error."""
-        loss = sum(difference(losses_of(local.on_held_out(residuals)), local.trial.losses))
+class _Rivals:
+    """The models of all nodes at once, each beside the local ones on their held-out samples."""
+
+    def __init__(self, form: Form, units: Units, local: Ranked, judged: np.ndarray) -> None:
+        self._form = form
+        self._units = units
+        self._local = local
+        self._judged = judged
+        self._size = len(judged)
+        self._probes = [target.node for target in local.trial.targets]
+        record, self._nuisances = Nuisances.split_off(form.record)
+        self._record = replace(record, states=np.where(judged[:, None], record.states[:1], 0))
+        self._level = replace(record, states=np.where(judged[:, None], form.level.states[:1], 0))
+
+    def by_phases(self) -> Verdict | None:
+        if self._size > phases.MOST_NODES:
+            return None
+        length = len(self._local.training)
+        for reading in Phases.readings(self._form.level, self._units):
+            if reading.is_promising and self._gain("phase", reading.fair_residuals(self._probes, length)) > 0:
+                return Verdict("phases", self._listed(reading.witness(), per_radian=True))
+        return None
+
+    def by_products(self) -> Verdict | None:
+        if self._size > products.MOST_NODES:
+            return None
+        polynomial = Products.of(self._level)
+        if len(polynomial.rows) <= 5 * self._size:
+            return None
+        residuals, count = polynomial.held_out_residuals(self._local.training, self._probes)
+        is_better = count >= len(self._probes) and self._gain("product", residuals) > _DECISIVE
+        return Verdict("products", self._listed(polynomial.witness())) if is_better else None
+
+    def by_autoregression(self) -> Verdict:
+        local = self._local
+        size = self._size
+        # Where the local models show no link, a baseline may have taken the links' slow effects with it.
+        is_blind = not local.trial.gain and np.sum(local.links.neg_log_p > 2 * np.log(size)) < size / 3
+        plain = Autoregression.of(self._level if is_blind else self._record, self._nuisances)
+        lead = self._lead_of(plain)
+        is_close = lead > -2 * _DECISIVE
+        is_mixed = self._mixed_pairs()
+        local_tests = _matrix(local.links, local.links.neg_log_p, size)
+        if is_close and self._form.unmixing is None and plain.has_fast_links(local_tests):
+            model = "fast"
+            links = self._listed(plain.fast_witness())
+            lagged = _matrix(local.links, local.links.odds, size)[links.targets, links.sources]
+            links = links._replace(odds=links.odds + plain.agreement() * lagged)
+        else:
+            least = 0.5 if is_blind and lead > -4 * _CLOSE and plain.is_full else 0.0
+            model, links = self._at_lags(plain, max(float(expit(lead / _CLOSE)), least))
+            links = _doubted(links, _undirected(links, is_mixed) | (is_close and plain.maybe_mixed))
+        directed = _matrix(links, links.neg_log_p, size) > np.log(20 * size)
+        return Verdict(model, links, (plain.undirected_pairs() | is_mixed) & ~(directed | directed.T))
+
+    def _at_lags(self, plain: Autoregression, share: float) -> tuple[str, Links]:
+        """The leading model, and the evidence with this share for the linear one."""
+        if share <= _SLIGHT_SHARE:
+            return "local", self._local.links
+        if through_shocks := _through_shocks(plain, self._local.training):
+            return "shocks", _averaged(self._listed(through_shocks), self._local.links, 1.0, self._size)
+        links = _averaged(self._listed(plain.lagged_witness()), self._local.links, share, self._size)
+        return "linear" if share > 0.5 else "local", links
+
+    def _lead_of(self, plain: Autoregression) -> float:
+        if not plain.is_full:
+            return -_DECISIVE
+        if is_coarse(self._form.level):
+            return np.inf
+        return self._gain("linear", plain.held_out_residuals(self._local.training)[self._probes])
+
+    def _mixed_pairs(self) -> np.ndarray:
+        if self._form.unmixing is None:
+            return np.zeros((self._size, self._size), bool)
+        is_mixed = np.abs(self._form.unmixing - np.eye(self._size)) > _MIXED
+        return is_mixed | is_mixed.T
+
+    def _gain(self, name: str, residuals: np.ndarray) -> float:
+        """Over the local models, less its own error."""
+        loss = sum(difference(losses_of(self._local.on_held_out(residuals)), self._local.trial.losses))
         log.info("on held-out samples, the %s model gains %.3f over the local ones", name, -loss)
         return -loss if np.isfinite(loss) else -np.inf
 
-    has_inputs = bool(len(nuisances.inputs))
-    for reading in Phases.readings(form.level, units) if record.size <= phases.MOST_NODES and not has_inputs else ():
-        if reading.is_promising and gain("phase", reading.fair_residuals(probes, len(local.training))) > 0:
-            return Verdict("phases", listed(reading.witness(), units.scales))
-    if record.size <= products.MOST_NODES and not has_inputs:
-        polynomial = Products.of(level)
-        if len(polynomial.rows) > 5 * record.size:
-            residuals, count = polynomial.held_out_residuals(local.training, probes)
-            if count >= len(probes) and gain("product", residuals) > _DECISIVE:
-                return Verdict("products", listed(polynomial.witness()))
-    if record.size > linear.MOST_NODES or (local.trial.noiseless and form.unmixing is None and record.size > _FEW):
-        return Verdict("local", local.links)
+    def _listed(self, witness: Witness, per_radian: bool = False) -> Links:
+        """The judged pairs, in the record's units."""
+        scales = self._units.scales
+        factors = scales if per_radian else scales / scales.T
+        links = witness._replace(weights=witness.weights * factors, errors=witness.errors * factors).listed()
+        kept = self._judged[links.targets] & self._judged[links.sources]
+        return Links(*(values[kept] for values in links))
 
-    # Where the local models show no link, a baseline may have taken the links' slow effects with it.
-    is_blind = not local.trial.gain and np.sum(local.links.neg_log_p > 2 * np.log(record.size)) < record.size / 3
-    plain = Autoregression.of(level if is_blind else record, nuisances)
-    lead = gain("linear", plain.held_out_residuals(local.training)[probes]) if plain.is_full else -_DECISIVE
-    lead = np.inf if plain.is_full and is_coarse(form.level) else lead
-    is_mixed = np.zeros((record.size, record.size), bool)
-    if form.unmixing is not None:
-        is_mixed = np.abs(form.unmixing - np.eye(record.size)) > _MIXED
-        is_mixed |= is_mixed.T
-    local_tests = _matrix(local.links, local.links.neg_log_p, record.size)
-    if lead > -2 * _DECISIVE and form.unmixing is None and plain.has_fast_links(local_tests):
-        model, links = "fast", listed(plain.fast_witness())
-        lagged = _matrix(local.links, local.links.odds, record.size)[links.targets, links.sources]
-        links = links._replace(odds=links.odds + plain.agreement() * lagged)
-    else:
-        model, links = "local", local.links
-        share = max(float(expit(lead / _CLOSE)), 0.5 * (is_blind and lead > -4 * _CLOSE and plain.is_full))
-        if share > 0.02:
-            witness = plain.lagged_witness()
-            if through_shocks := _through_shocks(plain, local.training):
-                witness, share = through_shocks, 1.0
-            model = "shocks" if through_shocks else "linear" if share > 0.5 else "local"
-            links = _averaged(listed(witness), local.links, share, record.size)
-        mixed = _undirected(links, is_mixed) | (lead > -2 * _DECISIVE and plain.maybe_mixed)
-        doubtful = mixed[links.targets, links.sources]
-        links = links._replace(
-            neg_log_p=np.where(doubtful, 0, links.neg_log_p),
-            odds=np.where(doubtful & (links.odds > 0), np.log1p(np.abs(links.odds)) - 2, links.odds),
-        )
-    directed = _matrix(links, links.neg_log_p, record.size) > np.log(20 * record.size)
-    return Verdict(model, links, (plain.undirected_pairs() | is_mixed) & ~(directed | directed.T))
+
+def _doubted(links: Links, is_mixed: np.ndarray) -> Links:
+    """The mixed pairs pass no test, and rank below the other links."""
+    doubtful = is_mixed[links.targets, links.sources]
+    odds = np.where(doubtful & (links.odds > 0), np.log1p(np.abs(links.odds)) - 2, links.odds)
+    return links._replace(neg_log_p=np.where(doubtful, 0, links.neg_log_p), odds=odds)
 
 
 def _matrix(links: Links, values: np.ndarray, size: int) -> np.ndarray:
@@ -120,7 +169,8 @@ def _through_shocks(plain: Autoregression, training: np.ndarray) -> Witness | No
 
 def _averaged(lagged: Links, local: Links, share: float, size: int) -> Links:
     """The odds are averaged, with this share for the linear model. The tests and estimates are the better model's."""
-    main, other, share = (lagged, local, share) if share > 0.5 else (local, lagged, 1 - share)
+    main, other = (lagged, local) if share > 0.5 else (local, lagged)
+    share = max(share, 1 - share)
     odds = _matrix(other, other.odds, size)[main.targets, main.sources]
     # A model that predicts worse may be sure of what is only its own misfit.
     odds = np.minimum(odds, np.maximum(main.odds, 0) + _MOST_DISSENT)

@@ -11,14 +11,20 @@ import numpy as np
 from scipy.interpolate import BSpline
 
 # In seconds. These are the time scales of chemical synapses.
-_LATENCIES, _DECAYS = np.arange(0.75e-3, 4e-3, 0.5e-3), (1e-3, 3e-3)
-_KNOT, _NEAR = 10e-3, 6e-3
+_LATENCIES = np.arange(0.75e-3, 4e-3, 0.5e-3)
+_DECAYS = (1e-3, 3e-3)
+_KNOT = 10e-3
+_NEAR = 6e-3
 _SHARED = (0.8e-3, 1.6e-3)  # The widths of a peak around zero, from an input that both units share.
-_REVERSE, _REVERSE_WIDTH = (1e-3, 2.5e-3, 4e-3, 5.5e-3), 1e-3
+_REVERSE = (1e-3, 2.5e-3, 4e-3, 5.5e-3)
+_REVERSE_WIDTH = 1e-3
 # Precisions of normal priors. Most pairs have no sharp feature, so those are held to about a third.
-_VAGUE, _SHARP = 0.1, 9.0
+_VAGUE = 0.1
+_SHARP = 9.0
 _REFITTED = 2.5  # Beyond this z, a score test is too rough.
-_MOST_STEPS, _LONGEST_STEP, _SETTLED = 15, 1.5, 0.3
+_MOST_STEPS = 15
+_LONGEST_STEP = 1.5
+_SETTLED = 0.3
 
 
 class Tests(NamedTuple):
@@ -70,12 +76,15 @@ class Model:
         information = null.means @ self.kernels.T**2 + _VAGUE - np.sum(crossed * (covariance @ crossed), 1)
         z = (counts - null.means) @ self.kernels.T / np.sqrt(information)
         errors = null.means @ self.kernels.T / np.sqrt(information)
-        scores, excess = z.copy(), z * errors
+        scores = z.copy()
+        excess = z * errors
         rows = np.flatnonzero(refit & (np.abs(z).max(1) > _REFITTED))
         for k, kernel in enumerate(self.kernels):
-            columns, precisions = np.column_stack([self.columns, kernel]), np.append(self.precisions, _VAGUE)
+            columns = np.column_stack([self.columns, kernel])
+            precisions = np.append(self.precisions, _VAGUE)
             full = _fitted(counts[rows], columns, precisions, np.pad(null.coefficients[rows], [(0, 0), (0, 1)]))
-            sizes, gains = full.coefficients[:, -1], np.maximum(full.log_posterior - null.log_posterior[rows], 0)
+            sizes = full.coefficients[:, -1]
+            gains = np.maximum(full.log_posterior - null.log_posterior[rows], 0)
             z[rows, k] = np.sign(sizes) * np.sqrt(2 * gains)
             excess[rows, k] = -np.sum(full.means * np.expm1(-np.outer(sizes, kernel)), 1)
             # So the interval leaves out zero just where the test does.
@@ -88,7 +97,8 @@ class Model:
 
     def _beyond_flanks(self, counts: np.ndarray) -> np.ndarray:
         """(pair, kernel): the z of the counts over the slow part, as the lags far from zero give it."""
-        spline, is_far = self.columns[:, : self.slow], np.abs(self.lags) > _NEAR
+        spline = self.columns[:, : self.slow]
+        is_far = np.abs(self.lags) > _NEAR
         flanks = _fitted(
             counts[:, is_far], spline[is_far], self.precisions[: self.slow], np.zeros((len(counts), self.slow))
         )
@@ -102,9 +112,12 @@ def _level(counts: np.ndarray) -> np.ndarray:
 
 def _fitted(counts: np.ndarray, columns: np.ndarray, precisions: np.ndarray, start: np.ndarray) -> _Fit:
     """By Newton's method, for all pairs at once. Coefficients of zero give each pair's mean count."""
-    width, products = len(precisions), (columns[:, :, None] * columns[:, None]).reshape(len(columns), -1)
-    level, coefficients = _level(counts), start.copy()
-    information, rows = np.empty((len(counts), width, width)), np.arange(len(counts))
+    width = len(precisions)
+    products = (columns[:, :, None] * columns[:, None]).reshape(len(columns), -1)
+    level = _level(counts)
+    coefficients = start.copy()
+    information = np.empty((len(counts), width, width))
+    rows = np.arange(len(counts))
     for _ in range(_MOST_STEPS):
         now = coefficients[rows]
         means = np.exp(level[rows] + now @ columns.T)

@@ -45,7 +45,8 @@ class Ranked:
 def default(
     record: Record, search: Search, units: Units, allowed: Allowed, workers: Workers, report: Callable[[float], None]
 ) -> Ranked:
-    judged, threads = allowed.judged, workers.local_threads
+    judged = allowed.judged
+    threads = workers.local_threads
     chosen, for_weights, trial = search.run()
     most = None if record.size <= LARGEST_DENSE else _KEPT
     stages = tuple(chosen) if for_weights is chosen[-1] else (*chosen, for_weights)
@@ -58,24 +59,21 @@ def default(
 
     nodes, variables, sources_of = _pairs(found)
     vectors = np.concatenate([e.vectors for e in found.values()])
-    factors, share = log_factors(vectors)
+    factors, share = log_factors(vectors, threads)
     if len(chosen) > 1 and most is None:
-        factors = (factors + log_factors(np.concatenate([evidence[0][job].vectors for job in found]))[0]) / 2
-    weights, errors, delays, causes = _weights(
-        last, [_with_estimates(e, evidence[-1][job]) for job, e in found.items()]
-    )
+        shorter = np.concatenate([evidence[0][job].vectors for job in found])
+        factors = (factors + log_factors(shorter, threads)[0]) / 2
+    estimated = [_with_estimates(e, evidence[-1][job]) for job, e in found.items()]
+    weights, errors, delays, causes = _weights(last, estimated)
     odds = log_odds(factors, sources_of, share)
-    alike = (
-        _alike_scores(record, units, judged, allowed, search, threads)
-        if sum(len(m["sources"]) for m in models.values()) < 2 * len(models)
-        else None
-    )
+    has_few_links = sum(len(model["sources"]) for model in models.values()) < 2 * len(models)
+    alike = _alike_scores(record, units, judged, allowed, search, threads) if has_few_links else None
     neg_log_p = np.concatenate([e.neg_log_p for e in found.values()])
     # Of a large network only the best pairs are kept, so they show no typical one.
     neg_log_p = sharpened(vectors, neg_log_p) if most is None else neg_log_p
     if alike is not None:
         odds = np.log(share) + 2 * alike[nodes, sources_of] + np.maximum(neg_log_p - 2 * np.log(record.size), 0)
-    factors = units.scales[nodes, variables] / units.scales[sources_of, causes.astype(int)]
+    ratios = units.scales[nodes, variables] / units.scales[sources_of, causes.astype(int)]
     stability = np.concatenate([e.stability for e in found.values()])
     settings = chosen[-1]
     shown = {
@@ -90,11 +88,10 @@ def default(
     }
     step = 1.0 if record.discrete else record.dt
     predictor = local_linear_predictor(units, step, for_weights.reach, None, vars(last.model), list(models.values()))
-    links = Links(nodes, sources_of, odds, neg_log_p, weights * factors, errors * factors, delays, stability)
+    links = Links(nodes, sources_of, odds, neg_log_p, weights * ratios, errors * ratios, delays, stability)
     losses, alone = (search.at_all_times(values, np.nan) for values in (trial.losses, trial.alone))
-    return Ranked(
-        links, shown, predictor, replace(trial, losses=losses, alone=alone), search.at_all_times(search.training, True)
-    )
+    trial = replace(trial, losses=losses, alone=alone)
+    return Ranked(links, shown, predictor, trial, search.at_all_times(search.training, True))
 
 
 def _with_estimates(judged: Evidence, estimated: Evidence) -> Evidence:
@@ -126,11 +123,9 @@ def _weights(sources: Sources, found: Sequence[Evidence]) -> np.ndarray:
             pull = evidence.precision @ course
             along = np.outer(estimates @ pull / (course @ pull), course)
             explained, whole = (((b @ evidence.precision) * b).sum(1) for b in (along, estimates))
-            estimates = np.where(
-                ((explained > 0.5 * whole) & (sources.settings.window > 4) | (evidence.neg_log_p < 3))[:, None],
-                along,
-                estimates,
-            )
+            is_blurred = (explained > 0.5 * whole) & (sources.settings.window > 4)
+            is_faint = evidence.neg_log_p < 3
+            estimates = np.where((is_blurred | is_faint)[:, None], along, estimates)
         weights.append(link_effects(vars(sources.model), estimates, evidence.precision))
     return np.concatenate(weights, 1)
 
@@ -139,17 +134,17 @@ def _alike_scores(
     record: Record, units: Units, judged: np.ndarray, allowed: Allowed, search: Search, threads: int
 ) -> np.ndarray | None:
     """Scores from a law shared among nodes, if that predicts held-out samples better than their own fits."""
-    nodes, (_, variables, length) = np.flatnonzero(judged), by_node(record.states).shape
+    nodes = np.flatnonzero(judged)
+    (_, variables, length) = by_node(record.states).shape
     if variables > 1 or len(nodes) < 10 or len(nodes) ** 2 * length > _ALIKE_WORK or length > 10 * len(nodes):
         return None
     if any(trial.gain > 1 for trial in search.trials):
         return None
     trial = [trial for trial in search.trials if trial.settings.window <= _ALIKE_WINDOW][-1]
-    window, probes = trial.settings.window, [node for node, _ in search.probes]
+    window = trial.settings.window
+    probes = [node for node, _ in search.probes]
     shared = shared_law(record, units, nodes, allowed, window, search.training, 2, threads)
-    if not (
-        improves(trial.losses, shared.losses[probes], margin=0.1)
-        and improves(shared.mean_field_losses, shared.losses, margin=0.1)
-    ):
+    beats_own_fits = improves(trial.losses, shared.losses[probes], margin=0.1)
+    if not (beats_own_fits and improves(shared.mean_field_losses, shared.losses, margin=0.1)):
         return None
     return shared_law(record, units, nodes, allowed, window, np.ones(length, bool), 6, threads).scores

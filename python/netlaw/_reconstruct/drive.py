@@ -12,6 +12,7 @@ from netlaw._reconstruct.own import filters
 _FACTORS = 2
 _MEMORY = 24
 _TONES = 3
+_SHORTEST_RUN = 200  # In which a line is sought.
 _SHARP = 20  # A line stands this many times above its neighbourhood.
 
 
@@ -46,9 +47,13 @@ def tones_in(innovations: np.ndarray, runs: Sequence[slice]) -> np.ndarray:
     The nodes give a periodic force only roughly, but a line's frequency is known to many digits.
     """
     longest = max(runs, key=lambda run: run.stop - run.start)
-    length, waves = longest.stop - longest.start, []
-    left, time = innovations.copy(), np.arange(innovations.shape[1])
-    for _ in range(_TONES if length >= 200 else 0):
+    length = longest.stop - longest.start
+    waves = []
+    left = innovations.copy()
+    time = np.arange(innovations.shape[1])
+    if length < _SHORTEST_RUN:
+        return np.empty((0, len(time)))
+    for _ in range(_TONES):
         power = np.median(np.abs(np.fft.rfft(left[:, longest], 2 * length)) ** 2, 0)
         contrast = power / (median_filter(power, 41, mode="mirror") + 1e-300)
         peak = int(np.argmax(power * (contrast > _SHARP)))

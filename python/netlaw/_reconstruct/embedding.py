@@ -28,7 +28,8 @@ def mutual_information(a: np.ndarray, b: np.ndarray) -> float:
 
 def first_minimum_delay(record: Record, nodes: np.ndarray) -> int:
     """The first minimum of the average mutual information (Fraser and Swinney, 1986)."""
-    x, best = by_node(record.states)[spread(nodes, _NODES), 0], np.inf
+    x = by_node(record.states)[spread(nodes, _NODES), 0]
+    best = np.inf
     longest = max(1, min(200, int(record.typical_run) // 10))
     for delay in range(1, longest + 1):
         information = np.mean([mutual_information(*pair) for pair in delayed(record, x, [0, delay])[0]])
@@ -40,7 +41,8 @@ def first_minimum_delay(record: Record, nodes: np.ndarray) -> int:
 
 def false_neighbour_dimension(record: Record, nodes: np.ndarray, delay: int) -> int:
     """The least dimension at which false nearest neighbours (Kennel et al., 1992) vanish or stop falling."""
-    x, before = by_node(record.states)[spread(nodes, _NODES)], np.inf
+    x = by_node(record.states)[spread(nodes, _NODES)]
+    before = np.inf
     for dimension in range(1, _LARGEST_DIMENSION + 1):
         shares = []
         for z in delayed(record, x, [delay * k for k in range(dimension + 1)])[0]:

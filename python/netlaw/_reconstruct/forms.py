@@ -10,12 +10,12 @@ import numpy as np
 
 from netlaw._infer.glitches import suspects
 from netlaw._infer.record import Record, fill_gaps
-from netlaw._infer.scoring import log
 from netlaw._reconstruct.mixing import unmixings
 from netlaw._reconstruct.nuisance import without_trial_mean
 from netlaw._reconstruct.search import Search
 from netlaw._reconstruct.validation import difference, improves
 from netlaw._results.predictor import Units, baseline_of
+from netlaw._runtime.log import log
 
 _MEMORIES = (256, 64, 16)  # Of a baseline, in samples.
 _TIED = 0.3  # With this share of steps zero, as for rare counts or rounding, no local variance holds.
@@ -53,13 +53,16 @@ def best_form(
 
     def take_best(name: str, options: Iterator[Form], errors: float) -> None:
         nonlocal form, losses
-        before, best = losses, 0.0
+        before = losses
+        best = 0.0
         for option in options:
             other = search_of(option.record).own_losses() + option.cost
             gain = difference(before, other)[0]
             log.info("%s gains %.4f a sample", name, gain)
             if gain > best and improves(before, other, errors, _LEAST_GAIN):
-                form, losses, best = option, other, gain
+                form = option
+                losses = other
+                best = gain
 
     take_best("taking out the mean over trials", _without_trial_mean(form), errors=2.0)
     # Mixing is proposed only where it is beyond doubt, so undoing it need not gain clearly.
@@ -114,7 +117,8 @@ def _unmixed(form: Form, units: Units, judged: np.ndarray) -> Iterator[Form]:
 
 def _without_baseline(form: Form) -> Iterator[Form]:
     """A baseline is made of earlier samples alone, so that what is left is as hard to foresee as the record."""
-    record, count = form.record, len(form.record.variables)
+    record = form.record
+    count = len(form.record.variables)
     for memory in (memory for memory in _MEMORIES if record.typical_run > 8 * memory and not is_coarse(record)):
         states = record.states.copy()
         for run in record.runs:

@@ -1,22 +1,25 @@
 """The plain linear model: a vector autoregression, and what its innovations share within a sample."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.stats import chi2, norm, rankdata
 
+from netlaw._infer.grams import inverse_scaled, solve_scaled
 from netlaw._infer.record import Record
-from netlaw._infer.scoring import log
-from netlaw._infer.selection import solve_scaled
 from netlaw._reconstruct.calibration import inflation, neg_log_chi2, null_scale
 from netlaw._reconstruct.nuisance import Nuisances
 from netlaw._reconstruct.ranking import log_factors, log_odds, sharpened
 from netlaw._reconstruct.windows import delayed
 from netlaw._reconstruct.witness import PARTS, Witness
+from netlaw._runtime.log import log
 
 MOST_NODES = 500
-_MOST_LAGS, _MOST_COLUMNS, _MOST_ROWS = 6, 1200, 40_000
+_MOST_LAGS = 6
+_MOST_COLUMNS = 1200
+_MOST_ROWS = 40_000
 _FAST_SHARE = 0.1  # The least correlation of innovations that counts as moving together.
 _MIXED = 0.15  # A typical node's largest correlation of innovations, beyond chance, if channels are mixed.
 _WIDESPREAD = 0.15  # A factor spreads over more nodes than the inverse of this.
@@ -45,8 +48,9 @@ class Autoregression:
         size, length = record.states.shape[1:]
         lags = int(np.clip(min(record.typical_run // 8, length // (5 * size), _MOST_COLUMNS // size), 1, _MOST_LAGS))
         rows = delayed(record, record.held[0, 0], [-1, lags - 1])[1]
-        kept = np.arange(len(rows)) // 500 % -(-max(len(rows), 1) // _MOST_ROWS) == 0
-        windows, rows = np.empty((lags + 1, size, kept.sum())), rows[kept]
+        kept = np.arange(len(rows)) // 500 % math.ceil(max(len(rows), 1) / _MOST_ROWS) == 0
+        windows = np.empty((lags + 1, size, kept.sum()))
+        rows = rows[kept]
         for node in range(size):
             windows[:, node] = delayed(record, record.held[0, node], [-1, *range(lags)])[0][:, kept]
             known = np.vstack([np.ones(len(rows)), nuisances.columns(node, rows)])
@@ -57,7 +61,8 @@ class Autoregression:
     @cached_property
     def own_innovations(self) -> np.ndarray:
         """(node, row): what each node's own past misses, at unit variance."""
-        y, past = self.windows[0] * self.fitted, self.windows[1:].swapaxes(0, 1) * self.fitted[:, None]
+        y = self.windows[0] * self.fitted
+        past = self.windows[1:].swapaxes(0, 1) * self.fitted[:, None]
         left = y - (y[:, None] @ past.mT @ np.linalg.pinv(past @ past.mT, hermitian=True) @ past)[:, 0]
         return left / (left.std(1, keepdims=True) + 1e-300)
 
@@ -95,7 +100,7 @@ class Autoregression:
         columns = (self.windows[1 : 1 + lags] * self.roots).reshape(-1, len(self.roots))
         y = self.windows[0] * self.roots
         gram = self._gram[: len(columns), : len(columns)] - columns[:, ~rows] @ columns[:, ~rows].T
-        inverse = solve_scaled(gram, np.eye(len(gram)))
+        inverse = inverse_scaled(gram)
         coefficients = (y * rows) @ columns.T @ inverse
         for node in np.flatnonzero((rows & ~self.fitted).mean(1) > 0.01):
             own = columns[:, rows & self.fitted[node]]
@@ -117,7 +122,8 @@ class Autoregression:
     @cached_property
     def _lagged(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Each pair's whitened effects by lag, its summed effect with that error, and the lag of the largest effect."""
-        size, lags = len(self.fitted), self.order
+        size = len(self.fitted)
+        lags = self.order
         coefficients, inverse, left = self._fit
         coefficients, left = _beside_factors(coefficients, left)
         effects = coefficients.reshape(size, lags, size)
@@ -130,7 +136,8 @@ class Autoregression:
             / np.maximum(counts, 1)
         )
         # Where a source's surprises go with large residuals, as rare counts do, its effect is that much less sure.
-        surprises, squares = (self.own_innovations * self.roots) ** 2, left**2
+        surprises = (self.own_innovations * self.roots) ** 2
+        squares = left**2
         shared = sum(squares[:, k:] @ surprises[:, :-k].T for k in range(1, lags + 1)) / lags
         expected = np.outer(squares.mean(1), surprises.sum(1)) + 1e-300
         variances = variances * np.maximum(shared / expected, 1) + 1e-300
@@ -153,7 +160,9 @@ class Autoregression:
     def partial(self) -> np.ndarray:
         """The z-scores of the innovations' partial correlations within a sample. A short record adds its states'."""
         size, count = self.fitted.shape
-        parts = [self.own_innovations * self.roots, *([self.windows[0] * self.roots] if count < 10 * size else [])]
+        parts = [self.own_innovations * self.roots]
+        if count < 10 * size:
+            parts.append(self.windows[0] * self.roots)
         correlations = np.mean([_correlations(part) for part in parts], 0)
         precision = np.linalg.inv(correlations + (size / count + 1e-9) * np.eye(size))
         scales = np.sqrt(np.diagonal(precision))
@@ -212,9 +221,12 @@ class Autoregression:
         beyond = np.maximum(neg_log_p - 2 * np.log(len(self.fitted)), 0) * self._others
         # Crosstalk between nodes of different pace shows at lags too, but with either sign.
         is_together = (self.strongest | (self._within > CLEAR_LEAD)) & (self._lagged[1] * self.partial > 0)
-        inside, outside = float(beyond[is_together].sum()), float(beyond[~is_together].sum())
+        inside = float(beyond[is_together].sum())
+        outside = float(beyond[~is_together].sum())
         log.info("at lags, the pairs that move together have an evidence of %.1f, and the others %.1f", inside, outside)
-        return (inside + 1e-9) / (inside + outside + _CHANCE_EVIDENCE) * (outside < inside / 2 + _CHANCE_EVIDENCE)
+        if not outside < inside / 2 + _CHANCE_EVIDENCE:
+            return 0.0
+        return (inside + 1e-9) / (inside + outside + _CHANCE_EVIDENCE)
 
     def on_shocks(self) -> "Autoregression":
         """The moving-average form, in which sources act through their innovations (Hannan and Rissanen, 1982)."""
@@ -319,7 +331,8 @@ def _beside_factors(coefficients: np.ndarray, residuals: np.ndarray) -> tuple[np
 
 def _beside(patterns: np.ndarray, effects: np.ndarray) -> np.ndarray:
     """Each column of effects, less its fit to the patterns by least absolute deviations."""
-    left, weights = effects, np.ones(effects.shape)
+    left = effects
+    weights = np.ones(effects.shape)
     for _ in range(15):
         grams = np.einsum("ia,ic,ib->cab", patterns, weights, patterns)
         left = effects - patterns @ np.linalg.solve(grams, (patterns.T @ (weights * effects)).T[..., None])[..., 0].T

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from netlaw._infer.record import Record, joined_steps
-from netlaw._infer.scoring import log
 from netlaw._reconstruct import linear
 from netlaw._reconstruct.linear import Autoregression
 from netlaw._reconstruct.nuisance import Nuisances
 from netlaw._results.predictor import Units
+from netlaw._runtime.log import log
 
 _FRAMES = (1, 4, 12)  # Samples in a mean. In a smooth record's single steps, each channel's own error hides the mixing.
 _MIXED = 0.1  # A typical node's largest correlation of innovations, beyond chance.

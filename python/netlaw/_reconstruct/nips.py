@@ -1,8 +1,9 @@
 """NIPS as published (Singhal, Kiss and Li): ordinary least squares on a node's own delays and the others' values."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import comb
 from typing import Any
 
@@ -60,7 +61,9 @@ class Terms:
         if self.whole_network:
             flat = z.reshape(len(z), -1, z.shape[3])
             return _monomials(flat, exponents(flat.shape[1], self.source_order)[1:])
-        u, low, high = z[:, :, 0], self.low[nodes, :, None], self.high[nodes, :, None]
+        u = z[:, :, 0]
+        low = self.low[nodes, :, None]
+        high = self.high[nodes, :, None]
         if self.basis != "polynomial":
             u = (2 * u - low - high) / np.maximum(high - low, 1e-300)
         return _BASES[self.basis](u, self.source_order)[..., 1:].transpose(0, 1, 3, 2).reshape(len(z), -1, z.shape[3])
@@ -75,29 +78,46 @@ class _Problem:
     as_map: bool
 
     def delayed(self, nodes: np.ndarray, lags: list[int]) -> np.ndarray:
-        return delayed(self.record, by_node(self.record.states)[nodes], [-1, self.terms.lags[-1] + 1, *lags])[0][
-            :, :, 2:, self.complete
-        ]
+        ends = [-1, self.terms.lags[-1] + 1]  # So that all calls have the same rows.
+        windows = delayed(self.record, by_node(self.record.states)[nodes], [*ends, *lags])[0]
+        return windows[:, :, len(ends) :, self.complete]
 
     @cached_property
     def sources(self) -> np.ndarray:
-        parts = np.array_split(self.nodes, -(-len(self.nodes) // _TARGETS))
+        parts = np.array_split(self.nodes, math.ceil(len(self.nodes) / _TARGETS))
         lags = self.terms.lags if self.terms.whole_network else [0]
         return np.concatenate([self.terms.sources(self.delayed(part, lags), part) for part in parts])
 
 
 def _solve(problem: _Problem, part: np.ndarray, threads: int) -> tuple[np.ndarray, np.ndarray]:
     """These targets' own coefficients (target, variable, monomial), and (target, variable, source, column)."""
-    z, powers = problem.delayed(problem.nodes[part], [-1, 1, *problem.terms.lags]), problem.terms.own_exponents()
-    y, delays = z[:, :, 0] if problem.as_map else z[:, :, 0] - z[:, :, 1], z[:, :, 2:].reshape(len(z), -1, z.shape[3])
-    own, coupling = zip(
-        *(
-            node_least_squares(problem.sources, delays, row, powers, nodes=part, threads=threads)
-            for row in y.swapaxes(0, 1)
-        ),
-        strict=True,
-    )
+    z = problem.delayed(problem.nodes[part], [-1, 1, *problem.terms.lags])
+    powers = problem.terms.own_exponents()
+    y = z[:, :, 0] if problem.as_map else z[:, :, 0] - z[:, :, 1]
+    delays = z[:, :, 2:].reshape(len(z), -1, z.shape[3])
+    solve = partial(node_least_squares, problem.sources, delays, exponents=powers, nodes=part, threads=threads)
+    own, coupling = zip(*map(solve, y.swapaxes(0, 1)), strict=True)
     return np.stack(own, 1), np.stack(coupling, 1)
+
+
+def _lags(
+    record: Record,
+    nodes: np.ndarray,
+    as_map: bool,
+    delay: int | None,
+    dimension: int | None,
+    delays: Sequence[int] | None,
+) -> list[int]:
+    """As given, or else by the classical choice."""
+    if delays is None:
+        if delay is None:
+            delay = 1 if as_map else first_minimum_delay(record, nodes)
+        delay = whole_number("delay", delay, 1)
+        dimension = false_neighbour_dimension(record, nodes, delay) if dimension is None else dimension
+        delays = range(0, delay * whole_number("dimension", dimension, 1, 100), delay)
+    elif delay is not None or dimension is not None:
+        raise ValueError("give delays, or delay and dimension, not both")
+    return sorted({0, *(whole_number("a delay", lag, 0, 2**30) for lag in delays)})
 
 
 def nips(
@@ -115,32 +135,20 @@ def nips(
     whole_network: bool = False,
 ) -> tuple[np.ndarray, np.ndarray, dict[str, Any], Predictor]:
     """Strengths, weights in the record's units, the settings, and the model."""
-    nodes, (size, variables, _) = np.flatnonzero(judged), by_node(record.states).shape
+    nodes = np.flatnonzero(judged)
+    (size, variables, _) = by_node(record.states).shape
     as_map = record.discrete or (record.dt == 1 and is_map(record, nodes))
-    if delays is None:
-        delay = (
-            whole_number("delay", delay, 1)
-            if delay is not None
-            else 1
-            if as_map
-            else first_minimum_delay(record, nodes)
-        )
-        dimension = false_neighbour_dimension(record, nodes, delay) if dimension is None else dimension
-        delays = range(0, delay * whole_number("dimension", dimension, 1, 100), delay)
-    elif delay is not None or dimension is not None:
-        raise ValueError("give delays, or delay and dimension, not both")
-    lags = sorted({0, *(whole_number("a delay", lag, 0, 2**30) for lag in delays)})
+    lags = _lags(record, nodes, as_map, delay, dimension, delays)
     orders = whole_number("own_order", own_order, 0, 20), whole_number("source_order", source_order, 1, 20)
     if one_of("basis", basis, _BASES) != "polynomial" and whole_network:
         raise ValueError("whole_network=True uses monomials of the sources' delays, so it takes no other basis")
     terms = Terms(lags, *orders, basis, bool(whole_network), by_node(record.held).min(2), by_node(record.held).max(2))
 
     embedded = variables * len(lags)
-    width = (
-        comb(embedded + source_order, source_order) - 1
-        if whole_network
-        else variables * source_order * (1 + (basis == "fourier"))
-    )
+    if whole_network:
+        width = comb(embedded + source_order, source_order) - 1
+    else:
+        width = variables * source_order * (2 if basis == "fourier" else 1)
     unknowns = comb(embedded + own_order, own_order) + (len(nodes) - 1) * width
     if unknowns > _MOST_COLUMNS:
         raise ValueError(f"these settings give {unknowns:,} unknowns a node, and the limit is {_MOST_COLUMNS:,}")
@@ -154,13 +162,14 @@ def nips(
             "lower the orders or the dimension, or use the default method, which needs fewer"
         )
 
-    parts = np.array_split(np.arange(len(nodes)), -(-len(nodes) // _TARGETS))
+    parts = np.array_split(np.arange(len(nodes)), math.ceil(len(nodes) / _TARGETS))
     own = np.zeros((size, variables, len(terms.own_exponents())))
     coupling = np.zeros((size, variables, size, width))
     with progress("Solving each node") as report:
         solved = workers.map(_solve, _Problem(record, terms, nodes, complete, as_map), parts, report, threaded=True)
         for part, (a, b) in zip(parts, solved, strict=True):
-            own[nodes[part]], coupling[nodes[part, None], :, nodes] = a, b.swapaxes(1, 2)
+            own[nodes[part]] = a
+            coupling[nodes[part, None], :, nodes] = b.swapaxes(1, 2)
     step = None if as_map else record.dt
     predictor = polynomial_predictor(units, step, vars(terms), own, coupling)
     strengths = np.sqrt((coupling**2).sum((1, 3)))

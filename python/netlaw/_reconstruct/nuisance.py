@@ -8,7 +8,9 @@ from scipy.stats import f as fisher
 from netlaw._infer.record import Record
 from netlaw._reconstruct.own import filters
 
-_SHARP_LAGS, _LONGEST_LAG, _SMOOTH_LAGS = 12, 48, 4
+_SHARP_LAGS = 12
+_LONGEST_LAG = 48
+_SMOOTH_LAGS = 4
 _FEWEST_TRIALS = 4
 _MARKED = 1.5  # The mean over trials varies this many times as much as chance would have it.
 

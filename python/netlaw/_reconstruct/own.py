@@ -97,7 +97,8 @@ def _shuffled(samples: int) -> np.ndarray:
 
 def own_model(window: np.ndarray, variables: int, pieces: int, knots: int = 0) -> OwnModel:
     """Places the local models where the samples are."""
-    lags, mean = len(window) // variables, window.mean(1, keepdims=True)
+    lags = len(window) // variables
+    mean = window.mean(1, keepdims=True)
     few = window[:, _shuffled(window.shape[1])] - mean
 
     def components(count: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 A rate gives its phase only up to a constant, which drifts. So each stretch of it has a sine and a cosine of its own.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,15 +12,17 @@ from itertools import pairwise
 import numpy as np
 from scipy.stats import chi2
 
+from netlaw._infer.grams import inverse_scaled, solve_scaled
 from netlaw._infer.record import Record
-from netlaw._infer.selection import solve_scaled
 from netlaw._reconstruct.calibration import inflation, neg_log_chi2
 from netlaw._reconstruct.windows import delayed
 from netlaw._reconstruct.witness import PARTS, Witness
 from netlaw._results.predictor import Units
 
 MOST_NODES = 1000
-_LAGS, _STRETCH, _MOST_ROWS = 4, 2000, 40_000
+_LAGS = 4
+_STRETCH = 2000
+_MOST_ROWS = 40_000
 _CANDIDATES = 12
 _TURN = 2 * np.pi
 
@@ -60,9 +63,11 @@ class Phases:
     def _of(cls, record: Record, phases: np.ndarray, x: np.ndarray, is_rate: bool) -> "Phases":
         windows, rows = delayed(record, x, [-1, *range(_LAGS)])
         changes = -np.diff(windows, axis=1)
-        known = [np.ones((len(x), 1, len(rows))), changes[:, 1:], *[windows[:, 1:2]] * is_rate]
+        known = [np.ones((len(x), 1, len(rows))), changes[:, 1:]]
+        if is_rate:
+            known.append(windows[:, 1:2])
         edges = np.array([0, *np.flatnonzero(np.diff(rows) > 1) + 1, len(rows)])
-        starts = [np.linspace(a, b, -(-(b - a) // _STRETCH) + 1).astype(int)[:-1] for a, b in pairwise(edges)]
+        starts = [np.linspace(a, b, math.ceil((b - a) / _STRETCH) + 1).astype(int)[:-1] for a, b in pairwise(edges)]
         firsts = np.concatenate(starts) if is_rate and len(rows) else np.zeros(1, int)
         stretches = [slice(a, b) for a, b in zip(firsts, [*firsts[1:], len(rows)], strict=True)]
         # Half of the last step on, as the step itself holds the noise that is to be explained.
@@ -76,7 +81,8 @@ class Phases:
     @cached_property
     def _alone(self) -> np.ndarray:
         """(node, row): what each node's own past misses."""
-        y, known = self.windows[:, :1], self.windows[:, 1:]
+        y = self.windows[:, :1]
+        known = self.windows[:, 1:]
         return (y - y @ known.mT @ np.linalg.pinv(known @ known.mT, hermitian=True) @ known)[:, 0]
 
     @cached_property
@@ -101,11 +107,13 @@ class Phases:
         """
         sources = np.argsort(-self._screened[node], kind="stable")[: min(_CANDIDATES, len(self.waves) - 1)]
         differences = self.waves[sources] * self.waves[node].conj()
-        squares, effects = np.zeros(len(sources)), []
+        squares = np.zeros(len(sources))
+        effects = []
         # The node's own coefficients are shared by the stretches, so the links' are projected out first.
-        known, y = self.windows[node, 1:], self.windows[node, 0]
+        known = self.windows[node, 1:]
+        y = self.windows[node, 0]
         columns = [np.vstack([differences.imag[:, s], differences.real[:, s]]) for s in self.stretches]
-        inverses = [solve_scaled(z @ z.T + 1e-4 * z.shape[1] * np.eye(len(z)), np.eye(len(z))) for z in columns]
+        inverses = [inverse_scaled(z @ z.T + 1e-4 * z.shape[1] * np.eye(len(z))) for z in columns]
         left = np.hstack(
             [
                 self.windows[node][:, s] - self.windows[node][:, s] @ z.T @ inverse @ z
@@ -113,7 +121,8 @@ class Phases:
             ]
         )
         own = solve_scaled(left[1:] @ left[1:].T, left[1:] @ left[0])
-        residuals, driven = left[0] - own @ left[1:], y - own @ known
+        residuals = left[0] - own @ left[1:]
+        driven = y - own @ known
         for s, z, inverse in zip(self.stretches, columns, inverses, strict=True):
             pairs = (inverse @ (z @ driven[s])).reshape(2, -1).T
             blocks = np.einsum("ajbj->jab", inverse.reshape(2, len(sources), 2, len(sources)))
@@ -123,14 +132,16 @@ class Phases:
 
     def fair_residuals(self, nodes: list[int], length: int) -> np.ndarray:
         """(node, time), as large as those of held-out samples would be under the clear links alone."""
-        residuals, freedom = np.full((len(nodes), length), np.nan), 2 * len(self.stretches)
+        residuals = np.full((len(nodes), length), np.nan)
+        freedom = 2 * len(self.stretches)
         for out, node in zip(residuals, nodes, strict=True):
             _, squares, _, left = self.fit(node)
             out[self.rows] = left * np.sqrt(1 + np.minimum(squares, 3 * freedom).sum() / len(left))
         return residuals
 
     def witness(self) -> Witness:
-        size, freedom = len(self.waves), 2 * len(self.stretches)
+        size = len(self.waves)
+        freedom = 2 * len(self.stretches)
         squares = np.minimum(self._screened, chi2.isf(0.2, freedom))
         weights, stability = np.zeros((2, size, size))
         errors = np.outer(self._alone.std(1), np.full(size, np.sqrt(2 / len(self.rows))))

@@ -1,12 +1,14 @@
 """Sources that act as products: a sparse polynomial of second degree in all nodes, for each node's rate of change."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from netlaw._infer.grams import bordered, solve_scaled
 from netlaw._infer.record import Record
-from netlaw._infer.selection import Selection, persistence_factor, solve_scaled, term_costs
+from netlaw._infer.selection import Selection, persistence_factor, term_costs
 from netlaw._reconstruct.calibration import neg_log_chi2
 from netlaw._reconstruct.windows import delayed
 from netlaw._reconstruct.witness import PARTS, Witness
@@ -35,11 +37,12 @@ class Products:
     def of(cls, record: Record) -> "Products":
         windows, rows = delayed(record, record.states[0], [-1, 0])
         whole = np.flatnonzero(np.isfinite(windows).all((0, 1)) & record.free[:, rows + 1].all(0))
-        kept = whole[np.arange(len(whole)) // 100 % -(-max(len(whole), 1) // _MOST_ROWS) == 0]
+        kept = whole[np.arange(len(whole)) // 100 % math.ceil(max(len(whole), 1) / _MOST_ROWS) == 0]
         after, before = windows[..., kept].swapaxes(0, 1)
         x = np.vstack([before if record.discrete else (before + after) / 2, np.ones(len(kept))])
         pairs = np.array([(a, b) for b in range(record.size) for a in range(-1, b + 1)])
-        terms, steps = x[pairs[:, 0]] * x[pairs[:, 1]], after - before
+        terms = x[pairs[:, 0]] * x[pairs[:, 1]]
+        steps = after - before
         centred = (part - part.sum(1, keepdims=True) / max(len(kept), 1) for part in (terms, steps))
         return cls(next(centred), pairs, next(centred), rows[kept])
 
@@ -49,15 +52,15 @@ class Products:
 
     def _selection(self, node: int, gram: np.ndarray, rows: np.ndarray, samples: float) -> Selection:
         y = self.steps[node] * rows
-        cross = self.terms @ y
         costs = term_costs(1.0 + (self.pairs[:, 0] >= 0), samples)
-        return Selection(np.block([[gram, cross[:, None]], [cross, y @ y]]), costs, samples, most=_MOST_TERMS)
+        return Selection(bordered(gram, self.terms, y), costs, samples, most=_MOST_TERMS)
 
     def held_out_residuals(self, training: np.ndarray, nodes: list[int]) -> tuple[np.ndarray, int]:
         """(node, time), NaN at the training times; and how many terms are products of different nodes."""
         rows = training[self.rows]
         gram = self._gram - self.terms[:, ~rows] @ self.terms[:, ~rows].T
-        residuals, products = np.full((len(nodes), len(training)), np.nan), 0
+        residuals = np.full((len(nodes), len(training)), np.nan)
+        products = 0
         for out, node in zip(residuals, nodes, strict=True):
             selection = self._selection(node, gram, rows, rows.sum())
             support = selection.search([[]], thorough=False)

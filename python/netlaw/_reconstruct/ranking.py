@@ -7,10 +7,12 @@ import numpy as np
 from scipy.special import chdtri, expit, log_ndtr, logsumexp
 
 from netlaw._reconstruct.calibration import null_scale
+from netlaw._runtime.threads import parallel_map
 
 _SIZES = np.array([1.5, 4.0, 15.0, 100.0])  # Of a link's effect, in standard errors.
 _ALONG = 0.8
 _FITTED = 200_000
+_CACHED = 20_000  # Pairs that are worked on at once.
 _HUB_PRIOR = 2.0  # Links' worth of belief that a source is like the others.
 
 
@@ -22,14 +24,17 @@ def leading_direction(vectors: np.ndarray) -> np.ndarray:
     return np.linalg.eigh(strong.T @ strong)[1][:, -1]
 
 
-def log_factors(vectors: np.ndarray) -> tuple[np.ndarray, float]:
+def log_factors(vectors: np.ndarray, threads: int = 1) -> tuple[np.ndarray, float]:
     """Each pair's log Bayes factor for a link, and the share of pairs that are linked."""
-    direction, width = leading_direction(vectors), vectors.shape[1]
-    shrink, cost = _SIZES**2 / (1 + _SIZES**2), np.log1p(_SIZES**2)
+    direction = leading_direction(vectors)
+    width = vectors.shape[1]
+    shrink = _SIZES**2 / (1 + _SIZES**2)
+    cost = np.log1p(_SIZES**2)
 
     def by_kind(part: np.ndarray) -> np.ndarray:
         """(pair, kind of link): along the direction, against it, or in any; in each size."""
-        along, square = ((part @ direction)[:, None].astype(float), (part.astype(float) ** 2).sum(1, keepdims=True))
+        along = (part @ direction)[:, None].astype(float)
+        square = (part.astype(float) ** 2).sum(1, keepdims=True)
         sided = [
             (along**2 * shrink - cost) / 2 + np.log(2) + log_ndtr(sign * along * np.sqrt(shrink)) for sign in (1, -1)
         ]
@@ -37,8 +42,9 @@ def log_factors(vectors: np.ndarray) -> tuple[np.ndarray, float]:
 
     shares = mixture_shares(by_kind(vectors[:: len(vectors) // _FITTED + 1]))
     kinds = np.log(shares[1:] / shares[1:].sum())
-    parts = np.array_split(vectors, len(vectors) // _FITTED + 1)
-    return np.concatenate([logsumexp(by_kind(part) + kinds, 1) for part in parts]), float(1 - shares[0])
+    parts = np.array_split(vectors, len(vectors) // _CACHED + 1)
+    factors = parallel_map(lambda part: logsumexp(by_kind(part) + kinds, 1), parts, threads)
+    return np.concatenate(list(factors)), float(1 - shares[0])
 
 
 def mixture_shares(factors: np.ndarray) -> np.ndarray:
@@ -55,7 +61,8 @@ def mixture_shares(factors: np.ndarray) -> np.ndarray:
 def log_odds(factors: np.ndarray, sources: np.ndarray, share: float) -> np.ndarray:
     """With each source's own prior: the share of its other pairs that seem linked."""
     share = float(np.clip(share, 1e-4, 0.5))
-    pairs, prior = np.bincount(sources)[sources], np.full(len(factors), share)
+    pairs = np.bincount(sources)[sources]
+    prior = np.full(len(factors), share)
     for _ in range(5):
         chances = expit(factors + np.log(prior / (1 - prior)))
         prior = (np.bincount(sources, chances)[sources] - chances + _HUB_PRIOR) / (pairs - 1 + _HUB_PRIOR / share)
@@ -67,7 +74,8 @@ def sharpened(vectors: np.ndarray, neg_log_p: np.ndarray) -> np.ndarray:
 
     Each vector is first cut to the length that its p-value allows.
     """
-    width, lengths = vectors.shape[1], np.linalg.norm(vectors, axis=1) + 1e-30
+    width = vectors.shape[1]
+    lengths = np.linalg.norm(vectors, axis=1) + 1e-30
     allowed = np.sqrt(chdtri(width, np.exp(-np.minimum(neg_log_p, 600))))
     along = vectors @ leading_direction(vectors) * np.minimum(1, allowed / lengths)
     clear = along[neg_log_p > np.log(len(along))]

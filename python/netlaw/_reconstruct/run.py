@@ -28,7 +28,7 @@ from netlaw._reconstruct.witness import Links, by_pair, matrix_of
 from netlaw._results.predictor import Units
 from netlaw._results.result import per_time
 from netlaw._results.wiring import Wiring
-from netlaw._runtime.checks import counted, one_of, whole_number
+from netlaw._runtime.checks import counted, node_name, one_of, whole_number
 from netlaw._runtime.threads import progress, serial_blas
 from netlaw._runtime.workers import Workers
 
@@ -89,7 +89,8 @@ def reconstruct(
             raise ValueError("method='nips' takes a Series, not spike times")
         return _of_spikes(series, _possible(candidates, series, undirected), undirected, workers.local_threads)
     series = as_series(series)
-    size, steps = series.size, sum(len(run) - 1 for run in series.runs)
+    size = series.size
+    steps = sum(len(run) - 1 for run in series.runs)
     if size < 2 or steps < _FEWEST_STEPS:
         raise ValueError(
             f"the series has shape {series.runs[0].shape}, read as (time, node, variable): {size} node(s) and {steps} "
@@ -107,7 +108,7 @@ def reconstruct(
     def described(chosen: dict[str, Any]) -> dict[str, Any]:
         return {
             "nodes": series.nodes,
-            "unjudged": {series.nodes[node] if series.nodes else node: reason for node, reason in unjudged.items()},
+            "unjudged": {node_name(series.nodes, node): reason for node, reason in unjudged.items()},
             "settings": {"method": method} | chosen,
             "reading": series.description(),
             "remarks": tuple(_remarks(series, chosen, published)),
@@ -177,8 +178,8 @@ def _possible(candidates: Any, series: Series | Spikes, undirected: bool) -> spa
         raise ValueError(
             f"the record has {series.size} nodes, but the candidates have shape {(network.size, network.size)}"
         )
-    total = sum(abs(matrix) + undirected * abs(matrix).T for matrix in network.layers.values())
-    return sparse.csr_array(sparse.tril(total, -1) + sparse.triu(total, 1) > 0)
+    linked = network.linked + network.linked.T if undirected else network.linked
+    return sparse.csr_array(sparse.tril(linked, -1) + sparse.triu(linked, 1))
 
 
 def _remarks(series: Series, settings: dict[str, Any], published: bool) -> Iterator[str]:

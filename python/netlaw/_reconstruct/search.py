@@ -14,7 +14,6 @@ import numpy as np
 from scipy.stats import norm
 
 from netlaw._infer.record import Record
-from netlaw._infer.scoring import log
 from netlaw._reconstruct.allowed import Allowed
 from netlaw._reconstruct.drive import Drive, share_a_pattern, tones_in
 from netlaw._reconstruct.nuisance import Nuisances
@@ -22,6 +21,7 @@ from netlaw._reconstruct.sources import SHARP_WINDOW, Settings, Sources
 from netlaw._reconstruct.target import Target, fit_targets
 from netlaw._reconstruct.validation import Trial, difference, improves, losses_of
 from netlaw._reconstruct.windows import by_node, spread
+from netlaw._runtime.log import log
 from netlaw._runtime.threads import parallel_map
 
 _WINDOWS = (1, 2, 3, 4, 6, 12, 24, 48)
@@ -71,8 +71,12 @@ class Search:
         record = replace(record, times=np.arange(record.states.shape[2])).thinned(most, _STRETCHES)
         self._kept = record.clock.astype(int)
         nuisances = Nuisances(nuisances.inputs[..., self._kept], tuple(record.ends))
-        self._record, self._judged, self._allowed, self._threads = record, allowed.judged, allowed, threads
-        (_, variables, length), nodes = by_node(record.states).shape, allowed.targets
+        self._record = record
+        self._judged = allowed.judged
+        self._allowed = allowed
+        self._threads = threads
+        (_, variables, length) = by_node(record.states).shape
+        nodes = allowed.targets
         everyone = (nodes[:, None] * variables + np.arange(variables)).ravel()
         everyone = everyone[by_node(record.held).any(2).ravel()[everyone]]
         count = int(np.clip(_PROBED_SAMPLES // length, 6, 32))
@@ -100,7 +104,8 @@ class Search:
             # A long window blurs its sources' lags, and may have won only by reaching a delayed link.
             rival = self._with_late_lags(sharp[-1])
             if improves(with_lags.losses, rival.losses):
-                with_lags, used = rival, [rival]
+                with_lags = rival
+                used = [rival]
         last = self._with_course(self._with_common_drive(with_lags))
         judge = self._on_whole(last.settings)
         # A link's strength is plainest in the shortest window that embeds the node.
@@ -146,9 +151,8 @@ class Search:
     def own_losses(self) -> np.ndarray:
         """Of a middling model without sources, by which forms of the record can be compared."""
         window = max(w for w in _WINDOWS if w == 1 or w <= min(_PATIENCE, self._record.typical_run / 8))
-        return self._losses(
-            self._targets(replace(self._first, window=window, pieces=8), self._form_probes[:_FORM_PROBES])
-        )
+        middling = replace(self._first, window=window, pieces=8)
+        return self._losses(self._targets(middling, self._form_probes[:_FORM_PROBES]))
 
     @property
     def is_noiseless(self) -> bool:
@@ -162,26 +166,23 @@ class Search:
     @cached_property
     def _best(self) -> Trial:
         windows = [w for w in _WINDOWS if w == 1 or w <= self._record.typical_run / 4]
-        settings, best, trials = self._first, None, self.trials
+        settings = self._first
+        best = None
+        trials = self.trials
         for k, window in enumerate(windows):
             self._report(k / len(windows))
             settings, alone = self._with_pieces(replace(settings, window=window, knots=0))
-            if (
-                k == 0 < len(windows) - 1
-                and difference(alone, self._alone(replace(settings, window=2, pieces=8, knots=0)))[0] > _LEAP
-            ):
-                continue
+            if k == 0 and len(windows) > 1:
+                longer = self._alone(replace(settings, window=2, pieces=8, knots=0))
+                if difference(alone, longer)[0] > _LEAP:
+                    continue
             trial = self._trial(settings, trials[-1:])
             if window <= 2 or settings.source_order > 1:
                 trial = self._with_source_order(trial)
             if trials and difference(trials[0].losses, trial.losses)[0] == -np.inf:
                 break
-            log.info(
-                "a window of %d has a loss of %.4f, to which sources add %.4f",
-                window,
-                np.nanmean(trial.losses),
-                trial.gain,
-            )
+            loss = np.nanmean(trial.losses)
+            log.info("a window of %d has a loss of %.4f, to which sources add %.4f", window, loss, trial.gain)
             trials.append(trial)
             settings = trial.settings
             if best is None or _supersedes(best, trial):
@@ -197,10 +198,12 @@ class Search:
     def _targets(self, settings: Settings, probes: Sequence[tuple[int, int]]) -> list[Target]:
         sources = Sources(self._record, settings, self._judged, self._threads)
         _ = sources.model
-        started = parallel_map(
-            lambda p: _started(sources, *p, self._allowed(p[0]), self.training), probes, self._threads
-        )
-        return list(started)
+
+        def started(probe: tuple[int, int]) -> Target:
+            node, variable = probe
+            return _started(sources, node, variable, self._allowed(node), self.training)
+
+        return list(parallel_map(started, probes, self._threads))
 
     def _losses(self, targets: Sequence[Target], alone: bool = False) -> np.ndarray:
         residuals = np.full((len(targets), len(self.training)), np.nan)
@@ -239,34 +242,38 @@ class Search:
                     break
             if best != settings.pieces:
                 break
-        settings, least = replace(settings, pieces=best), losses[best]
+        settings = replace(settings, pieces=best)
+        least = losses[best]
         columns = settings.window * len(self._record.states)
-        for knots in _KNOTS if best > 1 and columns <= 3 else ():
-            additive = replace(settings, pieces=1, knots=knots)
-            if 3 * knots * columns > self.training.sum() or not improves(least, trial := self._alone(additive), 1.0):
-                break
-            settings, least = additive, trial
+        if best > 1 and columns <= 3:
+            for knots in _KNOTS:
+                additive = replace(settings, pieces=1, knots=knots)
+                if 3 * knots * columns > self.training.sum() or not improves(
+                    least, trial := self._alone(additive), 1.0
+                ):
+                    break
+                settings = additive
+                least = trial
         return settings, least
 
     def _with_source_order(self, trial: Trial) -> Trial:
         """Each window up to 2 tries again, as a coupling may have no linear part at all."""
         tried = trial.settings.source_order
-        for order in (1, 3, 5) if trial.settings.window <= 2 else (1,):
-            if order != tried:
-                other = self._trial(replace(trial.settings, source_order=order), [trial])
-                if (
-                    improves(trial.losses, other.losses, 2.0, 0.1 * trial.gain)
-                    if order > trial.settings.source_order
-                    else not improves(other.losses, trial.losses)
-                ):
-                    trial = other
-                elif order > trial.settings.source_order:
-                    break
+        orders = (1, 3, 5) if trial.settings.window <= 2 else (1,)
+        for order in (order for order in orders if order != tried):
+            other = self._trial(replace(trial.settings, source_order=order), [trial])
+            if order < trial.settings.source_order:
+                trial = trial if improves(other.losses, trial.losses) else other
+            elif improves(trial.losses, other.losses, 2.0, 0.1 * trial.gain):
+                trial = other
+            else:
+                break
         return trial
 
     def _with_late_lags(self, trial: Trial) -> Trial:
         """Adds the lags at which some source's innovations show in the probes' residuals."""
-        window, targets = trial.settings.window, [target for target in trial.targets if target.usable]
+        window = trial.settings.window
+        targets = [target for target in trial.targets if target.usable]
         lags = range(window, min(_LONGEST_DELAY, int(self._record.typical_run) // 4))
         if not targets or not lags:
             return trial

@@ -1,5 +1,6 @@
 """The settings of the default estimator, and the columns that every target shares under them."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -50,7 +51,8 @@ class SourceModel:
     def raw(self, windows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
         parts = [self.smoothing @ windows[:, :, : self.smoothing.shape[1]]]
         if self.order > 1:
-            low, high = self.low[nodes, :, None, None], self.high[nodes, :, None, None]
+            low = self.low[nodes, :, None, None]
+            high = self.high[nodes, :, None, None]
             recent = windows[:, :, : min(2, self.smoothing.shape[1])]
             u = np.clip((2 * recent - low - high) / np.maximum(high - low, 1e-300), -1, 1)
             parts += list(np.moveaxis(chebyshev.chebvander(u, self.order)[..., 2:], -1, 0))
@@ -65,7 +67,9 @@ class Sources:
 
     def __init__(self, record: Record, settings: Settings, judged: np.ndarray, threads: int) -> None:
         self._threads = threads
-        self.record, self.settings, self._judged = record, settings, judged
+        self.record = record
+        self.settings = settings
+        self._judged = judged
         self.clamped = np.broadcast_to(False if record.clamped is None else record.clamped, record.states.shape[1:])
         self._lags = [-1, *range(settings.reach)]
         held = by_node(self.record.held)
@@ -94,20 +98,22 @@ class Sources:
     @cached_property
     def columns(self) -> np.ndarray:
         """(node, column, row), in single precision, which is ample once they are whitened."""
-        held, size = by_node(self.record.held), self.record.size
+        held = by_node(self.record.held)
+        size = self.record.size
         out = np.empty((size, len(self.model.mixing), len(self.rows)), np.float32)
 
         def fill(nodes: np.ndarray) -> None:
             out[nodes] = self.model.columns(self._windows(held[nodes])[:, :, 1:], nodes)
 
-        parts = min(size, -(-size * self.settings.reach * held[0].size // _CHUNK))
+        parts = min(size, math.ceil(size * self.settings.reach * held[0].size / _CHUNK))
         list(parallel_map(fill, np.array_split(np.arange(size), parts), self._threads))
         return out
 
     def products(self, residuals: np.ndarray, threads: int) -> np.ndarray:
         """(target, column, node): every source's products with these rows."""
         sizes = np.abs(residuals).max(1, keepdims=True) + 1e-300
-        unit, out = (residuals / sizes).astype(np.float32), np.empty((len(residuals), self.width, self.record.size))
+        unit = (residuals / sizes).astype(np.float32)
+        out = np.empty((len(residuals), self.width, self.record.size))
 
         def fill(first: int) -> None:
             part = self.columns[first : first + _MULTIPLIED]
@@ -134,7 +140,8 @@ class Sources:
 
     def common(self, node: int) -> np.ndarray:
         """(column, row): the measured inputs, and what the other nodes share."""
-        drive, nuisances = self.settings.drive, self.settings.nuisances
+        drive = self.settings.drive
+        nuisances = self.settings.nuisances
         columns = nuisances.columns(node, self.rows) if nuisances else np.empty((0, len(self.rows)))
         if drive is not None:
             starts = np.append(0, self.record.ends)[np.searchsorted(self.record.ends, self.rows, "right")]
@@ -158,7 +165,7 @@ class Sources:
             out[nodes[:, None], rows] = left / (left.std(1, keepdims=True) + 1e-300)
 
         judged = np.flatnonzero(self._judged)
-        parts = min(len(judged), -(-len(judged) * len(lags) * out.shape[1] // _CHUNK))
+        parts = min(len(judged), math.ceil(len(judged) * len(lags) * out.shape[1] / _CHUNK))
         list(parallel_map(fill, np.array_split(judged, parts), self._threads))
         return out
 

@@ -23,7 +23,8 @@ _CHANCE = 1e-3  # Of so sharp a peak at zero, for any pair.
 def synapses(spikes: Spikes, threads: int) -> tuple[Witness, np.ndarray]:
     """The evidence for each link, and which pairs fire within one bin of each other beyond chance."""
     ticks, width = _ticks(spikes.times - spikes.times[0])
-    count, size = int(_REACH / width), spikes.size
+    count = int(_REACH / width)
+    size = spikes.size
     model = Model.of(width * np.arange(1 - count, count))
 
     def tested(part: slice, pairs: np.ndarray, refit: bool) -> Tests:
@@ -85,5 +86,6 @@ def _ticks(times: np.ndarray) -> tuple[np.ndarray, float]:
 
 def _both_ways(counts: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """(pair, lag): the target's spikes by their lag after the source's."""
-    after, before = counts[pairs[:, 1], pairs[:, 0]], counts[pairs[:, 0], pairs[:, 1]]
+    after = counts[pairs[:, 1], pairs[:, 0]]
+    before = counts[pairs[:, 0], pairs[:, 1]]
     return np.hstack([before[:, :0:-1], before[:, :1] + after[:, :1], after[:, 1:]]).astype(float)

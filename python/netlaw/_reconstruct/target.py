@@ -44,7 +44,9 @@ class Target:
     def __init__(
         self, sources: Sources, node: int, variable: int, allowed: np.ndarray, training: np.ndarray | None = None
     ) -> None:
-        self.sources, self.node, self.variable = sources, node, variable
+        self.sources = sources
+        self.node = node
+        self.variable = variable
         self.allowed = np.flatnonzero(allowed)
         self._listed = self.allowed  # Those that are scored: in a large network, the most promising.
         own = sources.own(node)
@@ -69,16 +71,17 @@ class Target:
     def _local_residuals(self) -> np.ndarray:
         """Of each local model fitted alone, which is cheap, and enough for the first weights."""
         z = self._coordinates[: len(self.model.local) + 1]
-        residuals, weights, columns = self.y, self.fitted.astype(float), np.vstack([z, self.y])
+        residuals = self.y
+        weights = self.fitted.astype(float)
+        columns = np.vstack([z, self.y])
         for _ in range(2):
             grams = np.zeros((len(self._gates), len(z), len(columns)))
             for span in self._spans:
                 products = (z[:, None, span] * weights[span]) * columns[:, span]
                 grams += (self._gates[:, span] @ products.reshape(grams[0].size, -1).T).reshape(grams.shape)
             ridge = 1e-9 * grams[:, :1, :1].mean() * np.eye(len(z))
-            residuals = self.y - (
-                np.linalg.solve(grams[..., :-1] + ridge, grams[..., -1:])[..., 0].T @ self._gates * z
-            ).sum(0)
+            slopes = np.linalg.solve(grams[..., :-1] + ridge, grams[..., -1:])[..., 0]
+            residuals = self.y - (slopes.T @ self._gates * z).sum(0)
             weights = sample_weights(residuals, self._gates, self.fitted)
         return residuals
 
@@ -91,9 +94,11 @@ class Target:
     def fit(self, candidates: np.ndarray, forced: bool = False) -> None:
         """Reweights, and chooses among the candidates; with `forced`, keeps the chosen."""
         self.weights = sample_weights(self.residuals, self._gates, self.fitted)
-        self.candidates, width = candidates, self.sources.width
+        self.candidates = candidates
+        width = self.sources.width
         self._own = self.model.width + len(self._common)
-        gram, own = reduce(np.add, (rows @ rows.T for rows in self._rows(candidates))), self._own
+        gram = reduce(np.add, (rows @ rows.T for rows in self._rows(candidates)))
+        own = self._own
         self._through_own = solve_ridge(gram[:own, :own], gram[:own, own:])
         left = gram[own:, own:] - gram[own:, :own] @ self._through_own
         self._driven = 0.0
@@ -113,24 +118,26 @@ class Target:
                 start = list(range(len(listed)))
             self.groups = self._problem.select(start, chdtri(width, 0.1 / max(len(self.allowed), 10)))
         places = self.groups.chosen
-        self.chosen, self.coupling = [listed[k] for k in places], self.groups.estimates[places]
+        self.chosen = [listed[k] for k in places]
+        self.coupling = self.groups.estimates[places]
         mix = np.zeros(len(left))
-        mix[:-1].reshape(-1, width)[places], mix[-1] = -self.coupling, 1
+        mix[:-1].reshape(-1, width)[places] = -self.coupling
+        mix[-1] = 1
         self.coefficients = self._through_own @ mix
         self.residuals = self._left(self.coefficients, self.chosen)
 
     def _rows(self, candidates: np.ndarray) -> Iterator[np.ndarray]:
         """[own columns, common ones, the candidates', target], weighted, for each span in turn."""
-        split, count = self.model.width, len(candidates) * self.sources.width
+        split = self.model.width
+        count = len(candidates) * self.sources.width
         for span in self._spans:
             root = np.sqrt(self.weights[span])
             rows = np.empty((self._own + count + 1, len(root)))
             self.model.columns(self._coordinates[:, span], self._gates[:, span], rows[:split], root)
             np.multiply(self._common[:, span], root, out=rows[split : self._own])
             if count:
-                np.multiply(
-                    self.sources.columns[candidates, :, span].reshape(count, -1), root, out=rows[self._own : -1]
-                )
+                columns = self.sources.columns[candidates, :, span].reshape(count, -1)
+                np.multiply(columns, root, out=rows[self._own : -1])
             rows[-1] = self.y[span] * root
             yield rows
 
@@ -180,7 +187,8 @@ class Target:
         estimates = np.linalg.inv(self.groups.precision) @ self._slopes
         gains = np.einsum("cs,cs->s", estimates, self._slopes)
         exact = np.searchsorted(self._listed, self.candidates)
-        estimates[:, exact], gains[exact] = self.groups.estimates.T, self.groups.gains
+        estimates[:, exact] = self.groups.estimates.T
+        gains[exact] = self.groups.gains
         return estimates.T, np.maximum(gains, 0)
 
     def evidence(self, most: int | None, tested: bool) -> Evidence:
@@ -195,11 +203,14 @@ class Target:
         free[chosen] = freedoms[:-1]
         statistics = -(free + width / 2) * np.log1p(-np.minimum(shares, 1 - 1e-15))
         kept = np.sort(_largest(statistics, most or len(gains)))
-        beyond, shares, free = self._beyond_misfit(gains[kept], len(self.allowed)), shares[kept], free[kept]
+        beyond = self._beyond_misfit(gains[kept], len(self.allowed))
+        shares = shares[kept]
+        free = free[kept]
         neg_log_p = _f_test(beyond * free * shares / (1 - shares + 1e-15), width, free)
         tried = self.candidates.take(np.searchsorted(self.candidates, self._listed[kept]), mode="clip")
         suspect = tested & (neg_log_p > 3.5) & (tried == self._listed[kept])
-        neg_log_p, suspects = np.where(suspect, neg_log_p, np.minimum(neg_log_p, 3.5)), np.flatnonzero(suspect)
+        neg_log_p = np.where(suspect, neg_log_p, np.minimum(neg_log_p, 3.5))
+        suspects = np.flatnonzero(suspect)
         stability = np.full(len(kept), np.nan, np.float32)
         if len(suspects):
             robust, stability[suspects] = self._by_stretches(self._listed[kept][suspects], beyond[suspects])
@@ -234,13 +245,18 @@ class Target:
     def _by_stretches(self, suspects: np.ndarray, beyond: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """-log p of a Wald test with a HAC covariance, so that one coincidence makes no link; and the stability."""
         involved = sorted({*suspects.tolist(), *self.chosen})
-        width, own, tried = self.sources.width, self._own, np.searchsorted(self.candidates, involved)
+        width = self.sources.width
+        own = self._own
+        tried = np.searchsorted(self.candidates, involved)
         through_own = self._through_own[:, (tried[:, None] * width + np.arange(width)).ravel()].T
         left = np.hstack([rows[own:-1] - through_own @ rows[:own] for rows in self._rows(np.array(involved))])
-        gram, residuals = left @ left.T, self.residuals * np.sqrt(self.weights)
-        index, chosen = np.arange(len(left)).reshape(-1, width), np.array([k in self.chosen for k in involved])
+        gram = left @ left.T
+        residuals = self.residuals * np.sqrt(self.weights)
+        index = np.arange(len(left)).reshape(-1, width)
+        chosen = np.array([k in self.chosen for k in involved])
         # Each suspect's columns, less what the chosen others explain of them.
-        places, mixes = np.searchsorted(involved, suspects), np.zeros((len(suspects), width, len(left)))
+        places = np.searchsorted(involved, suspects)
+        mixes = np.zeros((len(suspects), width, len(left)))
         for mix, k in zip(mixes, places, strict=True):
             mix[:, index[k]] = np.eye(width)
             if len(others := index[chosen & (np.arange(len(involved)) != k)].ravel()):
@@ -290,6 +306,7 @@ def fit_targets(targets: Sequence[Target], threads: int, fixed_sources: bool = F
 def _screened(targets: Sequence[Target], turn: int, threads: int) -> list[tuple[Target, np.ndarray]]:
     """Each with its next candidates."""
     sources = targets[0].sources
+    # The whole screen's cost follows the nodes, however few of them a target allows.
     if turn >= _WHOLE_SCREENS and sources.record.size > LARGEST_DENSE:
         candidates = parallel_map(Target.screened_again, targets, threads)
     else:

@@ -43,7 +43,8 @@ def local_linear_predictor(
 
 def _source_columns(stages: Stages, sources: Plain) -> np.ndarray:
     """(node, column): each variable's filters, then Chebyshev polynomials of its last two samples."""
-    smoothing, (nodes, _, window) = sources["smoothing"], stages.samples.shape
+    smoothing = sources["smoothing"]
+    (nodes, _, window) = stages.samples.shape
     filtered = stages.add("identity", [(smoothing, of) for of in stages.samples.reshape(-1, window)])
     columns = np.reshape(filtered, (nodes, -1))
     if sources["order"] == 1:
@@ -55,7 +56,8 @@ def _source_columns(stages: Stages, sources: Plain) -> np.ndarray:
 
 def _own_terms(stages: Stages, targets: Sequence[Plain]) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each target, the weights and the values whose sum is its own change."""
-    projections, bells = [], []
+    projections = []
+    bells = []
     for target in targets:
         lags = len(target["mean"]) // stages.samples.shape[1]
         window = np.append(0, stages.samples[target["node"], :, :lags])
@@ -67,9 +69,11 @@ def _own_terms(stages: Stages, targets: Sequence[Plain]) -> list[tuple[np.ndarra
 
     gating = [of[: target["centres"].shape[1]] for target, of in zip(targets, coordinates, strict=True)]
     squares = stages.add("monomials", [(2 * np.eye(len(of)), of) for of in gating])
-    nearness, lines = [], []
+    nearness = []
+    lines = []
     for target, place, squared, of in zip(targets, gating, squares, coordinates, strict=True):
-        centres, count = target["centres"], len(target["local"])
+        centres = target["centres"]
+        count = len(target["local"])
         slopes = np.column_stack([-(centres**2).sum(1), 2 * centres, -np.ones(centres.shape)])
         nearness.append((slopes / target["widths"][:, None], np.concatenate([[0], place, squared])))
         local = target["coefficients"][: len(centres) * (count + 1)].reshape(len(centres), -1)
@@ -107,19 +111,15 @@ def _curves(
     estimates = np.vstack([np.empty((0, len(sources["mixing"]))), *(target["coupling"] for target in targets)])
     effects, _, _, causes = link_effects(sources, estimates) if len(ends) else np.zeros((4, 0))
     causes = causes * (not first_variables)
-    links, basis, coefficients = (
-        np.column_stack([ends[:, :2], causes]).astype(np.int32),
-        [STANDARDISED],
-        effects[:, None],
-    )
+    links = np.column_stack([ends[:, :2], causes]).astype(np.int32)
+    basis = [STANDARDISED]
+    coefficients = effects[:, None]
     if sources["order"] > 1:
         clipped = sympy.Min(sympy.Max(RANGED, -1), 1)
         basis += [sympy.chebyshevt(k, clipped) for k in range(2, sources["order"] + 1)]
-        raw, (filters, lags), variables = (
-            estimates @ sources["mixing"],
-            sources["smoothing"].shape,
-            units.centres.shape[1],
-        )
+        raw = estimates @ sources["mixing"]
+        (filters, lags) = sources["smoothing"].shape
+        variables = units.centres.shape[1]
         linear = raw[:, : variables * filters].reshape(len(raw), variables, filters) @ sources["smoothing"][:, 0]
         curved = raw[:, variables * filters :].reshape(len(raw), len(basis) - 1, variables, min(2, lags))[..., 0]
         coefficients = np.concatenate([linear[:, None], curved], 1)[np.arange(len(raw)), :, links[:, 2]]
@@ -135,26 +135,28 @@ def link_effects(sources: Plain, estimates: np.ndarray, precision: np.ndarray | 
     estimates' precision, a lobe within three standard errors of zero is not clear. The sign is that of
     the sum over all lags, where that is clear.
     """
-    variables, smoothing = sources["low"].shape[1], sources["smoothing"]
+    variables = sources["low"].shape[1]
+    smoothing = sources["smoothing"]
     count = variables * len(smoothing)
     linear_root = sources["root"][:count, :count]
     rotation = sources["mixing"] @ sources["root"].T
     straightening = rotation[:, :count] @ np.linalg.pinv(linear_root).T
     smooth = np.linalg.cond(linear_root) >= 300
     # A curved coupling is its best straight line, and a rest.
-    rotated, straight = estimates @ rotation, estimates @ straightening
+    rotated = estimates @ rotation
+    straight = estimates @ straightening
     responses = straight.reshape(*straight.shape[:-1], variables, -1) @ smoothing
     # On a smooth signal the later lobes are high differences, and far larger than the first.
-    sizes, clear = np.abs(responses), 0.02 if smooth else 0.25
+    sizes = np.abs(responses)
+    clear = 0.02 if smooth else 0.25
     least = clear * sizes.max(-1, keepdims=True)
-    errors, whole_errors = np.zeros(responses.shape[1:]), np.full(variables, np.inf)
+    errors = np.zeros(responses.shape[1:])
+    whole_errors = np.full(variables, np.inf)
     if precision is not None:
         loadings = straightening.reshape(len(straightening), variables, -1) @ smoothing
         covariance = np.einsum("avk,ab,bvl->vkl", loadings, np.linalg.pinv(precision), loadings)
-        errors, whole_errors = (
-            np.sqrt(np.abs(np.einsum("vll->vl", covariance))),
-            np.sqrt(np.abs(covariance.sum((1, 2)))),
-        )
+        errors = np.sqrt(np.abs(np.einsum("vll->vl", covariance)))
+        whole_errors = np.sqrt(np.abs(covariance.sum((1, 2))))
         least = np.where((sizes > 3 * errors).any(-1, keepdims=True), np.maximum(least, 3 * errors), least)
     start = (sizes >= least).argmax(-1)[..., None]
     after = np.arange(responses.shape[-1]) >= start
@@ -162,7 +164,8 @@ def link_effects(sources: Plain, estimates: np.ndarray, precision: np.ndarray | 
     lobes = (responses * (after & ~turned)).reshape(*responses.shape[:-2], -1)
     variable, lag = np.unravel_index(np.abs(lobes).argmax(-1), responses.shape[1:])
     links = np.arange(len(lobes))
-    linear, whole = responses[links, variable, lag], responses[links, variable].sum(-1)
+    linear = responses[links, variable, lag]
+    whole = responses[links, variable].sum(-1)
     sign = np.where(np.abs(whole) > 3 * whole_errors[variable], whole, linear)
     size = np.sqrt(linear**2 + (rotated[..., count:] ** 2).sum(-1))
     return np.array([np.copysign(size, sign), errors[variable, lag], lag + 1, variable])

@@ -46,7 +46,8 @@ def polynomial_predictor(
 def _features(stages: Stages, terms: Plain, shift: int) -> np.ndarray:
     """(node, feature): its own monomials, then its columns as a source, so many samples ago."""
     delays = stages.samples[..., np.add(terms["lags"], shift)]
-    flat, order = delays.reshape(len(delays), -1), terms["source_order"]
+    flat = delays.reshape(len(delays), -1)
+    order = terms["source_order"]
     powers = exponents(flat.shape[1], terms["own_order"])
     own = stages.add("monomials", [(powers, of) for of in flat])
     if terms["whole_network"]:

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
-_PRINTED_ROWS, _REPORTED_ROWS = 40, 2000
+_PRINTED_ROWS = 40
+_REPORTED_ROWS = 2000
 _HEADINGS = {"value": "estimate", "error": "std. error", "low": "2.5%", "high": "97.5%"}
 
 

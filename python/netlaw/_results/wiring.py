@@ -12,7 +12,7 @@ from scipy import sparse
 
 from netlaw._io.atomic import writing
 from netlaw._model.formula import DEFAULT_LAYER
-from netlaw._model.network import as_network
+from netlaw._model.network import absolute_sum, as_network
 from netlaw._results.predictor import Plain, Predictor
 from netlaw._results.result import Account, Result
 from netlaw._runtime.checks import abridged, check_finite, counted, one_of, places_of, real_array
@@ -88,8 +88,9 @@ class Wiring(Result):
         """
         if by is None and rate is None and density is None:
             if self.kinds is not None:
-                return sparse.csr_array(sum(abs(matrix) for matrix in self.kinds.values()) > 0)
-            rate, density = self.cut.get("rate"), self.cut.get("density")
+                return absolute_sum(self.kinds.values(), self.scores.shape[0]) > 0
+            rate = self.cut.get("rate")
+            density = self.cut.get("density")
         default = "density" if density is not None else "otsu" if self.neg_log_p is None and rate is None else "rate"
         by = one_of("by", default if by is None else by, ("rate", "otsu", "density"))
         if (rate is not None and by != "rate") or (density is not None) != (by == "density"):
@@ -164,18 +165,21 @@ class Wiring(Result):
         target, source = (self.links() + other.links()[order][:, order]).nonzero()
         names = np.array(self.nodes, object) if self.nodes else np.arange(size)
         table = pandas.DataFrame({"source": names[source], "target": names[target]})
-        mine, theirs = (target, source), (order[target], order[source])
+        mine = (target, source)
+        theirs = (order[target], order[source])
         values = np.zeros((4, 0))
         if len(table):
             values = np.array([self.weights[mine], other.weights[theirs], self.errors[mine], other.errors[theirs]])
-        difference, error = values[0] - values[1], np.hypot(values[2], values[3])
+        difference = values[0] - values[1]
+        error = np.hypot(values[2], values[3])
         q = false_discovery_control(2 * norm.sf(np.abs(difference) / (error + 1e-300)))
         table = table.assign(weight=values[0], other=values[1], difference=difference, error=error, q=q)
         return table[q < _share("rate", rate, 0.05)].sort_values("q", kind="stable", ignore_index=True)
 
     def _q_values(self) -> sparse.csr_array:
         """Those of Benjamini and Hochberg."""
-        entries, size = sparse.coo_array(self.neg_log_p), self.scores.shape[0]
+        entries = sparse.coo_array(self.neg_log_p)
+        size = self.scores.shape[0]
         order = np.argsort(entries.data)
         rates = np.exp(-entries.data[order]) * (self.tested or size * (size - 1)) / np.arange(len(order), 0, -1)
         return sparse.csr_array(
@@ -250,7 +254,8 @@ class Wiring(Result):
         elif self.neg_log_p is None:
             cut = "This method has no p-values, so the scores were split into two classes (Otsu's rule)."
         else:
-            size, rate = self.scores.shape[0], self.cut.get("rate", 0.05)
+            size = self.scores.shape[0]
+            rate = self.cut.get("rate", 0.05)
             tested = counted(self.tested or size * (size - 1), "pair")
             cut = f"Of {tested} tested, those shown pass at a false-discovery rate of {100 * rate:g}%."
         settings = ", ".join(f"{name} = {value}" for name, value in self.settings.items())
@@ -318,7 +323,7 @@ class Wiring(Result):
         size = self.scores.shape[0]
         if network.size != size:
             raise ValueError(f"the known network has {network.size} nodes, and the wiring has {size}")
-        known = sparse.csr_array(sum(abs(matrix) for matrix in network.layers.values()) > 0)
+        known = network.linked
         links = known.nnz - np.count_nonzero(known.diagonal())
         if not 0 < links < size * (size - 1):
             raise ValueError("the known network needs both links and pairs without one")
@@ -327,7 +332,8 @@ class Wiring(Result):
         order = order[(entries.row != entries.col)[order]]
         hits = known[entries.row[order], entries.col[order]] if len(order) else np.zeros(0, bool)
         last = np.flatnonzero(np.diff(entries.data[order], append=-np.inf))
-        false, true = np.cumsum(~hits)[last], np.cumsum(hits)[last]
+        false = np.cumsum(~hits)[last]
+        true = np.cumsum(hits)[last]
         return np.concatenate([[0], false, [size * (size - 1) - links]]), np.concatenate([[0], true, [links]])
 
 

@@ -77,6 +77,22 @@ def abridged(names: Iterable[Any], most: int = 8) -> str:
     return ", ".join(texts[:most]) + (f" and {len(texts) - most} more" if len(texts) > most else "")
 
 
+def node_name(nodes: Sequence[str] | None, node: Any) -> Any:
+    """Its name, or its number where nodes have none."""
+    return nodes[node] if nodes else node
+
+
+def first_place(is_bad: np.ndarray) -> tuple[int, ...]:
+    """The index of the first true entry; empty if there is none."""
+    return tuple(map(int, np.unravel_index(is_bad.argmax(), is_bad.shape))) if is_bad.any() else ()
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    while name in taken or name.endswith("_j"):
+        name += "0"
+    return name
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 

@@ -67,7 +67,8 @@ _thread = threading.local()
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
     """Results in order. Few items are in flight, so memory stays flat, and Ctrl-C ends nested maps too."""
-    items, outer = list(items), getattr(_thread, "stopped", None)
+    items = list(items)
+    outer = getattr(_thread, "stopped", None)
     if threads == 1 or len(items) < 2:
         for item in items:
             if outer is not None and outer.is_set():
@@ -92,7 +93,8 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], thre
 @contextmanager
 def progress(description: str) -> Iterator[Callable[[float], None]]:
     """Gives a function to call with the fraction done. A bar appears on a terminal after a second."""
-    started, bar = time.monotonic(), None
+    started = time.monotonic()
+    bar = None
     # One bar at a time: that of the outermost job on the main thread.
     outermost = threading.current_thread() is threading.main_thread() and not getattr(_thread, "reporting", False)
     on_terminal = outermost and sys.stderr is not None and sys.stderr.isatty()

@@ -67,7 +67,8 @@ class Workers:
 
         Locally, `at_once` bounds how many parts run side by side. A `threaded` function gets all threads instead.
         """
-        store, names = {} if self.checkpoint is None else self.checkpoint, [""] * len(parts)
+        store = {} if self.checkpoint is None else self.checkpoint
+        names = [""] * len(parts)
         if self.checkpoint is not None:
             # The name holds all that the result depends on, so no other job's part is ever taken.
             key = joblib.hash((version("netlaw"), function.__qualname__, common, parts), "sha1")
@@ -75,12 +76,14 @@ class Workers:
         waiting = [k for k in range(len(parts)) if names[k] not in store]
         finished = self._finished(function, common, [parts[k] for k in waiting], 1 if threaded else at_once)
         early: dict[int, Result] = {}
-        kept, done = set(range(len(parts))) - set(waiting), len(parts) - len(waiting)
+        kept = set(range(len(parts))) - set(waiting)
+        done = len(parts) - len(waiting)
         with closing(finished):  # type: ignore[type-var]
             for k in range(len(parts)):
                 while k not in early and k not in kept:
                     place, result = next(finished)
-                    early[waiting[place]], done = result, done + 1
+                    early[waiting[place]] = result
+                    done = done + 1
                     if self.checkpoint is not None:
                         store[names[waiting[place]]] = result
                     report(done / len(parts))
@@ -114,9 +117,11 @@ def _serve(job: str, attempt: int, task: _Task | None, *common: Any) -> tuple[st
         _SERVED.setdefault(job, common[0])
         for old in list(_SERVED)[:-_REMEMBERED]:
             _SERVED.pop(old, None)
-    held = _LED.get(job, _SERVED.get(job, *common or [None]))
-    if held is None or task is None:
-        return worker, [None] * (held is not None)
+    held = _LED.get(job, _SERVED.get(job, common[0] if common else None))
+    if held is None:
+        return worker, []
+    if task is None:
+        return worker, [None]
     with serial_blas:
         return worker, [task.function(held, task.part, task.threads)]
 
@@ -124,17 +129,20 @@ def _serve(job: str, attempt: int, task: _Task | None, *common: Any) -> tuple[st
 def _distributed(function: Callable, common: Any, parts: Sequence[Any], threads: int, executor: Executor) -> Iterator:
     """Executors cannot broadcast. So a task goes without the common data, and a worker that lacks it says so, then
     gets it and keeps it. A round of empty tasks goes first, so that hardly any part travels twice."""
-    job, attempts = secrets.token_hex(16), itertools.count()
+    job = secrets.token_hex(16)
+    attempts = itertools.count()
     running: dict[Future, tuple[int, str | None]] = {}  # With the task's number, the worker being supplied.
     refused: list[int] = []
 
     def submit(k: int, lacking: str | None = None) -> None:
-        running[executor.submit(_serve, job, next(attempts), tasks[k], *[common] * (lacking is not None))] = k, lacking
+        supplies = [] if lacking is None else [common]
+        running[executor.submit(_serve, job, next(attempts), tasks[k], *supplies)] = k, lacking
 
+    empty = [None] * len(parts) if len(parts) > 1 else []
     _LED[job] = common
     try:
         tasks: Sequence[_Task | None]
-        for tasks in ([None] * len(parts) * (len(parts) > 1), [_Task(function, part, threads) for part in parts]):
+        for tasks in (empty, [_Task(function, part, threads) for part in parts]):
             for k in range(len(tasks)):
                 submit(k, "anyone" if len(parts) == 1 else None)
             while running:

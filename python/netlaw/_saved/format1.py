@@ -50,7 +50,12 @@ def _converted(entry: Any, arrays: ArrayStore) -> Any:
             errors = [
                 white | {"variable": name, "value": size} for name, size in fields["sensor_noise"].items() if size
             ]
-            fields["sensor"] = {"kinds": ["white"] * bool(errors), "estimates": errors, "glitches": 0.0, "scales": {}}
+            fields["sensor"] = {
+                "kinds": ["white"] if errors else [],
+                "estimates": errors,
+                "glitches": 0.0,
+                "scales": {},
+            }
             fields["sample"] = fields.pop("glimpse")
             if "scores" in fields["network"]:  # The wiring stood in for a network without links.
                 fields["network"] = None
@@ -63,7 +68,8 @@ def _converted(entry: Any, arrays: ArrayStore) -> Any:
 
 
 def _local_model(model: Plain) -> Predictor:
-    traces, settings = model["traces"], model["settings"]
+    traces = model["traces"]
+    settings = model["settings"]
     window = max([settings["window"], *(lag + 1 for lag in settings["late_lags"])])
     targets = [
         fit | fit["own"] | {"node": node, "variable": variable} for (node, variable), fit in model["targets"].items()

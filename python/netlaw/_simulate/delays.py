@@ -11,7 +11,7 @@ from netlaw._model.formula import rounded
 from netlaw._model.law import Law
 from netlaw._model.network import Network, as_network
 from netlaw._model.series import Series
-from netlaw._runtime.checks import check_finite, real_array
+from netlaw._runtime.checks import check_finite, first_place, node_name, real_array
 from netlaw._simulate.scheme import Delay
 
 
@@ -47,8 +47,8 @@ def delays_by_layer(delays: Any, law: Law, network: Network) -> list[Any]:
 def checked_delays(
     values: np.ndarray, targets: np.ndarray, sources: np.ndarray, nodes: Sequence[str] | None
 ) -> np.ndarray:
-    for link in np.flatnonzero(~((values >= 0) & (values < np.inf)))[:1]:
-        source, target = (nodes[end] if nodes else end for end in (sources[link], targets[link]))
+    if link := first_place(~((values >= 0) & (values < np.inf))):
+        source, target = (node_name(nodes, end) for end in (sources[link], targets[link]))
         raise ValueError(
             f"the delay of the link {source} -> {target} is {values[link]:g}; it must be finite, and not negative"
         )

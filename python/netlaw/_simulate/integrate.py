@@ -63,7 +63,8 @@ def integrate(job: Job, group: Group, threads: int) -> Runs:
     step = job.step
     stages = _stages(job, step, slice(group.first_run, group.first_run + len(group.starts)))
     remembered = [job.law.variables.index(name) for name in step.remembered]
-    steps, past = len(job.drive), np.require(group.past, requirements=["C", "W"])
+    steps = len(job.drive)
+    past = np.require(group.past, requirements=["C", "W"])
     drive = np.broadcast_to(job.drive, (steps, job.network.size, job.drive.shape[2]))
 
     def advance(start: np.ndarray, first: int, last: int, stride: int) -> tuple[np.ndarray, Overflow | None]:

@@ -38,7 +38,8 @@ class Course(NamedTuple):
     ) -> "Course":
         if not isinstance(law, Law):
             raise TypeError(f"law must be a netlaw.Law, not {type(law).__name__}")
-        steps, every = whole_number("steps", steps, 0, 2**50), whole_number("every", every, 1)
+        steps = whole_number("steps", steps, 0, 2**50)
+        every = whole_number("every", every, 1)
         earlier = x0 if isinstance(x0, Series) else None
         resume = earlier._resume if earlier else None
         if resume is not None:
@@ -46,7 +47,9 @@ class Course(NamedTuple):
                 raise ValueError(
                     f"the series was simulated with dt={resume.dt}; to go on with {dt}, pass its last state"
                 )
-            x0, dt, scheme = resume.ends, resume.dt, scheme or resume.scheme
+            x0 = resume.ends
+            dt = resume.dt
+            scheme = scheme or resume.scheme
             seed = resume.seed if seed is None else seed
             dtype = resume.ends.dtype if dtype is None else dtype
         elif earlier:
@@ -65,7 +68,8 @@ def prepared(
     law: Law, links: Network, course: Course, delays: Mapping[int, np.ndarray], clamp: Any, inputs: Mapping[str, Any]
 ) -> tuple[Job, Group, np.ndarray | None]:
     """The job, all of its runs, and the levels at which nodes are held."""
-    dt, runs = course.dt, implied_runs(law, course.x0, clamp) if course.runs is None else course.runs
+    dt = course.dt
+    runs = implied_runs(law, course.x0, clamp) if course.runs is None else course.runs
     x0 = starts_of(course.x0, links.size, len(law.variables), runs)
     kept = len(x0), course.steps // course.every + 1, *x0.shape[1:]
     _check_room(kept, "the output", "keep fewer steps with every=", course.dtype.itemsize)

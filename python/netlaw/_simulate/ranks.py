@@ -1,5 +1,6 @@
 """One network over the ranks of MPI. Each holds a block of consecutive nodes, and the links into them."""
 
+import math
 import pickle
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -58,7 +59,8 @@ class Share:
         """`size` serves where there are no rows."""
         self._comm = comm
         shapes = comm.allgather(next((matrix.shape for matrix in rows.values()), (size, 0)))
-        counts, self.total = [shape[0] for shape in shapes], shapes[0][1]
+        counts = [shape[0] for shape in shapes]
+        self.total = shapes[0][1]
         self._is_whole = comm.size > 1 and set(shapes) == {(self.total, self.total)}
         if self._is_whole:
             counts = [len(range(rank, self.total, comm.size)) for rank in range(comm.size)]
@@ -69,18 +71,18 @@ class Share:
                 f"ranks and with at least one node each; but their shapes are {shapes}"
             )
         edges = np.cumsum([0, *counts])
-        self.first, self.size = int(edges[comm.rank]), counts[comm.rank]
+        self.first = int(edges[comm.rank])
+        self.size = counts[comm.rank]
         self._own = slice(self.first, self.first + self.size)
         self._rows = {name: matrix[self._own] if self._is_whole else matrix for name, matrix in rows.items()}
         outside = [m.indices[(m.indices < self.first) | (m.indices >= self._own.stop)] for m in self._rows.values()]
         self._ghosts = np.unique(np.concatenate([np.zeros(0, np.int64), *outside]))
-        self._first_ghost = -(-self.size // _core.GHOSTS_FROM) * _core.GHOSTS_FROM
+        self._first_ghost = math.ceil(self.size / _core.GHOSTS_FROM) * _core.GHOSTS_FROM
         wanted = np.split(self._ghosts, np.searchsorted(self._ghosts, edges[1:-1]))
         asked = comm.alltoall(wanted)
         self._sent = np.concatenate(asked) - self.first
-        self._sources, self._targets = (
-            {k: len(part) for k, part in enumerate(side) if len(part)} for side in (wanted, asked)
-        )
+        self._sources = {rank: len(nodes) for rank, nodes in enumerate(wanted) if len(nodes)}
+        self._targets = {rank: len(nodes) for rank, nodes in enumerate(asked) if len(nodes)}
         self._neighbours: Any = None
         self._exchanges = 0
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from netlaw._model.law import Law
 from netlaw._model.series import Resume, Series, simulated_series
+from netlaw._runtime.checks import node_name
 from netlaw._runtime.threads import progress
 from netlaw._runtime.workers import Workers
 from netlaw._simulate.delays import in_steps, link_delays
@@ -34,7 +35,11 @@ class Diverged(FloatingPointError):
 
     def __init__(self, message: str, series: Series, time: float, run: int, node: int, variable: str) -> None:
         super().__init__(message, series, time, run, node, variable)
-        self.series, self.time, self.run, self.node, self.variable = series, time, run, node, variable
+        self.series = series
+        self.time = time
+        self.run = run
+        self.node = node
+        self.variable = variable
 
     def __str__(self) -> str:
         return str(self.args[0])
@@ -97,13 +102,15 @@ def simulate(
     course_of = partial(Course.of, law, x0, dt, steps, every, runs, seed, scheme, dtype)
     if comm is not None:
         return _on_ranks(comm, law, network, delays, clamp, inputs, executor, threads, course_of)
-    course, workers = course_of(), Workers(threads, executor)
+    course = course_of()
+    workers = Workers(threads, executor)
     links = law.network_for(network, implied_size(law, course.x0), course.earlier.nodes if course.earlier else None)
     job, whole, levels = prepared(law, links, course, link_delays(delays, law, links), clamp, inputs or {})
     if executor is None:
         return _as_series(job, [integrate(job, whole, workers.local_threads)], levels)
     # The runs of a small network fill the lanes of a pack.
-    count, lanes = len(whole.starts), 64 // job.dtype.itemsize if links.size <= 256 else 1
+    count = len(whole.starts)
+    lanes = 64 // job.dtype.itemsize if links.size <= 256 else 1
     size = math.ceil(count / _MOST_GROUPS / lanes) * lanes
     groups = [Group(k, whole.starts[k : k + size], whole.past[k : k + size]) for k in range(0, count, size)]
     with progress("Simulating") as report:
@@ -126,7 +133,8 @@ def _on_ranks(
     with agreeing(comm):
         if executor is not None:
             raise ValueError("comm= shares one network among ranks, and executor= shares runs; give one of them")
-        course, rows = course_of(), rows_of(network)
+        course = course_of()
+        rows = rows_of(network)
         # Ranks on one machine would each take all of its cores.
         threads = Workers(1 if threads is None and comm.size > 1 else threads).local_threads
     course = course._replace(seed=comm.bcast(course.seed))
@@ -139,7 +147,8 @@ def _on_ranks(
         ]
         reaches = {layer: np.array([reach]) for layer, reach in enumerate(longest) if reach}
         with agreeing(comm):
-            own_law, own_course = share.own_law(law), course._replace(x0=share.own_starts(course.x0, law))
+            own_law = share.own_law(law)
+            own_course = course._replace(x0=share.own_starts(course.x0, law))
             signals = {name: share.own(u) if np.ndim(u) == 2 else u for name, u in (inputs or {}).items()}
             links = own_law.network_for(share.blank, share.size)
             job, group, levels = prepared(own_law, links, own_course, reaches, share.own_clamp(clamp), signals)
@@ -152,10 +161,13 @@ def _on_ranks(
 
 
 def _as_series(job: Job, groups: list[Runs], levels: np.ndarray | None) -> Series:
-    law, dt, nodes = job.law, job.dt, job.network.nodes
+    law = job.law
+    dt = job.dt
+    nodes = job.network.nodes
     overflow = min((group.overflow for group in groups if group.overflow), default=None)
     rows = ((overflow[0] - 1) if overflow else len(job.drive)) // job.every + 1
-    runs, inputs = [run[:rows] for group in groups for run in group.kept], {}
+    runs = [run[:rows] for group in groups for run in group.kept]
+    inputs = {}
     for k, name in enumerate(law.inputs):
         # The value after the last step was not given; it is a gap.
         values = np.pad(job.drive[:: job.every, :, k], ((0, 1), (0, 0)), constant_values=np.nan)[:rows]
@@ -168,12 +180,13 @@ def _as_series(job: Job, groups: list[Runs], levels: np.ndarray | None) -> Serie
         step, run, node, v = overflow
         time = (job.first_step + step) * dt
         raise Diverged(
-            f"variable {law.variables[v]} of node {nodes[node] if nodes else node} stopped being "
+            f"variable {law.variables[v]} of node {node_name(nodes, node)} stopped being "
             f"finite at time {time:g} (step {job.first_step + step} of run {run}). Try a smaller dt, and check that "
             "no formula leaves its domain. The error's .series holds the record up to there",
             *(series, time, run, node, law.variables[v]),
         )
-    ends, past = groups[0].ends, groups[0].past
+    ends = groups[0].ends
+    past = groups[0].past
     if len(groups) > 1:
         ends = np.concatenate([group.ends for group in groups])
         past = np.concatenate([group.past for group in groups])

@@ -14,8 +14,10 @@ from netlaw._engine.tape import if_positive, positive_part
 from netlaw._model.formula import delayed
 from netlaw._model.law import Law
 
-STEP, ROOT_STEP = "_dt", "_root_dt"
-_HALF, _SIXTH = sympy.Rational(1, 2), sympy.Rational(1, 6)
+STEP = "_dt"
+ROOT_STEP = "_root_dt"
+_HALF = sympy.Rational(1, 2)
+_SIXTH = sympy.Rational(1, 6)
 # Each stage's time within the step, and its weight. In these schemes a stage's state needs only the stage before.
 SCHEMES = {
     "euler": ((0, 1),),
@@ -48,7 +50,8 @@ class _Formulas:
         values = {name: getattr(value, "values", value) for name, value in law.parameters.items()}
         self.fields = tuple(name for name, value in values.items() if np.ndim(value))
         self.scalars = tuple(name for name in values if name not in self.fields)
-        exponents = {s.name for a in chain(*law.noise_matrix) for p in a.atoms(sympy.Pow) for s in p.exp.free_symbols}
+        powers = [power for amplitude in chain(*law.noise_matrix) for power in amplitude.atoms(sympy.Pow)]
+        exponents = {symbol.name for power in powers for symbol in power.exp.free_symbols}
         self.whole = frozenset(name for name in exponents & values.keys() if not np.any(values[name] % 1))
         coupling = tuple((layer, tuple(formulas.items())) for layer, formulas in law.coupling.items())
         formulas = tuple(law.own.items()), coupling, law.noise_matrix, law.delay, tuple(law.bounds.items())
@@ -92,7 +95,8 @@ def _prepare(formulas: _Formulas, scheme: str, lagged: tuple[int, ...], clamped:
 
     dt = sympy.Symbol(STEP)
     starts = totals = [sympy.Symbol(v) for v in law.variables]
-    handed, stages = list(law.variables), []
+    handed = list(law.variables)
+    stages = []
     for k, (offset, weight) in enumerate(SCHEMES[scheme]):
         # The noise is that of the step's start alone, which keeps every scheme Itô's.
         noise = [sympy.Symbol(ROOT_STEP) * kick if k == 0 else 0 for kick in kicks]

@@ -7,16 +7,17 @@ import numpy as np
 
 from netlaw._model.law import ByRun, Law
 from netlaw._model.network import Network
-from netlaw._runtime.checks import abridged, check_finite, places_of, real_array, whole_number
+from netlaw._runtime.checks import abridged, check_finite, first_place, node_name, places_of, real_array, whole_number
 
 
 def implied_size(law: Law, x0: np.ndarray) -> int:
     """The number of nodes, where no network gives it."""
-    size = x0.shape[-2] if x0.ndim > 1 else x0.size if len(law.variables) == 1 else 1
-    shapes = [
-        value.values.shape[1:] if isinstance(value, ByRun) else np.shape(value) for value in law.parameters.values()
-    ]
-    return size if size > 1 else max([1, *(shape[0] for shape in shapes if shape)])
+    if x0.ndim > 1 and x0.shape[-2] > 1:
+        return x0.shape[-2]
+    if x0.ndim == 1 and x0.size > 1 and len(law.variables) == 1:
+        return x0.size
+    in_a_run = [value.values[0] if isinstance(value, ByRun) else value for value in law.parameters.values()]
+    return max([1, *(len(value) for value in in_a_run if np.ndim(value))])
 
 
 def implied_runs(law: Law, x0: np.ndarray, clamp: Any) -> int:
@@ -26,7 +27,8 @@ def implied_runs(law: Law, x0: np.ndarray, clamp: Any) -> int:
 
 def starts_of(x0: np.ndarray, size: int, dimension: int, runs: int) -> np.ndarray:
     """x0 as (run, node, variable)."""
-    shape, runs = x0.shape, whole_number("runs", runs, 1, 2**32 - 1)
+    shape = x0.shape
+    runs = whole_number("runs", runs, 1, 2**32 - 1)
     if dimension == 1 and shape == (size,):
         x0 = x0[:, None]
     if x0.shape not in ((), (dimension,), (size, dimension), (1, size, dimension), (runs, size, dimension)):
@@ -41,9 +43,10 @@ def starts_of(x0: np.ndarray, size: int, dimension: int, runs: int) -> np.ndarra
 def check_bounds(law: Law, x0: np.ndarray, network: Network) -> None:
     for variable, (low, high) in law.bounds.items():
         values = x0[..., law.variables.index(variable)]
-        for run, node in np.argwhere((values < low) | (values > high))[:1]:
+        if place := first_place((values < low) | (values > high)):
+            run, node = place
             raise ValueError(
-                f"{variable} of node {network.nodes[node] if network.nodes else node} starts at {values[run, node]:g} "
+                f"{variable} of node {node_name(network.nodes, node)} starts at {values[run, node]:g} "
                 f"in run {run}, outside its bounds ({low:g}, {high:g})"
             )
 

@@ -17,7 +17,8 @@ _COLLINEAR = 1e-6
 
 def reaction_delay(design: Design, basis: Basis) -> int:
     """In steps; 0 unless a delay does clearly better."""
-    motion, design = design.motion, replace(design, delay=0)
+    motion = design.motion
+    design = replace(design, delay=0)
     everything = design.fitted.sum()
     lags = [
         lag
@@ -31,15 +32,19 @@ def reaction_delay(design: Design, basis: Basis) -> int:
         return 0
     usable = design.fitted & motion.followed(longest)
     usable[:, :longest] = False
-    stride, residuals = max(1, int(everything) // _NODE_STEPS), design.residuals
+    stride = max(1, int(everything) // _NODE_STEPS)
+    residuals = design.residuals
     assert residuals is not None
 
     def visit(span: slice) -> tuple[np.ndarray, int] | None:
-        start, stop = max(span.start, longest), min(span.stop, usable.shape[1])
+        start = max(span.start, longest)
+        stop = min(span.stop, usable.shape[1])
         if span.start // (span.stop - span.start) % stride or not usable[:, start:stop].any():
             return None
-        span, reach = slice(start, stop), slice(start - longest, stop)
-        x, z = design.regressors(basis, reach), design.instruments(basis, reach)
+        span = slice(start, stop)
+        reach = slice(start - longest, stop)
+        x = design.regressors(basis, reach)
+        z = design.instruments(basis, reach)
 
         def at(values: np.ndarray, delays: list[int]) -> list[np.ndarray]:
             return [
@@ -54,7 +59,8 @@ def reaction_delay(design: Design, basis: Basis) -> int:
     blocks = [block for block in design.map(linked * 12, visit) if block]
     if not blocks:
         return 0
-    conditions, misfits = conditions_of(blocks), []
+    conditions = conditions_of(blocks)
+    misfits = []
     for delay in range(longest + 1):
         x = conditions[:, [*range(own), *range(own + delay * linked, own + (delay + 1) * linked)]]
         x = x / (np.linalg.norm(x, axis=0) + 1e-300)

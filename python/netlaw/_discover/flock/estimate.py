@@ -17,6 +17,7 @@ from netlaw._discover.flock.moments import Design
 from netlaw._discover.flock.spectrum import Spectrum, individual
 from netlaw._discover.sensor import Sensor
 from netlaw._engine.program import values_of
+from netlaw._infer.grams import deviations
 from netlaw._model.formula import rounded
 from netlaw._model.second_order import ARGUMENTS, as_kernel, flock
 from netlaw._model.series import as_series
@@ -43,7 +44,8 @@ def fit_flock(
 ) -> dict[str, Any]:
     """The fields of a Flock."""
     neural = one_of("method", method, ("direct", "neural")) == "neural"
-    seed, threads = whole_number("seed", seed, 0), thread_count(threads)
+    seed = whole_number("seed", seed, 0)
+    threads = thread_count(threads)
     series = as_series(series)
     motion = kinematics_of(series, network, None if radius is None else positive_number("radius", radius))
     steps = round(positive_number("delay", delay) / motion.dt) if delay else 0
@@ -60,12 +62,14 @@ def fit_flock(
 
     with serial_blas, progress("Finding the law") as report:
         fit = corrected(design, as_given(coarse, design.conditions(coarse)).formulas)
-        networks, delays = None, set()
+        networks = None
+        delays = set()
         for turn in range(_MOST_ROUNDS):
             before = fit.design
             search = Search(motion, fine, before.conditions(fine), list(given))
             kernels = search.best(search.proposed(networks.curves) if networks else ())
-            fit, settled = corrected(before, kernels.formulas), True
+            fit = corrected(before, kernels.formulas)
+            settled = True
             report(1 - 0.6 ** (turn + 1))
             if turn < _MOST_ROUNDS - 2 and not _alike(before.spectrum, fit.design.spectrum):
                 settled = False
@@ -73,11 +77,13 @@ def fit_flock(
                 delays.add(before.delay)
                 basis = {name: given.get(name, [*coarse[name], kernels.formulas[name]]) for name in ARGUMENTS}
                 if (steps := reaction_delay(fit.design, basis)) != before.delay:
-                    fit, settled = replace(fit, design=replace(fit.design, delay=steps)), False
+                    fit = replace(fit, design=replace(fit.design, delay=steps))
+                    settled = False
             if neural and networks is None and (settled or turn == _MOST_ROUNDS - 2):
                 from netlaw._discover.flock.neural import train
 
-                networks, settled = train(fit.design, seed, device, report), False
+                networks = train(fit.design, seed, device, report)
+                settled = False
             if settled:
                 break
         if kernels.terms:
@@ -112,8 +118,11 @@ def _given(terms: Mapping[str, Any], motion: Kinematics) -> dict[str, list[sympy
 
 
 def _result(fit: Fit, kernels: Kernels, networks: Any) -> dict[str, Any]:
-    motion, spectrum, noise = fit.design.motion, fit.design.spectrum, fit.noise
-    dt, errors = motion.dt, np.sqrt(np.abs(np.diagonal(kernels.covariance))).tolist()
+    motion = fit.design.motion
+    spectrum = fit.design.spectrum
+    noise = fit.noise
+    dt = motion.dt
+    errors = deviations(kernels.covariance).tolist()
     numbers = zip(kernels.terms, kernels.coefficients.tolist(), errors, strict=False)
     estimates = [Estimate("v", term.kernel, rounded(term.formula), value, error) for term, value, error in numbers]
     for term, error in zip((t for t in kernels.terms if t.length), errors[len(kernels.terms) :], strict=True):
@@ -128,7 +137,8 @@ def _result(fit: Fit, kernels: Kernels, networks: Any) -> dict[str, Any]:
         if len(visited := motion.visited[name != "propulsion"]):
             u = np.quantile(visited, np.linspace(0.005, 0.995, 100))
             curves[name] = Curve(u, *kernels.curve(name, u))
-    unexplained, ambiguities = [], []
+    unexplained = []
+    ambiguities = []
     if kernels.misfit > 2 * chi2.isf(1e-3, max(kernels.freedom, 1)):
         unexplained.append("the accelerations still depend on speed or distance in a way that these kernels miss")
     residuals = fit.design.residuals
@@ -142,7 +152,8 @@ def _result(fit: Fit, kernels: Kernels, networks: Any) -> dict[str, Any]:
             "noise that persists from tracks that were smoothed. Such noise is not independent of the past, so the "
             "kernels predict, but need not be the animals' rules"
         )
-    formulas, persistence = kernels.formulas, spectrum.persistence * dt
+    formulas = kernels.formulas
+    persistence = spectrum.persistence * dt
     shape = {"dimension": motion.dimension, "radius": motion.radius, "delay": fit.design.delay * dt}
     sensor_noise = dict.fromkeys("xyz"[: motion.dimension], float(spectrum.sensor**0.5 * dt**2))
     return dict(

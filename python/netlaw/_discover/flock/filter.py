@@ -14,26 +14,40 @@ def recent_states(r: np.ndarray, ratio: float, persistence: float, reach: int) -
     position's error over the noise's. An animal that has been out of sight for long is NaN.
     """
     order = 3 if persistence else 2
-    drift, source = np.eye(order, k=1), np.eye(order)[-1] / (persistence or 1)
+    drift = np.eye(order, k=1)
+    source = np.eye(order)[-1] / (persistence or 1)
     if persistence:
         drift[-1, -1] = -1 / persistence
     pushes = np.array([expm(drift * t) @ source for t in (np.arange(32) + 0.5) / 32])
-    step, noise = expm(drift), pushes.T @ pushes / len(pushes)
-    samples, size = r.T, r.shape[1]
-    seen, vague = np.isfinite(samples[..., 0]), 1e8 * np.eye(order) * np.array([1e3, 1, 1e-7])[:order]
-    mean, spread = np.zeros((size, order, len(r))), np.tile(vague, (size, 1, 1))
-    silent, fixes = np.full(size, BRIDGED + 1), np.zeros(size, int)
-    means, spreads, known = np.empty((len(samples), *mean.shape)), np.empty((len(samples), *spread.shape)), seen.copy()
+    step = expm(drift)
+    noise = pushes.T @ pushes / len(pushes)
+    samples = r.T
+    size = r.shape[1]
+    seen = np.isfinite(samples[..., 0])
+    vague = 1e8 * np.eye(order) * np.array([1e3, 1, 1e-7])[:order]
+    mean = np.zeros((size, order, len(r)))
+    spread = np.tile(vague, (size, 1, 1))
+    silent = np.full(size, BRIDGED + 1)
+    fixes = np.zeros(size, int)
+    means = np.empty((len(samples), *mean.shape))
+    spreads = np.empty((len(samples), *spread.shape))
+    known = seen.copy()
     for t, (sample, fixed) in enumerate(zip(samples, seen, strict=True)):
-        mean, spread = step @ mean, step @ spread @ step.T + noise
+        mean = step @ mean
+        spread = step @ spread @ step.T + noise
         if (fresh := fixed & (silent > BRIDGED)).any():
-            mean[fresh], spread[fresh], fixes[fresh] = 0, vague, 0
+            mean[fresh] = 0
+            spread[fresh] = vague
+            fixes[fresh] = 0
             mean[fresh, 0] = sample[fresh]
         gain = spread[:, :, :1] / (spread[:, :1, :1] + ratio + 1e-4) * fixed[:, None, None]
         mean = mean + gain * np.where(fixed[:, None], sample - mean[:, 0], 0)[:, None]
         spread = spread - gain * spread[:, :1]
-        silent, fixes = np.where(fixed, 0, silent + 1), fixes + fixed
-        means[t], spreads[t], known[t] = mean, spread, (silent <= BRIDGED) & (fixes >= order)
+        silent = np.where(fixed, 0, silent + 1)
+        fixes = fixes + fixed
+        means[t] = mean
+        spreads[t] = spread
+        known[t] = (silent <= BRIDGED) & (fixes >= order)
     means[~known] = np.nan
     # Rauch, Tung and Striebel's smoother takes all times one step further back at once.
     gains = np.linalg.solve(step @ spreads @ step.T + noise, step @ spreads).swapaxes(-1, -2)

@@ -9,7 +9,8 @@ import sympy
 from netlaw._discover.flock.moments import Basis, Design, columns
 from netlaw._discover.flock.spectrum import fit_spectrum, individual
 from netlaw._discover.noise import Noise
-from netlaw._infer.selection import Selection, solve_scaled, whitened
+from netlaw._infer.grams import deviations, inverse_scaled, whitened
+from netlaw._infer.selection import Selection
 from netlaw._model.second_order import COMPONENT, SPEED
 
 _VARIANCE_TERMS = (sympy.S.One, COMPONENT**2, SPEED**2)
@@ -66,7 +67,8 @@ def _variance_columns(states: np.ndarray, blur: float) -> np.ndarray:
 
 def _noise(design: Design, residuals: np.ndarray) -> tuple[Noise, np.ndarray]:
     """The noise's formula, and the variance of each whitened residual."""
-    spectrum, dt = design.spectrum, design.motion.dt
+    spectrum = design.spectrum
+    dt = design.motion.dt
     process, sensor = spectrum.shares * [1 / dt, spectrum.sensor]
     squares = spectrum.whitened(np.nan_to_num(individual(residuals) if spectrum.persistence else residuals)) ** 2
     # The filter runs backwards, so it has not settled shortly before a gap.
@@ -80,7 +82,8 @@ def _noise(design: Design, residuals: np.ndarray) -> tuple[Noise, np.ndarray]:
     z, x = (values.reshape(3, -1)[:, rows] for values in (foreseen, _variance_columns(design.states, design.blur)))
     y = (squares.flat[rows] - sensor) / process
     level = max(float(y.mean()), 1e-3 * sensor / process, 1e-300)
-    floor, fitted = (0.002, 0.05, 0.2)[design.lag] * level + sensor / process, np.full(len(y), level)
+    floor = (0.002, 0.05, 0.2)[design.lag] * level + sensor / process
+    fitted = np.full(len(y), level)
     for _ in range(3):
         weighted = z * (level / (fitted + floor + 0.05 * level))
         rows_of = np.vstack([x, y]) * (level / (fitted + floor + 0.05 * level))
@@ -92,7 +95,7 @@ def _noise(design: Design, residuals: np.ndarray) -> tuple[Noise, np.ndarray]:
             support = min(([k] for k in range(3)), key=selection.criterion)
         coefficients = np.maximum(selection.coefficients(support), 0)
         fitted = coefficients @ z[support]
-    errors = np.sqrt(np.abs(np.diagonal(solve_scaled(gram[np.ix_(support, support)], np.eye(len(support))))))
+    errors = deviations(inverse_scaled(gram[np.ix_(support, support)]))
     noise = Noise(tuple(_VARIANCE_TERMS[k] for k in support), tuple(coefficients.tolist()), tuple(errors.tolist()))
     variances = np.tensordot(coefficients, foreseen[support], 1) + floor
     return noise, variances / variances.mean()

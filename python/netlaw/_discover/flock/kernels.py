@@ -15,7 +15,8 @@ from netlaw._discover.choose import CONSTANT_COST
 from netlaw._discover.flock.kinematics import Kinematics
 from netlaw._discover.flock.moments import Basis
 from netlaw._engine.program import values_of
-from netlaw._infer.selection import Selection, solve_scaled, term_costs
+from netlaw._infer.grams import inverse_scaled, solve_scaled
+from netlaw._infer.selection import Selection, term_costs
 from netlaw._model.second_order import ARGUMENTS, RHO, SPEED
 
 LENGTH = sympy.Symbol("length")
@@ -50,7 +51,8 @@ def flexible_basis(motion: Kinematics, fine: bool) -> Basis:
         place = sympy.log(RHO * (1 / near) + 1) * float(0.7 * count / span)
         bells = [sympy.S.One, *(sympy.exp(-((place - 0.7 * k) ** 2)) for k in range(-fine, count + 2 * fine))]
     powers = [SPEED**p for p in _POWERS][: None if fine else 2]
-    return {"propulsion": powers, "cohesion": bells + [1 / RHO] * (fine and bool(bells)), "alignment": bells}
+    cohesion = [*bells, 1 / RHO] if fine and bells else bells
+    return {"propulsion": powers, "cohesion": cohesion, "alignment": bells}
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class Kernels:
 
 def as_given(basis: Basis, conditions: np.ndarray) -> Kernels:
     """Every function of the basis, with its coefficient."""
-    covariance = solve_scaled(conditions[:, :-1].T @ conditions[:, :-1], np.eye(conditions.shape[1] - 1))
+    covariance = inverse_scaled(conditions[:, :-1].T @ conditions[:, :-1])
     terms = [Term(name, function) for name, functions in basis.items() for function in functions]
     return Kernels(terms, covariance @ (conditions[:, :-1].T @ conditions[:, -1]), covariance)
 
@@ -108,7 +110,8 @@ class Search:
     """The kernels named in `fixed` keep the basis' own functions, and the others are chosen."""
 
     def __init__(self, motion: Kinematics, basis: Basis, conditions: np.ndarray, fixed: Sequence[str]) -> None:
-        self._basis, self._target = basis, conditions[:, -1]
+        self._basis = basis
+        self._target = conditions[:, -1]
         self._fixed = [Term(name, function) for name in fixed for function in basis[name]]
         parts = np.split(conditions[:, :-1], np.cumsum([len(functions) for functions in basis.values()])[:-1], 1)
         self._conditions = dict(zip(basis, parts, strict=True))
@@ -118,7 +121,8 @@ class Search:
             if (near := _near(rho)) < np.quantile(rho, 0.1):
                 rare = np.append(rare, np.geomspace(near, np.median(rho), 300))
             self._samples |= {name: np.append(rho[:800], rare) for name in ("cohesion", "alignment")}
-        self._mixes, self.candidates = {}, list(self._fixed)
+        self._mixes = {}
+        self.candidates = list(self._fixed)
         for name in (name for name in basis if basis[name] and name not in fixed):
             u = self._samples[name]
             if name == "propulsion":
@@ -143,7 +147,8 @@ class Search:
         functions = list(self._basis[term.kernel])
         if term.length is None and term.shape in functions:
             return np.eye(len(functions))[functions.index(term.shape)], 0.0
-        (table, inverse), values = self._mixes[term.kernel], term(self._samples[term.kernel])
+        (table, inverse) = self._mixes[term.kernel]
+        values = term(self._samples[term.kernel])
         values = values * self._emphasis(term.kernel)
         mix = inverse @ values
         return mix, float(np.linalg.norm(table @ mix - values) / (np.linalg.norm(values) + 1e-300))
@@ -175,7 +180,9 @@ class Search:
 
     def best(self, start: Sequence[Term] = ()) -> Kernels:
         """Chooses on a grid of lengths, fits the lengths, and chooses again while that gains."""
-        fixed, chosen, least = list(range(len(self._fixed))), list(start), np.inf
+        fixed = list(range(len(self._fixed)))
+        chosen = list(start)
+        least = np.inf
         plain = [term for term in self.candidates if term.length is None and term.complexity <= 1.5]
         best: list[Term] = []
         for turn in range(4):
@@ -191,7 +198,8 @@ class Search:
                 chosen = min(chosen, fewer, key=self._criterion)
             if (criterion := self._criterion(chosen)) > least - 0.5:
                 break
-            best, least = chosen, criterion
+            best = chosen
+            least = criterion
         return self._estimated(sorted(best, key=lambda term: list(ARGUMENTS).index(term.kernel)))
 
     def _criterion(self, terms: Sequence[Term]) -> float:
@@ -219,12 +227,13 @@ class Search:
         return moved(result.x)
 
     def _estimated(self, terms: list[Term]) -> Kernels:
-        (coefficients, left), x = self._left(terms), self._columns(terms)
+        (coefficients, left) = self._left(terms)
+        x = self._columns(terms)
         slopes = [
             c * (self._columns([replace(term, length=term.length * 1.0001)])[:, 0] - column) / 1e-4
             for c, term, column in zip(coefficients, terms, x.T, strict=True)
             if term.length
         ]
         x = np.column_stack([x, *slopes])
-        covariance = solve_scaled(x.T @ x, np.eye(x.shape[1])) if terms else np.zeros((0, 0))
+        covariance = inverse_scaled(x.T @ x) if terms else np.zeros((0, 0))
         return Kernels(terms, coefficients, covariance, float(left @ left), len(left) - x.shape[1])

@@ -52,7 +52,8 @@ class Kinematics:
 
     def states(self, theta: float) -> np.ndarray:
         """The mean state over each step. `theta` is (1 - 1/m) / 2 for m Euler steps a sample."""
-        r, v = self.bridged[..., :-2], np.diff(self.bridged) / self.dt
+        r = self.bridged[..., :-2]
+        v = np.diff(self.bridged) / self.dt
         return np.concatenate([r + 2 * theta * self.dt * v[..., :-1], v[..., :-1] + theta * np.diff(v)])
 
     def foreseen(self, lag: int, gain: float = 1.0) -> np.ndarray:
@@ -96,7 +97,8 @@ class Kinematics:
     @cached_property
     def visited(self) -> tuple[np.ndarray, np.ndarray]:
         """Samples of the speeds, and of the distances between neighbours."""
-        rng, states = np.random.default_rng(0), self.states(0.5)
+        rng = np.random.default_rng(0)
+        states = self.states(0.5)
         steps = np.flatnonzero(np.isfinite(states[-1]).any(0))
         states = states[..., rng.permutation(steps)[: max(10, 20_000 // self.network.size)]]
         speeds = np.linalg.norm(states[self.dimension :], axis=0).ravel()

@@ -16,7 +16,7 @@ from netlaw._discover.design import batch_sums
 from netlaw._discover.flock.kinematics import Kinematics, shifted
 from netlaw._discover.flock.spectrum import Spectrum
 from netlaw._engine.program import LinkSum, Program
-from netlaw._infer.selection import whitened
+from netlaw._infer.grams import whitened
 from netlaw._model.second_order import axes, forces
 from netlaw._runtime.threads import parallel_map
 
@@ -39,7 +39,8 @@ def _program(functions: tuple[tuple[str, sympy.Expr], ...], dimension: int, radi
 
 def columns(motion: Kinematics, basis: Basis, states: np.ndarray, own: bool) -> np.ndarray:
     """(function, axis, node, step): the forces of the animals' own kernel, or of the other two."""
-    functions = tuple((name, f) for name, part in basis.items() if (name == "propulsion") == own for f in part)
+    kernels = [name for name in basis if (name == "propulsion") == own]
+    functions = tuple((name, function) for name in kernels for function in basis[name])
     if not functions:
         return np.zeros((0, motion.dimension, *states.shape[1:]))
     present = np.isfinite(states).all(0)
@@ -118,7 +119,8 @@ class Design:
         if self.kernels is None or self.delay or not self.spectrum.sensor or not 0 < self.spectrum.friction < 0.8:
             return states
         # The law carries the smoothed velocities up to the present, and averages their errors over neighbours.
-        count, span = self.motion.dimension, lag + min(memory**2 / (1 - memory**2), 5)
+        count = self.motion.dimension
+        span = lag + min(memory**2 / (1 - memory**2), 5)
         for part in np.array_split(states, states.size // _BLOCK + 1, 2):
             for _ in range(3):
                 force = sum(columns(self.motion, self.kernels, part, own).sum(0) for own in (True, False))
@@ -127,7 +129,8 @@ class Design:
 
     def regressors(self, basis: Basis, span: slice) -> np.ndarray:
         """(function, axis, node, step), each unbiased for the true force's mean over the step."""
-        motion, states = self.motion, self.states[..., span]
+        motion = self.motion
+        states = self.states[..., span]
         own = columns(motion, basis, states, True)
         # Sensors scatter a velocity, and its mean over a step hides some of its true scatter.
         hidden = 0 if self.spectrum.persistence or self.residuals is None else 2 * self.spectrum.theta / 3
@@ -178,13 +181,15 @@ class Design:
 def moments(z: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, int]:
     """For instruments and [X, y, residual]: Z'[X, y] beside two estimates of its covariance, and how many batches."""
     scores = z * x[-1]
-    sums, single = batch_sums(scores, _BATCH).reshape(len(z), -1), scores[..., ::4].reshape(len(z), -1)
+    sums = batch_sums(scores, _BATCH).reshape(len(z), -1)
+    single = scores[..., ::4].reshape(len(z), -1)
     products = z.reshape(len(z), -1) @ x[:-1].reshape(len(x) - 1, -1).T
     return np.hstack([products, sums @ sums.T, 4 * single @ single.T]), int(sums.any(0).sum())
 
 
 def conditions_of(blocks: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
-    total, batches = np.sum([block for block, _ in blocks], 0), sum(count for _, count in blocks)
+    total = np.sum([block for block, _ in blocks], 0)
+    batches = sum(count for _, count in blocks)
     count = len(total)
     products, summed, single = np.split(total, [-2 * count, -count], 1)
     # Few batches cannot give a covariance; then that of single steps, scaled up to theirs, stands in.

@@ -49,12 +49,16 @@ def _kernel(network: nn.Module, scales: tuple[float, float, float], u: torch.Ten
 def train(design: Design, seed: int, device: str, report: Callable[[float], None]) -> KernelNetworks:
     """On the states foreseen from the past, whose errors are not those of the accelerations."""
     check_device(device)
-    motion, count, rng = design.motion, design.motion.dimension, np.random.default_rng(seed)
-    matrix, (time, node) = motion.network.layers[DEFAULT_LAYER], np.nonzero(design.fitted.T)
+    motion = design.motion
+    count = design.motion.dimension
+    rng = np.random.default_rng(seed)
+    matrix = motion.network.layers[DEFAULT_LAYER]
+    (time, node) = np.nonzero(design.fitted.T)
     size = float(np.sqrt(np.nanmean(motion.accelerations**2)))
     targets = design.spectrum.whitened(np.nan_to_num(motion.accelerations) * design.fitted)
     targets = (targets * np.poly(design.spectrum.roots).real.sum() / size).T[time, node]
-    own, seen = design.instrument_states.T, design.seen_instrument_states.T
+    own = design.instrument_states.T
+    seen = design.seen_instrument_states.T
     speed = float(np.median(motion.visited[0]))
 
     def tensor(values: np.ndarray) -> torch.Tensor:
@@ -74,8 +78,11 @@ def train(design: Design, seed: int, device: str, report: Callable[[float], None
     _, graph, between, _ = batch(rows)
     totals = Aggregate.apply(between, graph, False, 1).square().mean(0).cpu().numpy()
     units = {"propulsion": speed, "cohesion": totals[:count].mean() ** 0.5, "alignment": totals[count:].mean() ** 0.5}
-    logs = {name: np.log(u) for name in ARGUMENTS if len(u := motion.visited[name != "propulsion"]) and units[name]}
-    scales = {name: (float(u.mean()), float(u.std() + 1e-9), float(0.3 / units[name])) for name, u in logs.items()}
+    scales = {}
+    for name in ARGUMENTS:
+        logs = np.log(motion.visited[name != "propulsion"])
+        if len(logs) and units[name]:
+            scales[name] = float(logs.mean()), float(logs.std() + 1e-9), float(0.3 / units[name])
     step = motion.dt * size / speed  # A unit of acceleration, as a share of the speed that it adds in a step.
 
     with torch_settings(seed, design.threads):
@@ -83,13 +90,15 @@ def train(design: Design, seed: int, device: str, report: Callable[[float], None
         nets.to(device, torch.float32)
 
         def loss(v: torch.Tensor, graph: object, between: torch.Tensor, a: torch.Tensor) -> torch.Tensor:
-            rho, speeds = between[:, :count].norm(dim=1, keepdim=True), v.norm(dim=1, keepdim=True)
+            rho = between[:, :count].norm(dim=1, keepdim=True)
+            speeds = v.norm(dim=1, keepdim=True)
             force = _kernel(nets["propulsion"], scales["propulsion"], speeds) * v
             parts = zip(("cohesion", "alignment"), between.split(count, 1), strict=True)
             if pulls := [_kernel(nets[name], scales[name], rho) * part for name, part in parts if name in scales]:
                 force = force + Aggregate.apply(sum(pulls), graph, False, 1)
             amplitude = nets["noise"](torch.stack([v.abs(), speeds.expand_as(v)], -1) / speed)[..., 0] + 1
-            variance, squares = amplitude**2 + NOISE_FLOOR**2, (a - force) ** 2
+            variance = amplitude**2 + NOISE_FLOOR**2
+            squares = (a - force) ** 2
             # Over one step, the errors of velocity and of position are multiples of the acceleration's.
             errors = squares * (1 + step**2 + step**2 / 4)
             return ((squares / variance + variance.log()) / 2 + 0.1 * errors).mean()

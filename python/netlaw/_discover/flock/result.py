@@ -1,5 +1,6 @@
 """What `discover_flock` returns."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,11 +63,12 @@ class Flock(Discovery):
 
         `series` is one run of positions. An animal that has been out of sight is NaN.
         """
-        series, steps = as_series(series), whole_number("steps", steps, 0)
+        series = as_series(series)
+        steps = whole_number("steps", steps, 0)
         if len(series.runs) > 1:
             raise ValueError(f"predict takes one run, not {len(series.runs)}")
         pasts = self._pasts(series)
-        parts = np.array_split(pasts, -(-len(pasts) * max(self._matrix.nnz, series.size) // _MOST_LINKS))
+        parts = np.array_split(pasts, math.ceil(len(pasts) * max(self._matrix.nnz, series.size) / _MOST_LINKS))
         return np.concatenate([self._ahead(part, self.law.noiseless(), steps) for part in parts if len(part)])
 
     def forecast(
@@ -90,7 +92,8 @@ class Flock(Discovery):
     def _panels(self, truth: Any, positions: Any) -> list[list[Any]]:
         from netlaw._plot.flock import flock_panels
 
-        r, lead = self.sample, len(self.sample) // _LEAD
+        r = self.sample
+        lead = len(self.sample) // _LEAD
         try:
             simulated = self.forecast(Series(r[:lead], self.dt), len(r) - lead, 1, seed=2**40).runs[0]
         except Diverged as error:
@@ -125,7 +128,8 @@ class Flock(Discovery):
     def _pasts(self, series: Series) -> np.ndarray:
         """(time, step, animal, variable): the states over the delay before each time."""
         record = positions(series)
-        r, dt = record.states, series.dt or record.dt
+        r = record.states
+        dt = series.dt or record.dt
         shape = self.network.size, len(self.sensor_noise)
         if series.runs[0].shape[1:] != shape or abs(dt - self.dt) > 1e-3 * self.dt:
             raise ValueError(
@@ -145,7 +149,8 @@ class Flock(Discovery):
         pasts = states.reshape(*states.shape[:3], -1)
         if self.persistence:
             # The filter gives the whole acceleration, of which the noise is what the forces leave.
-            count, total = shape[1], pasts[:, -1, :, 2 * shape[1] :].copy()
+            count = shape[1]
+            total = pasts[:, -1, :, 2 * shape[1] :].copy()
             pasts[..., 2 * count :] *= 0
             following = self._ahead(pasts, self.law.noiseless(), 1, every=1)
             pasts[:, -1, :, 2 * count :] = total - (following - pasts[:, -1])[..., count : 2 * count] / dt

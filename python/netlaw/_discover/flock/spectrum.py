@@ -45,7 +45,8 @@ class Spectrum:
     @cached_property
     def shapes(self) -> np.ndarray:
         """(2, frequency): the spectra of a unit of process noise, and of sensor noise."""
-        z, half = np.exp(1j * _ANGLES), np.sin(_ANGLES / 2) ** 2
+        z = np.exp(1j * _ANGLES)
+        half = np.sin(_ANGLES / 2) ** 2
         process = (1 - 8 / 3 * self.theta * (1 - self.theta) * half) / (1 + 4 * self.persistence**2 * half)
         sensor = (z - 1) * (z - 1 + self.friction) / (1 - self.theta * self.friction)
         return np.array([process, np.abs(sensor) ** 2])
@@ -112,7 +113,8 @@ def fit_spectrum(residuals: np.ndarray, friction: float) -> tuple[Spectrum, bool
 
 def _lagged(values: np.ndarray, count: int) -> np.ndarray:
     """(2, lag): the sums of products that many steps apart, and how many there are."""
-    known, length = np.isfinite(values), values.shape[2]
+    known = np.isfinite(values)
+    length = values.shape[2]
     parts = np.where(known, values, 0), known.astype(float)
     return np.array(
         [

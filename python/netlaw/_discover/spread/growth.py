@@ -42,7 +42,7 @@ class Growth:
     def __init__(self, study: Study) -> None:
         self._span = float(study.times[-1])
         self._layers = {kind: _transport(weights) for kind, weights in study.links.items()}
-        self._kinds = (*self._layers, *[DISTANCE] * (study.distances is not None))
+        self._kinds = tuple(self._layers) if study.distances is None else (*self._layers, DISTANCE)
         self._near = lru_cache(maxsize=2)(lambda length: _transport(np.exp(np.asarray(study.distances) / -length)))
 
     def system(self, parameters: Mapping[str, float]) -> tuple[Law, dict[str, sparse.csr_array]]:
@@ -59,14 +59,18 @@ class Growth:
         dt = self._span / STEPS / np.ceil(self._span / STEPS * (fastest + 3 * abs(parameters["growth"])) + 1e-9)
         place = times / dt
         x = simulate(law, layers, start, dt, int(place.max()) + 1, seed=0, threads=1).runs[0][..., 0]
-        share, before = (place % 1)[:, None], place.astype(int)
+        share = (place % 1)[:, None]
+        before = place.astype(int)
         background = parameters["background"] * (times[:, None] / self._span) ** parameters["background power"]
         return np.log(np.maximum((1 - share) * x[before] + share * x[before + 1], 0) + background + 1e-300)
 
     def fit(self, study: Study, start: Mapping[str, float] | None = None) -> dict[str, float]:
         """Least squares on the logs, for a study on the same anatomy. Twins count once."""
-        logs, twins, times = study.logs, study.twins, study.times
-        seen, weights = np.isfinite(logs), np.bincount(twins)[twins] ** -0.5
+        logs = study.logs
+        twins = study.twins
+        times = study.times
+        seen = np.isfinite(logs)
+        weights = np.bincount(twins)[twins] ** -0.5
         low, middle, high = np.exp(np.quantile(logs[seen], [0.1, 0.9, 1]))
         guess = {f"rate, {kind}": 0.3 / self._span for kind in self._kinds}
         if study.distances is not None:

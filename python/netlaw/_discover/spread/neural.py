@@ -17,8 +17,10 @@ def trained_reach(study: Study, shared: bool, seed: int, threads: int) -> np.nda
         (u - u[w > 0].mean()) / (u[w > 0].std() + 1e-9) if w.any() else u for u, w in zip(logs, weights, strict=True)
     ]
     inputs, linked = (torch.tensor(np.array(a), dtype=torch.float32) for a in (standard, np.greater(weights, 0)))
-    seeded, means = np.flatnonzero(study.seeds), study.means
-    x0, known = torch.tensor(study.seeds / study.seeds.max(), dtype=torch.float32), torch.tensor(np.isfinite(means))
+    seeded = np.flatnonzero(study.seeds)
+    means = study.means
+    x0 = torch.tensor(study.seeds / study.seeds.max(), dtype=torch.float32)
+    known = torch.tensor(np.isfinite(means))
     y = torch.tensor(means / np.sqrt(np.nanmean(means**2)), dtype=torch.float32)[known]
     with torch_settings(seed, threads):
         networks = torch.nn.ModuleList(Perceptron(1, 16, 1) for _ in weights).float()

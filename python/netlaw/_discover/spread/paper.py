@@ -45,8 +45,10 @@ def published_reach(study: Study) -> np.ndarray:
 
 def fit_table(study: Study, reach: np.ndarray, shared: bool) -> Table:
     """Least squares, for T and the coefficients in turn. A region's own are the least that fit it."""
-    x, means = reach @ study.seeds, study.means
-    known, y = np.isfinite(means), np.nan_to_num(means)
+    x = reach @ study.seeds
+    means = study.means
+    known = np.isfinite(means)
+    y = np.nan_to_num(means)
     course = study.times.copy()
     for _ in range(200):
         weights = course**2 @ known

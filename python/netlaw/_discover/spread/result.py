@@ -83,7 +83,9 @@ class Spread(Result):
         With `refit=False` the coefficients stay those of the true seeds, as in the paper, which
         favours the true seeds whether or not they matter.
         """
-        rng, growth, found = np.random.default_rng(whole_number("seed", seed, 0)), Growth(self.study), []
+        rng = np.random.default_rng(whole_number("seed", seed, 0))
+        growth = Growth(self.study)
+        found = []
         with serial_blas, progress("Moving the seeds") as report:
             for draw in range(whole_number("draws", draws, 1, 10**6)):
                 study = replace(self.study, seeds=rng.permutation(self.study.seeds))
@@ -127,7 +129,9 @@ class Spread(Result):
     def _panels(self, truth: Any, positions: Any) -> list[list[Any]]:
         from netlaw._plot.spread import IN_A_ROW, growth_panel, regions_panel
 
-        study, model, correlations = self.study, self.predict(vulnerability=False), self.correlations
+        study = self.study
+        model = self.predict(vulnerability=False)
+        correlations = self.correlations
         regions = []
         for k in np.unique(np.linspace(0, len(study.times) - 1, IN_A_ROW).astype(int)):
             title = f"Time {study.times[k]:g}: r = {correlations[k]:.2f}"
@@ -140,7 +144,8 @@ class Spread(Result):
 
     @classmethod
     def _from_plain(cls, content: Mapping[str, Any]) -> "Spread":
-        study, table = content["study"], content["equation"]
+        study = content["study"]
+        table = content["equation"]
         study = Study(**study | {"regions": study["regions"] and tuple(study["regions"])})
         return cls(
             **{**content, "study": study, "equation": table and Table(**table | {"kinds": tuple(table["kinds"])})}

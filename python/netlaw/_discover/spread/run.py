@@ -56,30 +56,38 @@ def discover_spread(
     >>> nl.discover_spread(snapshots, months, seeds, chain, resamples=0).predict([4]).shape
     (1, 12)
     """
-    model, seed = one_of("model", model, ("growth", "paper", "paper-shared")), whole_number("seed", seed, 0)
+    model = one_of("model", model, ("growth", "paper", "paper-shared"))
+    seed = whole_number("seed", seed, 0)
     neural = one_of("method", method, ("direct", "neural")) == "neural"
-    resamples, threads = whole_number("resamples", resamples, 0, 10**5), thread_count(threads)
+    resamples = whole_number("resamples", resamples, 0, 10**5)
+    threads = thread_count(threads)
     if neural and model == "growth":
         raise ValueError("method='neural' goes with model='paper' or 'paper-shared'")
     study = as_study(snapshots, times, seeds, links, distances)
     if model != "growth":
-        reach, shared = published_reach(study), model == "paper-shared"
+        reach = published_reach(study)
+        shared = model == "paper-shared"
         if neural:
             from netlaw._discover.spread.neural import trained_reach
 
             reach = trained_reach(study, shared, seed, threads)
         return Spread(model, study, equation=fit_table(study, reach, shared))
 
-    growth, rng, draws = Growth(study), np.random.default_rng(seed), []
+    growth = Growth(study)
+    rng = np.random.default_rng(seed)
+    draws = []
     groups = [np.flatnonzero(study.ages == time) for time in study.times]
     with serial_blas, progress("Resampling the animals") as report:
         parameters = growth.fit(study)
         factors, course = vulnerability(study, study.logs - growth.logs(parameters, study.seeds, study.times))
         # With one animal at every time, resampling would give intervals of no width.
-        for draw in range(resamples if max(map(len, groups)) > 1 else 0):
-            # Drawing one animal fewer than there are makes the spread of a small group's mean unbiased.
-            rows = np.concatenate([rng.choice(group, max(len(group) - 1, 1)) for group in groups])
-            draws.append(growth.fit(replace(study, snapshots=study.snapshots[rows], ages=study.ages[rows]), parameters))
-            report(draw / resamples)
+        if max(map(len, groups)) > 1:
+            for draw in range(resamples):
+                # Drawing one animal fewer than there are makes the spread of a small group's mean unbiased.
+                rows = np.concatenate([rng.choice(group, max(len(group) - 1, 1)) for group in groups])
+                draws.append(
+                    growth.fit(replace(study, snapshots=study.snapshots[rows], ages=study.ages[rows]), parameters)
+                )
+                report(draw / resamples)
     by_name = {name: np.array([draw[name] for draw in draws]) for name in parameters if draws}
     return Spread(model, study, parameters, by_name, factors, course)

@@ -29,7 +29,8 @@ class Study:
     @property
     def means(self) -> np.ndarray:
         """(time, region)"""
-        member, seen = self.ages == self.times[:, None], np.isfinite(self.snapshots)
+        member = self.ages == self.times[:, None]
+        seen = np.isfinite(self.snapshots)
         counts = member.astype(float) @ seen
         return np.where(counts > 0, member @ np.where(seen, self.snapshots, 0) / np.maximum(counts, 1), np.nan)
 
@@ -56,7 +57,8 @@ def correlations(predicted: np.ndarray, measured: np.ndarray) -> np.ndarray:
 
 def as_study(snapshots: Any, times: Any, seeds: Any, links: Any, distances: Any) -> Study:
     regions = tuple(map(str, snapshots.columns)) if hasattr(snapshots, "columns") else None
-    values, ages = real_array("snapshots", snapshots).astype(float), real_array("times", times).astype(float)
+    values = real_array("snapshots", snapshots).astype(float)
+    ages = real_array("times", times).astype(float)
     if values.ndim != 2 or ages.shape != values.shape[:1]:
         raise ValueError(
             f"snapshots must be (animal, region) and times (animal,), but their shapes are "
