@@ -31,13 +31,17 @@ struct Filter {
   Cube<const double> clock;   // (1, 2, time): the time, and the step to the next sample.
   Cube<const double> starts;  // (stretch, node, moment)
   Cube<const double> shifts;  // (1, lane, moment): added to the starts.
+
+  // Threads take whole parts of the nodes, so that no sum depends on how many threads there are.
+  Index parts() const { return std::clamp<Index>(nodes / 4, 1, 16); }
+  Index part_start(Index part) const { return nodes * part / parts(); }
 };
 
 struct FilterOutput {
-  // For a group of stretches, (node, 2, lane, lane): the products of the derivatives of the
+  // For a group of stretches, (part, 2, lane, lane): the products of the derivatives of the
   // innovations, and of their log variances. In place of lane 0's stands what they should explain.
   double* products;
-  bool by_node;    // If not, all nodes add to the first one's products.
+  bool by_node;    // Whether each node has products of its own.
   double* totals;  // (node, 2): twice the negative log-likelihood, and the number of samples.
   double* trace;   // (time, node, 2 channels + 2 traced), or null: innovations, their variances,
   Index traced;    // and the first so many moments before and after each update.
@@ -45,6 +49,6 @@ struct FilterOutput {
 
 // Filters the samples from `first` up to `last`, which are stretch number `stretch`.
 void filter_stretch(const Filter& filter, Index stretch, Index first, Index last,
-                    const FilterOutput& output, const Monitor& monitor);
+                    const FilterOutput& output, int threads, const Monitor& monitor);
 
 }  // namespace netlaw

@@ -351,11 +351,11 @@ class Integration {
     in_team(threads_, [&](int rank, int size) { start(member(rank, size)); });
     Pace pace(threads_);
     for (Index first = 0; first < job_.limit; first += span) {
-      const auto started = std::chrono::steady_clock::now();
-      in_team(nodes_ > kStreamed ? threads_ : pace.threads(),
-              [&](int rank, int size) { take_steps(member(rank, size), first, first + span); });
-      pace.record(
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count());
+      const auto take_span = [&](int rank, int size) {
+        take_steps(member(rank, size), first, first + span);
+        return span;
+      };
+      nodes_ > kStreamed ? in_team(threads_, take_span) : pace.run(take_span);
       if (job_.share.exchange) continue;  // Machines stop together.
       const double done = job_.steps_done += std::min(span, job_.schedule.steps - first) * W;
       if (polls) job_.monitor.poll(done / job_.schedule.steps / job_.runs);

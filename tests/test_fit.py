@@ -225,3 +225,13 @@ def test_with_pinned_sources_a_nodes_parameter_reaches_no_other_node(rng):
         model = replace(model_of(law, "prompt"), is_pinned=is_pinned)
         before, after = (whole.trace(model, values).readings[0] for values in (parameters, moved))
         assert np.array_equal(before[1:], after[1:]) == is_pinned
+
+
+@pytest.mark.parametrize("coupling", [None, {"v": "0.05*(v_j - v)"}])
+def test_one_run_of_many_nodes_is_filtered_to_the_same_bits_on_any_threads(coupling, rng):
+    law = nl.Law(FITZHUGH.own, coupling, {"v": "s"}, FITZHUGH.parameters)
+    A = random_network(rng, 70, 2, 4) if coupling else None
+    v = flow(law, A, rng.normal(size=(70, 2)), 0.25, 150).runs[0][..., 0]
+    series = nl.Series(v + rng.normal(0, 0.05, v.shape), 0.25, ["v"])
+    one, *others = (nl.fit(law, series, A, sensor="white", threads=threads).estimates for threads in (1, 2, 6))
+    assert others == [one, one]

@@ -55,7 +55,7 @@ py::tuple bound_filter(const Program& program, const Layers& layers, std::vector
     filter.channels.push_back({variable, lagging, coloured, first});
   check(filter);
 
-  const Index apart = by_node ? nodes : 1;
+  const Index apart = by_node ? nodes : filter.parts();
   Dense<double> products({groups, apart, Index{2}, lanes, lanes}),
       totals({groups, nodes, Index{2}});
   Dense<double> trace({traced < 0 ? 0 : times, nodes,
@@ -71,7 +71,8 @@ py::tuple bound_filter(const Program& program, const Layers& layers, std::vector
                              all.totals + group * nodes * 2, all.trace, traced};
       for (Index k = group; k < count; k += groups) {
         if (rank == 0) monitor.poll(0);
-        filter_stretch(filter, k, ends[2 * k], ends[2 * k + 1], own, monitor);
+        filter_stretch(filter, k, ends[2 * k], ends[2 * k + 1], own, groups == 1 ? threads : 1,
+                       monitor);
       }
     });
   });

@@ -138,8 +138,9 @@ def _best_start(law: Law, whole: Filter, kinds: Collection[str] | None, fixed: C
         starts.append(
             given | {name: replace(p, value=p.value * _START_FACTOR ** rng.uniform(-1, 1)) for name, p in free}
         )
-    # A single run gives the filter's threads nothing to share, so the starts go two at a time.
-    side_by_side = min(2, whole.threads) if len(masked.stretches) == 1 else 1
+    # On so few samples, threads are better spent on two starts at a time than within the filter.
+    side_by_side = min(2, whole.threads)
+    whole = replace(whole, threads=whole.threads // side_by_side)
 
     def climbed(start: Parameters) -> Estimation:
         return _from_start(law, whole, glitches, model, {**start, **instrument})

@@ -62,7 +62,7 @@ class Filter:
         products, totals, course = self._run(
             model, parameters, changes, by_node, len(model.variables) if traced else -1
         )
-        lower = np.tril(products.sum(0))
+        lower = np.tril(products.sum(0) if by_node else products.sum((0, 1))[None])
         order = [*range(1, len(names) + 1), 0]
         sizes = np.array([*changes.values(), 1])
         with np.errstate(all="ignore"):
