@@ -62,7 +62,7 @@ class Pass {
   void join(int rank, int team_size) {
     rank_ = rank;
     team_size_ = team_size;
-    const Index parts = filter_.parts();
+    const Index parts = filter_.parts;
     first_part_ = parts * rank / team_size;
     last_part_ = parts * (rank + 1) / team_size;
     begin_ = filter_.part_start(first_part_);
@@ -341,7 +341,7 @@ class Pass {
 
 void filter_stretch(const Filter& filter, Index stretch, Index first, Index last,
                     const FilterOutput& output, int threads, const Monitor& monitor) {
-  threads = std::min<Index>(threads, filter.parts());
+  threads = std::min<Index>(threads, filter.parts);
   Shared shared(filter, threads);
   std::vector<Pass> passes;
   passes.reserve(threads);

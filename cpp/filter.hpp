@@ -33,8 +33,8 @@ struct Filter {
   Cube<const double> shifts;  // (1, lane, moment): added to the starts.
 
   // Threads take whole parts of the nodes, so that no sum depends on how many threads there are.
-  Index parts() const { return std::clamp<Index>(nodes / 4, 1, 16); }
-  Index part_start(Index part) const { return nodes * part / parts(); }
+  Index parts = 1;
+  Index part_start(Index part) const { return nodes * part / parts; }
 };
 
 struct FilterOutput {

@@ -53,9 +53,10 @@ py::tuple bound_filter(const Program& program, const Layers& layers, std::vector
                 view(clock), view(starts), view(shifts)};
   for (const auto [variable, lagging, coloured, first] : channels)
     filter.channels.push_back({variable, lagging, coloured, first});
+  if (groups == 1) filter.parts = std::clamp<Index>(nodes / 4, 1, 16);
   check(filter);
 
-  const Index apart = by_node ? nodes : filter.parts();
+  const Index apart = by_node ? nodes : filter.parts;
   Dense<double> products({groups, apart, Index{2}, lanes, lanes}),
       totals({groups, nodes, Index{2}});
   Dense<double> trace({traced < 0 ? 0 : times, nodes,
@@ -71,8 +72,7 @@ py::tuple bound_filter(const Program& program, const Layers& layers, std::vector
                              all.totals + group * nodes * 2, all.trace, traced};
       for (Index k = group; k < count; k += groups) {
         if (rank == 0) monitor.poll(0);
-        filter_stretch(filter, k, ends[2 * k], ends[2 * k + 1], own, groups == 1 ? threads : 1,
-                       monitor);
+        filter_stretch(filter, k, ends[2 * k], ends[2 * k + 1], own, threads, monitor);
       }
     });
   });

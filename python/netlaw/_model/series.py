@@ -54,6 +54,7 @@ class Series:
 
     Attributes:
         runs: One array (time, node, variable) a run.
+        samples: Their number, over all runs.
         dt: The step, or None if steps differ; see `times`.
         clamped: None, or one mask (time, node) a run.
         reading: How a file or table was read, and what was left out, in sentences.
