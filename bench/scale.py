@@ -74,9 +74,9 @@ def _discover(path, method, threads):
     return seconds, memory, f"worst coefficient off by {worst:.3%}"
 
 
-def rulkov(size):
+def rulkov(size, samples=2000):
     A, start = network(size, 4, 0.025), np.random.default_rng(0).uniform([-2, -2.95], [1, -2.75], (size, 2))
-    return A, nl.simulate(nl.laws.rulkov(), A, start, steps=1999).runs[0][..., 0].copy()
+    return A, nl.simulate(nl.laws.rulkov(), A, start, steps=samples - 1).runs[0][..., 0].copy()
 
 
 def _reconstruct(size, threads):

@@ -8,6 +8,7 @@ import netlaw as nl
 import numpy as np
 import scale
 from common import fastest, header, row
+from fitting import FITZHUGH
 from yardstick import wild
 
 BUSY = "while True: pass"
@@ -25,8 +26,12 @@ def jobs():
     own = {"x": "y", "y": "a*x - b*x**3 - c*y"}
     law = nl.Law(own, {"y": "k*(x_j - x)"}, {"y": "s"}, {"a": 2, "b": 2, "c": 1, "k": 0.3, "s": 1})
     yield "`fit`, Duffing", partial(nl.fit, law, series, case.truth.A)
+    v = nl.simulate(FITZHUGH, None, rng.normal(size=(200, 2)), 0.01, 125_000, 25, seed=0, scheme="heun").runs[0][..., 0]
+    potentials = nl.Series(v + rng.normal(0, 0.05, v.shape), 0.25, ["v"])
+    yield "`fit`, one run of 200 neurons", partial(nl.fit, FITZHUGH, potentials, sensor="white")
     yield "`discover`, Duffing", partial(nl.discover, series, case.truth.A)
     yield "`reconstruct`, 1,000 maps", partial(nl.reconstruct, scale.rulkov(1000)[1])
+    yield "`reconstruct`, 100 maps x 20,000", partial(nl.reconstruct, scale.rulkov(100, 20_000)[1])
 
 
 def speedup(job):
