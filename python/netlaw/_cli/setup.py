@@ -2,21 +2,27 @@
 
 import zipfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from netlaw._discover.result import Discovery, simulated_substeps
 from netlaw._model.law import Law
 from netlaw._model.network import Network, as_network
 from netlaw._model.read import read_law, read_network, read_table
 from netlaw._runtime.checks import places_of, real_array, whole_number
-from netlaw._saved.load import load
 from netlaw._simulate.starts import implied_size
 
+# A law in a text file does not wait for all that a Discovery imports.
+if TYPE_CHECKING:
+    from netlaw._discover.result import Discovery
 
-def law_or_discovery(path: Path) -> Law | Discovery:
+
+def law_or_discovery(path: Path) -> "Law | Discovery":
     if not zipfile.is_zipfile(path):
         return read_law(path)
+    from netlaw._discover.result import Discovery
+    from netlaw._saved.load import load
+
     found = load(path)
     if not isinstance(found, Discovery):
         raise ValueError(f"{path} holds a {type(found).__name__}, not a law")
@@ -27,10 +33,15 @@ def read_setup(
     law_file: Path, network_file: Path | None, start_file: Path | None, seed: int | None
 ) -> tuple[Law, Network | None, np.ndarray, float | None]:
     """The law, the network, the start (node, variable), and the step if the law was saved with one."""
-    given = law_or_discovery(law_file)
-    law, found = (given, None) if isinstance(given, Law) else (given.law, given)
-    network = read_network(network_file) if network_file else None if found is None else as_network(found.network)
-    step = None if found is None else found.dt / simulated_substeps(found.substeps)
+    law = law_or_discovery(law_file)
+    network = read_network(network_file) if network_file else None
+    step = None
+    if not isinstance(law, Law):
+        from netlaw._discover.result import simulated_substeps
+
+        network = network if network_file else as_network(law.network)
+        step = law.dt / simulated_substeps(law.substeps)
+        law = law.law
     if start_file is None:
         size = network.size if network else implied_size(law, np.zeros(()))
         rng = np.random.default_rng(None if seed is None else whole_number("seed", seed, 0, 2**64 - 1))
