@@ -44,6 +44,13 @@ class Fields {
   std::vector<Real*> lanes_;
 };
 
+// Calls visit(first, last) on as many nodes at a time as an evaluator takes.
+template <Index W, class Visit>
+void in_blocks(Index begin, Index end, Visit visit) {
+  for (Index first = begin; first < end; first += kBlock / W)
+    visit(first, std::min(first + kBlock / W, end));
+}
+
 // One thread's means to run a program on blocks of at most kNodes nodes.
 template <Index W, class Real = double>
 class Evaluator {

@@ -74,10 +74,8 @@ class Pass {
     const Index size = 2 * slopes_.rows() * slopes_.rows();
     for (Index part = first_part_; part < last_part_; ++part) {
       const Index last = filter_.part_start(part + 1);
-      for (Index node = filter_.part_start(part); node < last; ++node) {
-        products_ = output_.products + (output_.by_node ? node : part) * size;
-        update_node(node, time);
-      }
+      for (Index node = filter_.part_start(part); node < last; ++node)
+        update_node(node, time, output_.products + (output_.by_node ? node : part) * size);
     }
   }
 
@@ -110,10 +108,8 @@ class Pass {
 
   template <class Visit>
   void each_block(Visit visit) const {
-    constexpr Index kNodes = Evaluator<kPack>::kNodes;
     const auto blocks = [&](Index begin, Index end) {
-      for (Index first = begin; first < end; first += kNodes)
-        visit(Block{first, std::min(first + kNodes, end)});
+      in_blocks<kPack>(begin, end, [&](Index first, Index last) { visit(Block{first, last}); });
     };
     if (team_size_ == 1) return blocks(0, filter_.system.nodes);
     for (Index copy = 0; copy < copies_; ++copy)
@@ -139,7 +135,7 @@ class Pass {
     return field(channel.constants + which, i);
   }
 
-  void update_node(Index node, Index time) {
+  void update_node(Index node, Index time, double* products) {
     const Index channels = filter_.channels.size(), width = 2 * (channels + output_.traced);
     double* const trace =
         output_.trace ? output_.trace + (time * filter_.nodes + node) * width : nullptr;
@@ -149,7 +145,7 @@ class Pass {
           add(i, channel.lagging, channel.variable, constant(channel, Channel::kPrompt, i));
     for (Index k = 0; trace && k < output_.traced; ++k)
       trace[2 * channels + k] = moment(k, node)[0];
-    for (Index c = 0; c < channels; ++c) observe(c, node, time, trace);
+    for (Index c = 0; c < channels; ++c) observe(c, node, time, trace, products);
     for (Index k = 0; trace && k < output_.traced; ++k)
       trace[2 * channels + output_.traced + k] = moment(k, node)[0];
     for (Index i = node; i < filter_.system.nodes; i += filter_.nodes) leave_sample(i);
@@ -183,7 +179,7 @@ class Pass {
       moment(k, i).setConstant(filter_.starts(stretch_, i % filter_.nodes, k));
   }
 
-  [[gnu::flatten]] void observe(Index c, Index node, Index time, double* trace) {
+  [[gnu::flatten]] void observe(Index c, Index node, Index time, double* trace, double* products) {
     const Channel& channel = filter_.channels[c];
     const Index states = filter_.states,
                 read = channel.lagging >= 0 ? channel.lagging : channel.variable;
@@ -225,11 +221,11 @@ class Pass {
     }
     // A stretch's first sample only says where it starts.
     const bool counts = shared_.seen[node * filter_.channels.size() + c]++ > 0 && is_free;
-    if (counts) accumulate(node, innovation * per_deviation, variance);
+    if (counts) accumulate(node, innovation * per_deviation, variance, products);
     if (!counts && trace) trace[2 * c + 1] = std::nan("");
   }
 
-  void accumulate(Index node, double standardised, double variance) {
+  void accumulate(Index node, double standardised, double variance, double* both_products) {
     const Index lanes = slopes_.rows();
     const double square = standardised * standardised;
     // Whole packs are stored, as a load would wait for a single number that was stored into one.
@@ -238,7 +234,7 @@ class Pass {
     Lanes(&slopes_(0, 1)) =
         is_first.select((square - 1) * std::sqrt(0.5), Lanes(&slopes_(0, 1))).eval();
     for (Index part = 0; part < 2; ++part) {
-      double* const products = products_ + part * lanes * lanes;
+      double* const products = both_products + part * lanes * lanes;
       const double* const slopes = &slopes_(0, part);
       for (Index b = 0; b < lanes; b += kPack) {
         const Pack column = Eigen::Map<const Pack>(slopes + b);
@@ -331,7 +327,6 @@ class Pass {
   const bool has_links_;
   int rank_ = 0, team_size_ = 1;
   Index first_part_ = 0, last_part_ = 0, begin_ = 0, end_ = 0;
-  double* products_ = nullptr;  // Those that the present node adds to.
   Evaluator<kPack> evaluator_;
   std::vector<Pack> gain_;
   Eigen::ArrayXXd slopes_;

@@ -49,7 +49,6 @@ System::System(const Program& program_, Index nodes_, std::vector<const Graph*> 
 
 void evaluate(const System& system, const Cube<const double>& states, double* out, int threads) {
   constexpr Index W = kPack;
-  constexpr Index kNodes = Evaluator<W>::kNodes;
   const Program& program = system.program;
   const Index nodes = system.nodes, times = states.shape[2], outputs = program.combine.outputs;
   require(program.noises == 0 && states.shape[0] == program.varying && states.shape[1] == nodes,
@@ -65,19 +64,19 @@ void evaluate(const System& system, const Cube<const double>& states, double* ou
     if (!workspaces[rank])
       workspaces[rank].emplace(
           Workspace{Fields<W>(system), Evaluator<W>(system), Buffer::Zero(outputs * kBlock)});
-    auto& [fields, evaluator, results] = *workspaces[rank];
+    Fields<W>& fields = workspaces[rank]->fields;
+    Evaluator<W>& evaluator = workspaces[rank]->evaluator;
+    Buffer& results = workspaces[rank]->results;
     const Index start = task * W, width = std::min(W, times - start);
     for (Index k = 0; k < outputs; ++k) evaluator.set_output(k, results.data() + k * kBlock);
-    for (Index first = 0; first < nodes; first += kNodes) {
-      const Index last = std::min(first + kNodes, nodes);
+    in_blocks<W>(0, nodes, [&](Index first, Index last) {
       for (Index i = first; i < last; ++i)
         for (Index f = 0; f < program.varying; ++f)
           for (Index w = 0; w < W; ++w)
             fields[f][i * W + w] = states(f, i, start + std::min(w, width - 1));
       evaluator.derive(fields, first, last, 0.0);
-    }
-    for (Index first = 0; first < nodes; first += kNodes) {
-      const Index last = std::min(first + kNodes, nodes);
+    });
+    in_blocks<W>(0, nodes, [&](Index first, Index last) {
       evaluator.combine(fields, first, last, 0.0);
       for (Index k = 0; k < outputs; ++k)
         for (Index i = first; i < last; ++i) {
@@ -88,7 +87,7 @@ void evaluate(const System& system, const Cube<const double>& states, double* ou
           else
             std::copy_n(from, width, to);
         }
-    }
+    });
   });
 }
 

@@ -386,13 +386,9 @@ class Integration {
   // Nodes stay with one thread while its cache can hold them. Else they go to whichever is idle.
   template <class Visit>
   void each_block(const Member& member, Visit visit) const {
-    const auto blocks = [&](Index begin, Index end) {
-      for (Index first = begin; first < end; first += kNodes)
-        visit(first, std::min(first + kNodes, end));
-    };
-    if (W > 1 || nodes_ <= kStreamed) return blocks(member.begin, member.end);
+    if (W > 1 || nodes_ <= kStreamed) return in_blocks<W>(member.begin, member.end, visit);
     share_out((nodes_ + kNodesPerTask - 1) / kNodesPerTask, member.team_size, [&](Index task) {
-      blocks(task * kNodesPerTask, std::min((task + 1) * kNodesPerTask, nodes_));
+      in_blocks<W>(task * kNodesPerTask, std::min((task + 1) * kNodesPerTask, nodes_), visit);
     });
   }
 

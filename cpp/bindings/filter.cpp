@@ -28,15 +28,15 @@ py::tuple bound_filter(const Program& program, const Layers& layers, std::vector
                        Index variables, Index euler, bool only_euler, const Strided& limits,
                        const Strided& record, const Strided& free, const Strided& clock,
                        const Dense<Index>& stretches, const Strided& starts, const Strided& shifts,
-                       Index groups, bool by_node, Index traced, int threads) {
+                       Index groups, Index parts, bool by_node, Index traced, int threads) {
   const System system = make_system(program, layers, std::move(constants), fixed);
   require_threads(threads);
   require_shape(record, {kAny, kAny, kAny}, "the record must be (field, node, time)");
   const Index nodes = record.shape(1), times = record.shape(2),
               moments = program.combine.outputs - 1;
-  require(
-      nodes > 0 && system.nodes % nodes == 0 && groups > 0 && groups <= 4096 && traced <= moments,
-      "the filter's sizes are out of range");
+  require(nodes > 0 && system.nodes % nodes == 0 && groups > 0 && groups <= 4096 && parts > 0 &&
+              parts <= nodes && traced <= moments,
+          "the filter's sizes are out of range");
   const Index lanes = system.nodes / nodes * kPack;
   require_shape(limits, {1, 3, kAny}, "limits must be (1, 3, state)");
   require_shape(free, {1, nodes, times}, "free must be (1, node, time)");
@@ -53,7 +53,7 @@ py::tuple bound_filter(const Program& program, const Layers& layers, std::vector
                 view(clock), view(starts), view(shifts)};
   for (const auto [variable, lagging, coloured, first] : channels)
     filter.channels.push_back({variable, lagging, coloured, first});
-  if (groups == 1) filter.parts = std::clamp<Index>(nodes / 4, 1, 16);
+  filter.parts = parts;
   check(filter);
 
   const Index apart = by_node ? nodes : filter.parts;

@@ -13,6 +13,10 @@ class Graph:
     def apply(self, values: np.ndarray, transpose: bool, threads: int, /) -> np.ndarray: ...
 
 class Tape:
+    code: list[list[int]]
+    inputs: int
+    outputs: int
+    temporaries: int
     def __init__(
         self, code: Sequence[Sequence[int]], inputs: int, outputs: int, temporaries: int, constants: int, /
     ) -> None: ...
@@ -21,6 +25,13 @@ class Schedule:
     def __init__(self, first_step: int, steps: int, every: int, dt: float, seed: int, first_run: int) -> None: ...
 
 class Program:
+    varying: int
+    fixed: int
+    noises: int
+    derive: Tape
+    field_sums: list[tuple[int, int]]
+    link_sums: list[tuple[int, Tape]]
+    combine: Tape
     def __init__(
         self,
         varying: int,
@@ -126,6 +137,7 @@ def filter(
     starts: np.ndarray,
     shifts: np.ndarray,
     groups: int,
+    parts: int,
     by_node: bool,
     traced: int,
     threads: int,

@@ -184,8 +184,7 @@ def _from_start(law: Law, whole: Filter, glitches: np.ndarray, model: StateModel
         for name, square in zip(record.variables, masked.record.step_squares, strict=True)
     }
     parameters = _with_hidden_starts(law, masked, model, {**parameters, **slack})
-    in_drift = {symbol.name for drift in model.drifts for symbol in drift.free_symbols}
-    steering = in_drift | {sensor_name("start", name) for name in law.variables}
+    steering = names_in(model.drifts) | {sensor_name("start", name) for name in law.variables}
     held = {name: replace(p, free=p.free and name in steering) for name, p in parameters.items()}
     rough = Estimation.of(whole, glitches, model, held, 1.0, 15).parameters
     freed = {name: replace(p, free=parameters[name].free) for name, p in rough.items()}

@@ -26,6 +26,8 @@ from netlaw._model.network import Network
 
 _PACK = 8  # Lanes in one copy of the network.
 _GROUPS = 8
+_PARTS = 16
+_LEAST_PART = 4  # Nodes.
 _HELD_PRODUCTS = 1 << 24
 _VAGUE = 30  # A state that is not known yet has this many times the mean square of a step.
 _WIDEST = 4  # Times the record's variance.
@@ -112,7 +114,10 @@ class Filter:
             first = program.given.index(sensor_name(SENSOR_FIELDS[0], name))
             channels.append((model.variables.index(name), sensed[0], sensed[1], first))
         starts, shifts = self._starts(model, lanes, copies * _PACK, transitions)
-        affordable = _HELD_PRODUCTS // (2 * record.size**by_node * (copies * _PACK) ** 2)
+        # Threads share groups of stretches, or else parts of the nodes. Each of those has its own products.
+        affordable = _HELD_PRODUCTS // (2 * (copies * _PACK) ** 2)
+        groups = max(1, min(affordable // record.size**by_node, _GROUPS, len(self.stretches)))
+        parts = 1 if groups > 1 else max(1, min(affordable, _PARTS, record.size // _LEAST_PART))
         return _core.filter(
             program.core,
             *program.bind(self._copied(copies), fields),
@@ -127,7 +132,8 @@ class Filter:
             self.stretches,
             starts,
             shifts,
-            int(np.clip(affordable, 1, min(_GROUPS, len(self.stretches)))),
+            groups,
+            parts,
             by_node,
             traced,
             self.threads,
