@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from netlaw import _core
 from netlaw._discover.design import FOLDS
 from netlaw._discover.library import Library
 from netlaw._discover.networks import Modules, Perceptron, TrainedNetworks
 from netlaw._discover.terms import Term
-from netlaw._infer.autograd import Aggregate
+from netlaw._infer.autograd import Summation
 from netlaw._infer.lasso import rank_columns
 from netlaw._infer.record import Record
 from netlaw._infer.selection import Selection, term_costs
@@ -30,7 +29,7 @@ class _Batch:
     x: torch.Tensor
     targets: torch.Tensor
     root_steps: torch.Tensor  # Relative to the typical step.
-    links: list[tuple[_core.Graph, torch.Tensor]]  # By layer: the sum over links, and their ends' inputs.
+    links: list[tuple[Summation, torch.Tensor]]  # By layer: the sum over links, and their ends' inputs.
 
 
 class Samples:
@@ -63,25 +62,23 @@ class Samples:
         start = self.time[rows] * self._record.size
         links = []
         for matrix, strength in zip(self._record.network.layers.values(), self.strengths, strict=True):
-            graph, owner, source = incoming(matrix, node, 1 / strength)
+            summed, owner, source = incoming(matrix, node, 1 / strength, self._device)
             ends = np.column_stack([(start + node)[owner], start[owner] + source])
-            links.append((graph, self._take(self._x, ends.ravel()).view(len(ends), 2 * self._x.shape[1])))
+            links.append((summed, self._take(self._x, ends.ravel()).view(len(ends), 2 * self._x.shape[1])))
         values = self._take(self._rows, rows)
         return _Batch(self._take(self._x, start + node), values[:, :-1], values[:, -1:], links)
 
 
-def _link_features(g: Perceptron, graph: _core.Graph, ends: torch.Tensor) -> torch.Tensor:
+def _link_features(g: Perceptron, summed: Summation, ends: torch.Tensor) -> torch.Tensor:
     """The sums of what g's readout takes, and of 1 for its bias. As that is linear, it can follow the sum."""
-    return torch.cat(
-        [Aggregate.apply(part, graph, False, 1) for part in (ends, g.hidden(ends), ends.new_ones(len(ends), 1))], 1
-    )
+    return torch.cat([summed(part) for part in (ends, g.hidden(ends), ends.new_ones(len(ends), 1))], 1)
 
 
 def loss(modules: Modules, batch: _Batch) -> torch.Tensor:
     """The Gaussian negative log-likelihood of the next state."""
     drift = modules.f(batch.x)
-    for g, (graph, ends) in zip(modules.perceptrons()[1:], batch.links, strict=True):
-        drift = drift.addmm(_link_features(g, graph, ends), torch.cat([g.readout.weight.T, g.readout.bias[None]]))
+    for g, (summed, ends) in zip(modules.perceptrons()[1:], batch.links, strict=True):
+        drift = drift.addmm(_link_features(g, summed, ends), torch.cat([g.readout.weight.T, g.readout.bias[None]]))
     root = modules.root(batch.x)
     left = (batch.targets - drift) * batch.root_steps
     whitened = torch.linalg.solve_triangular(root, left[..., None], upper=False)
@@ -129,8 +126,8 @@ def _solve_readouts(modules: Modules, samples: Samples, rows: np.ndarray) -> Non
     for part in np.array_split(rows, math.ceil(len(rows) / 10_000)):
         batch = samples.batch(part)
         blocks = [torch.cat([modules.f.features(batch.x), batch.x.new_ones(len(part), 1)], 1)]
-        for g, (graph, ends) in zip(modules.perceptrons()[1:], batch.links, strict=True):
-            blocks.append(_link_features(g, graph, ends))
+        for g, (summed, ends) in zip(modules.perceptrons()[1:], batch.links, strict=True):
+            blocks.append(_link_features(g, summed, ends))
         features = torch.cat(blocks, 1).double()
         roots = batch.root_steps / modules.root(batch.x).norm(dim=2)
         weighted = [

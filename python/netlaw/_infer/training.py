@@ -11,7 +11,7 @@ import torch
 from scipy import sparse
 from torch.optim.adam import adam
 
-from netlaw import _core
+from netlaw._infer.autograd import Summation, by_target
 
 _STEPS_PER_CHECK = 200
 _RATES = (1e-2, 3e-3, 1e-3, 2e-4)  # Each is used until the held-out loss stops improving.
@@ -59,8 +59,9 @@ def incoming(
     matrix: sparse.csr_array,
     nodes: np.ndarray,
     scale: float,
+    device: str,
     kept: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None,
-) -> tuple[_core.Graph, np.ndarray, np.ndarray]:
+) -> tuple[Summation, np.ndarray, np.ndarray]:
     """The sum over these nodes' links, and each link's place among the nodes and its source. `kept` picks by those."""
     counts = matrix.indptr[nodes + 1] - matrix.indptr[nodes]
     owner = np.repeat(np.arange(len(nodes)), counts)
@@ -70,7 +71,7 @@ def incoming(
         owner = owner[chosen]
         link = link[chosen]
     starts = np.searchsorted(owner, np.arange(len(nodes) + 1))
-    return _core.Graph(starts, np.arange(len(link)), matrix.data[link] * scale, len(link)), owner, matrix.indices[link]
+    return by_target(starts, matrix.data[link] * scale, device), owner, matrix.indices[link]
 
 
 class Descent:

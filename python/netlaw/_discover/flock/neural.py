@@ -10,7 +10,7 @@ from torch import nn
 
 from netlaw._discover.flock.moments import Design
 from netlaw._discover.networks import NOISE_FLOOR, Perceptron
-from netlaw._infer.autograd import Aggregate
+from netlaw._infer.autograd import Summation
 from netlaw._infer.training import check_device, incoming, minimise, plain_torch, torch_settings
 from netlaw._model.formula import DEFAULT_LAYER
 from netlaw._model.second_order import ARGUMENTS
@@ -71,12 +71,12 @@ def train(design: Design, seed: int, device: str, report: Callable[[float], None
         def kept(owner: np.ndarray, source: np.ndarray) -> np.ndarray:
             return np.sum(near(owner, source)[:, :count] ** 2, 1) < (motion.radius or np.inf) ** 2
 
-        graph, owner, source = incoming(matrix, node[rows], 1.0, kept)
-        return tensor(own[time[rows], node[rows], count:]), graph, tensor(near(owner, source)), tensor(targets[rows])
+        summed, owner, source = incoming(matrix, node[rows], 1.0, device, kept)
+        return tensor(own[time[rows], node[rows], count:]), summed, tensor(near(owner, source)), tensor(targets[rows])
 
     rows = rng.permutation(len(node))[: int(np.clip(_LINKS * motion.network.size / max(matrix.nnz, 1), 32, 512))]
-    _, graph, between, _ = batch(rows)
-    totals = Aggregate.apply(between, graph, False, 1).square().mean(0).cpu().numpy()
+    _, summed, between, _ = batch(rows)
+    totals = summed(between).square().mean(0).cpu().numpy()
     units = {"propulsion": speed, "cohesion": totals[:count].mean() ** 0.5, "alignment": totals[count:].mean() ** 0.5}
     scales = {}
     for name in ARGUMENTS:
@@ -89,13 +89,13 @@ def train(design: Design, seed: int, device: str, report: Callable[[float], None
         nets = nn.ModuleDict({name: Perceptron(1, _WIDTH, 1) for name in scales} | {"noise": Perceptron(2, _WIDTH, 1)})
         nets.to(device, torch.float32)
 
-        def loss(v: torch.Tensor, graph: object, between: torch.Tensor, a: torch.Tensor) -> torch.Tensor:
+        def loss(v: torch.Tensor, summed: Summation, between: torch.Tensor, a: torch.Tensor) -> torch.Tensor:
             rho = between[:, :count].norm(dim=1, keepdim=True)
             speeds = v.norm(dim=1, keepdim=True)
             force = _kernel(nets["propulsion"], scales["propulsion"], speeds) * v
             parts = zip(("cohesion", "alignment"), between.split(count, 1), strict=True)
             if pulls := [_kernel(nets[name], scales[name], rho) * part for name, part in parts if name in scales]:
-                force = force + Aggregate.apply(sum(pulls), graph, False, 1)
+                force = force + summed(sum(pulls[1:], pulls[0]))
             amplitude = nets["noise"](torch.stack([v.abs(), speeds.expand_as(v)], -1) / speed)[..., 0] + 1
             variance = amplitude**2 + NOISE_FLOOR**2
             squares = (a - force) ** 2
