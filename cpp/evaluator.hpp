@@ -32,16 +32,21 @@ class Fields {
         }
       next += stride;
     }
+    for (std::size_t k = 0; W == 1 && k < program.field_sums.size() / 2; ++k)
+      prefer_huge_pages(pairs_.emplace_back(2 * stride).data(), 2 * stride * sizeof(Real));
   }
   Fields(Fields&&) = default;
 
   Real* operator[](Index field) const { return lanes_[field]; }
+  // Room for the fields of this sum and the next, as (node, 2). Unless used, it takes no memory.
+  Real* pair(Index sum) const { return const_cast<Real*>(pairs_[sum / 2].data()); }
 
  private:
   static constexpr Index kPack = kPackOf<Real>;
 
   BufferOf<Real> storage_;
   std::vector<Real*> lanes_;
+  std::vector<BufferOf<Real>> pairs_;
 };
 
 // Calls visit(first, last) on as many nodes at a time as an evaluator takes.
@@ -73,6 +78,11 @@ class Evaluator {
         sorted_(Buffer::Zero(W == 1 ? (program_.fields() + program_.sums()) * kBlock : 0)) {
     for (Index k = 0; k < program_.sums(); ++k)
       combine_.set_input(program_.fields() + k, sums_.data() + k * kBlock);
+    const auto& sums = program_.field_sums;
+    is_paired_.resize(sums.size());
+    for (std::size_t k = 1; k < sums.size(); k += 2)
+      is_paired_[k - 1] = is_paired_[k] = sums[k - 1].first == sums[k].first &&
+                                          diagonals_of(sums[k].first) && !is_dense(sums[k].first);
     for (const auto& [layer, tape] : program_.link_sums) {
       Machine<Real>& machine = links_.emplace_back(tape, system.constants);
       Real* lanes =
@@ -100,20 +110,36 @@ class Evaluator {
   }
 
   void derive(const Fields<W, Real>& fields, Index first, Index last, double time) {
-    if (program_.derive.outputs == 0) return;
-    for (Index f : program_.derive.used_inputs) derive_.set_input(f, fields[f] + first * W);
-    for (Index k = 0; k < program_.derive.outputs; ++k)
-      derive_.set_output(k, fields[program_.given() + k] + first * W);
-    derive_.set_constant(0, time);
-    derive_.run((last - first) * W);
+    if (program_.derive.outputs > 0) {
+      for (Index f : program_.derive.used_inputs) derive_.set_input(f, fields[f] + first * W);
+      for (Index k = 0; k < program_.derive.outputs; ++k)
+        derive_.set_output(k, fields[program_.given() + k] + first * W);
+      derive_.set_constant(0, time);
+      derive_.run((last - first) * W);
+    }
+    for (std::size_t k = 0; W == 1 && k < is_paired_.size(); k += 2) {
+      if (!is_paired_[k]) continue;
+      const Real* const one = fields[program_.field_sums[k].second];
+      const Real* const other = fields[program_.field_sums[k + 1].second];
+      Real* const both = fields.pair(k);
+      for (Index i = first; i < last; ++i) both[2 * i] = one[i], both[2 * i + 1] = other[i];
+    }
+  }
+
+  // Fetches the pack of nodes from `first` on, as the field sums will read it.
+  void fetch_sources(const Fields<W, Real>& fields, Index first) const {
+    for (std::size_t k = 0; k < program_.field_sums.size(); ++k)
+      prefetch(is_paired_[k] ? fields.pair(k) + 2 * first + k % 2 * kPack
+                             : fields[program_.field_sums[k].second] + first * W);
   }
 
   // Needs the derived fields of all nodes.
   void combine(const Fields<W, Real>& fields, Index first, Index last, double time) {
     Real* sum = sums_.data();
-    for (const auto& [layer, field] : program_.field_sums) {
-      sum_field(fields, layer, field, first, last, sum);
-      sum += kBlock;
+    for (std::size_t k = 0; k < program_.field_sums.size();) {
+      const Index count = sum_fields(fields, k, first, last, sum);
+      k += count;
+      sum += count * kBlock;
     }
     for (std::size_t k = 0; k < links_.size(); ++k) {
       links_[k].set_constant(0, time);
@@ -138,43 +164,58 @@ class Evaluator {
     return has ? &layouts_[layer].diagonals : nullptr;
   }
 
-  void sum_field(const Fields<W, Real>& fields, Index layer, Index field, Index first, Index last,
-                 Real* out) {
-    if (is_delayed(layer, field)) return sum_delayed(fields, layer, field, first, last, out);
-    const bool is_dense = layouts_ && layouts_[layer].dense.size() > 0;
-    if (is_dense &&
-        Sum::sum_dense(layouts_[layer].dense, system_.nodes, fields[field], first, last, out))
-      return;
-    if (!sum_field_by_packs(layer, fields[field], first, last, out))
-      sum_field_by_rows(layer, fields[field], first, last, out);
+  bool is_dense(Index layer) const { return layouts_ && layouts_[layer].dense.size() > 0; }
+
+  // Takes field sum k, and the next if they are a pair. Returns how many that is.
+  Index sum_fields(const Fields<W, Real>& fields, std::size_t k, Index first, Index last,
+                   Real* out) {
+    const auto [layer, field] = program_.field_sums[k];
+    if (is_paired_[k] && k % 2 == 0 && sum_by_packs<2>(fields, k, first, last, out)) return 2;
+    if (is_delayed(layer, field)) return sum_delayed(fields, layer, field, first, last, out), 1;
+    const bool is_done = (is_dense(layer) && Sum::sum_dense(layouts_[layer].dense, system_.nodes,
+                                                            fields[field], first, last, out)) ||
+                         sum_by_packs<1>(fields, k, first, last, out);
+    if (!is_done) sum_field_by_rows(layer, fields[field], first, last, out);
+    return 1;
   }
 
+  template <Index kStride = 1>
   void sum_field_by_rows(Index layer, const Real* field, Index first, Index last, Real* out) const {
     const Graph& graph = *system_.layers[layer];
     // Beyond a single row, which is a hub, lie links that are not summed next.
     const bool far =
         last - first > 1 && is_far() && graph.starts[last] + kAhead < graph.starts[graph.targets];
-    const auto uniform =
-        far ? Sum::template sum_field<true, true> : Sum::template sum_field<true, false>;
-    const auto weighted =
-        far ? Sum::template sum_field<false, true> : Sum::template sum_field<false, false>;
+    const auto uniform = far ? Sum::template sum_field<true, true, kStride>
+                             : Sum::template sum_field<true, false, kStride>;
+    const auto weighted = far ? Sum::template sum_field<false, true, kStride>
+                              : Sum::template sum_field<false, false, kStride>;
     (graph.uniform ? uniform : weighted)(graph, field, first, last, out);
   }
 
-  bool sum_field_by_packs(Index layer, const Real* field, Index first, Index last, Real* out) {
+  // N field sums, from number k on.
+  template <Index N>
+  bool sum_by_packs(const Fields<W, Real>& fields, std::size_t k, Index first, Index last,
+                    Real* out) {
+    const auto [layer, field] = program_.field_sums[k];
     const Diagonals<Real>* const diagonals = diagonals_of(layer);
     if (!diagonals) return false;
     const auto& block = diagonals->blocks[first / kBlock];
     Real* const totals = sorted_.data();
-    std::fill_n(totals, round_up(last - first, kPack), Real{0});
+    for (Index n = 0; n < N; ++n)
+      std::fill_n(totals + n * kBlock, round_up(last - first, kPack), Real{0});
     const auto sum_packs =
-        is_far() ? Sum::template sum_packs<true> : Sum::template sum_packs<false>;
-    sum_packs(*diagonals, field, block.begin, block.end, totals);
-    for (Index place = block.packed; place < last - first; ++place) {
-      const Index hub = block.order[place];
-      sum_field_by_rows(layer, field, first + hub, first + hub + 1, out + hub);
+        is_far() ? Sum::template sum_packs<true, N> : Sum::template sum_packs<false, N>;
+    const Real* const values = N == 1 ? fields[field] : fields.pair(k);
+    sum_packs(*diagonals, values, block.begin, block.end, totals);
+    bool is_finite = true;
+    for (Index n = 0; n < N; ++n, out += kBlock) {
+      for (Index place = block.packed; place < last - first; ++place) {
+        const Index hub = block.order[place];
+        sum_field_by_rows<N>(layer, values + n, first + hub, first + hub + 1, out + hub);
+      }
+      is_finite &= Sum::unsort(totals + n * kBlock, block.order.data(), block.packed, out);
     }
-    return Sum::unsort(totals, block.order.data(), block.packed, out);
+    return is_finite;
   }
 
   static void gather(const Real* field, const std::int32_t* sources, Index size, bool far,
@@ -298,6 +339,9 @@ class Evaluator {
   std::vector<Buffer> link_lanes_;
   Buffer sums_;
   Buffer sorted_;  // A block in the diagonals' order: its fields, and then its sums.
+  // By field sum. The two fields of a pair are also kept side by side, so that a link finds both in
+  // one cache line, as for the sine and cosine of a phase.
+  std::vector<char> is_paired_;
   Past<Real> past_;
 };
 

@@ -205,9 +205,8 @@ class Stepper {
   // Fetches in order the sources that other threads wrote, which links would fetch one by one.
   void collect(const State& fields, Index own_first, Index own_last) const {
     if (nodes_ > kStreamed) return;
-    for (const auto& [layer, field] : stage_.system.program.field_sums)
-      for (Index i = 0; i < nodes_; i += kPack)
-        if (i < own_first || i >= own_last) prefetch(fields[field] + i * W);
+    for (Index i = 0; i < nodes_; i += kPack)
+      if (i < own_first || i >= own_last) evaluator_.fetch_sources(fields, i);
   }
 
   // `row` is where the new state is recorded, or 0 where it is not.

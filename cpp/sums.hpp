@@ -31,7 +31,7 @@ struct Sums {
   }
   static Eigen::Map<Lanes> write(Real* lanes, Index k) { return Eigen::Map<Lanes>(lanes + k * W); }
 
-  template <bool kUniform, bool kFar>
+  template <bool kUniform, bool kFar, Index kStride>
   [[gnu::flatten]] static void sum_field(const Graph& graph, const Real* field, Index first,
                                          Index last, Real* out) {
     const std::int32_t* const sources = graph.sources;
@@ -41,8 +41,8 @@ struct Sums {
     for (Index i = first; i < last; ++i) {
       Lanes total = Lanes::Zero();
       const auto add = [&] {
-        if constexpr (kFar) prefetch(field + sources[k + kAhead] * W);
-        total += (kUniform ? common : Real(weights[k])) * read(field, sources[k]);
+        if constexpr (kFar) prefetch(field + kStride * sources[k + kAhead] * W);
+        total += (kUniform ? common : Real(weights[k])) * read(field, kStride * sources[k]);
         ++k;
       };
       const Index end = graph.starts[i + 1];
@@ -107,13 +107,13 @@ struct Sums {
   }
 
   // A pack of single lanes, put together in registers. Storing them one by one takes twice as long.
-  template <bool kFar, std::size_t... k>
+  template <bool kFar, Index kStride = 1, std::size_t... k>
   static Pack pack_of(const Real* field, const std::int32_t* sources, std::index_sequence<k...>) {
-    if constexpr (kFar) (prefetch(field + sources[k + kAhead]), ...);
+    if constexpr (kFar) (prefetch(field + kStride * sources[k + kAhead]), ...);
 #ifdef __GNUC__
-    const Real values [[gnu::vector_size(sizeof(Pack))]] = {field[sources[k]]...};
+    const Real values [[gnu::vector_size(sizeof(Pack))]] = {field[kStride * sources[k]]...};
 #else
-    const Real values[] = {field[sources[k]]...};
+    const Real values[] = {field[kStride * sources[k]]...};
 #endif
     Pack pack;
     std::memcpy(pack.data(), &values, sizeof values);
@@ -157,7 +157,7 @@ struct Sums {
   }
 
   // Calls visit(link, values) for each pack of the diagonals' links, with the field at its sources.
-  template <bool kFar, class Visit>
+  template <bool kFar, Index kStride = 1, class Visit>
   static void each_pack(const Diagonals<Real>& diagonals, const Real* field, Index begin, Index end,
                         Visit visit) {
     const std::int32_t* const sources = diagonals.sources.data();
@@ -165,17 +165,24 @@ struct Sums {
     for (Index k = begin; k < end; k += kPack) {
       if constexpr (kFar) prefetch(sources + k + kFarAhead), prefetch(weights + k + kFarAhead);
       prefetch<1>(weights + k);
-      visit(k, pack_of<kFar>(field, sources + k, std::make_index_sequence<kPack>()));
+      visit(k, pack_of<kFar, kStride>(field, sources + k, std::make_index_sequence<kPack>()));
     }
   }
 
-  template <bool kFar>
-  [[gnu::flatten]] static void sum_packs(const Diagonals<Real>& diagonals, const Real* field,
+  // Of N fields, (node, field), into totals (field, place).
+  template <bool kFar, Index N>
+  [[gnu::flatten]] static void sum_packs(const Diagonals<Real>& diagonals, const Real* fields,
                                          Index begin, Index end, Real* totals) {
     const std::uint8_t* place = diagonals.places.data() + begin / kPack;
+    const std::int32_t* const sources = diagonals.sources.data();
     const Real* const weights = diagonals.weights.data();
-    each_pack<kFar>(diagonals, field, begin, end, [&](Index k, const Pack& values) {
-      Eigen::Map<Pack>(totals + *place++) += Eigen::Map<const Pack>(weights + k) * values;
+    each_pack<kFar, N>(diagonals, fields, begin, end, [&](Index k, const Pack& values) {
+      const Pack weight = Eigen::Map<const Pack>(weights + k);
+      Real* const total = totals + *place++;
+      Eigen::Map<Pack>{total} += weight * values;
+      for (Index n = 1; n < N; ++n)
+        Eigen::Map<Pack>(total + n * kBlock) +=
+            weight * pack_of<false, N>(fields + n, sources + k, std::make_index_sequence<kPack>());
     });
   }
 
