@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 SECONDS ?= 300
 # The checks of every pointer are left to the address sanitizer: on Eigen they take many minutes a file to compile.
@@ -13,7 +13,7 @@ install: .venv/.built
 
 .venv/.tools:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0 scikit-build-core pybind11 cmake ninja
+	$(BIN)/pip install --quiet scikit-build-core pybind11 cmake ninja
 	touch $@
 
 .venv/.built: .venv/.tools pyproject.toml CMakeLists.txt $(CPP)
@@ -73,7 +73,7 @@ wheel: install
 	PATH="$(CURDIR)/$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/plain/*.whl
 	cp build/plain/*.tar.gz dist
 	$(PYTHON) -m venv build/trial
-	build/trial/bin/pip install --quiet torch==2.13.0 pytest scikit-learn dist/*.whl
+	build/trial/bin/pip install --quiet pytest scikit-learn dist/*.whl
 	for core in $$(build/trial/bin/python -c "from netlaw._core import baseline as b; print('baseline', *b.faster_variants())"); do \
 		NETLAW_CORE=$$core build/trial/bin/pytest -q tests/test_simulate.py tests/test_kernels.py tests/test_formulas.py || exit; \
 	done

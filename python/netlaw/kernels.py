@@ -40,6 +40,7 @@ def aggregate(network: Any, values: Any, *, per_link: bool = False, threads: int
             + ("links" if per_link else "sources")
         )
     rows = values.reshape(len(values), int(np.prod(values.shape[1:])))
+    sums: Any
     if is_tensor and values.is_cuda:
         from netlaw._infer.autograd import by_target
 

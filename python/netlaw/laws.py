@@ -25,7 +25,7 @@ __all__ = [
     "wilson_cowan",
 ]
 
-Value = float | np.ndarray | ByRun
+type Value = float | np.ndarray | ByRun
 
 
 def _law(own: dict, coupling: dict, noise: dict, parameters: dict[str, Value], discrete: bool = False) -> Law:

@@ -67,7 +67,7 @@ def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> Non
         taken.append(out.resolve())
 
 
-def _series(options: dict[str, Any]) -> "netlaw.Series":
+def _series(options: dict[str, Any]) -> netlaw.Series:
     """From the options that the commands share."""
     layout = {name: options[name] for name in ("dt", "discrete", "key", "encoding")}
     layout |= {name: _listed(options[name]) for name in ("variables", "axes", "inputs")}
@@ -81,7 +81,7 @@ def _series(options: dict[str, Any]) -> "netlaw.Series":
     return netlaw.read_series(options["files"], **layout)
 
 
-def _network(path: Path | None, series: "netlaw.Series | netlaw.Spikes", encoding: str) -> Any:
+def _network(path: Path | None, series: netlaw.Series | netlaw.Spikes, encoding: str) -> Any:
     if path is None:
         return None
     network = netlaw.read_network(path, series.nodes or series.size, encoding=encoding)

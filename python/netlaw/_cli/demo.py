@@ -27,12 +27,12 @@ def _network(rng: np.random.Generator, size: int, least: int, most: int) -> np.n
     return matrix
 
 
-def _coefficients(formula: sympy.Expr, law: "nl.Law") -> dict[sympy.Expr, float]:
+def _coefficients(formula: sympy.Expr, law: nl.Law) -> dict[sympy.Expr, float]:
     terms = sympy.expand(formula).subs(law.parameters).as_coefficients_dict()
     return {term: float(factor) for term, factor in terms.items() if factor}
 
 
-def _beside(truth: "nl.Law", found: "nl.Discovery") -> None:
+def _beside(truth: nl.Law, found: nl.Discovery) -> None:
     print(f"{'':10}{'term':<12}{'true':>10}{'found':>10}")
     for v in truth.variables:
         parts = {
@@ -48,7 +48,7 @@ def _beside(truth: "nl.Law", found: "nl.Discovery") -> None:
     print("The law explains the record." if found.explained else "Unexplained: " + "; ".join(found.unexplained))
 
 
-def _links_beside(truth: np.ndarray, wiring: "nl.Wiring") -> None:
+def _links_beside(truth: np.ndarray, wiring: nl.Wiring) -> None:
     links = wiring.links().toarray()
     for target in range(4):
         print(f"sources of node {target}: true {np.flatnonzero(truth[target])}, found {np.flatnonzero(links[target])}")

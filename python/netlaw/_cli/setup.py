@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from netlaw._discover.result import Discovery
 
 
-def law_or_discovery(path: Path) -> "Law | Discovery":
+def law_or_discovery(path: Path) -> Law | Discovery:
     if not zipfile.is_zipfile(path):
         return read_law(path)
     from netlaw._discover.result import Discovery

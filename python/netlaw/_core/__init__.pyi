@@ -2,7 +2,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-_Progress = Callable[[float], None] | None
+type _Progress = Callable[[float], None] | None
 
 VARIANT: str
 GHOSTS_FROM: int
@@ -86,7 +86,7 @@ class LassoOptions:
         self, penalties: np.ndarray, relative: bool, intercept: bool, tolerance: float, max_sweeps: int, threads: int
     ) -> None: ...
 
-_Path = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]
+type _Path = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]
 
 def lasso_rows(x: np.ndarray, y: np.ndarray, weights: np.ndarray, folds: int, options: LassoOptions, /) -> _Path: ...
 def lasso_moments(moments: Sequence[np.ndarray], options: LassoOptions, /) -> _Path: ...

@@ -42,7 +42,7 @@ class Delay:
         dt = series.dt or 1.0
         return with_pasts(series, {past: (v, self.lag * dt) for v, past in self.pasts.items()}, self.unknown * dt)
 
-    def judged(self, search: Search) -> "Delay | None":
+    def judged(self, search: Search) -> Delay | None:
         """At the likelihood's maximum, to which the search is taken; None if no delay does as well."""
         fitted = search.fitted
         record = search.fitted.whole.record
@@ -55,7 +55,8 @@ class Delay:
         while (best := min(deviances, key=deviances.__getitem__)) in (min(deviances), max(deviances)):
             if abs(best) == _REACH or self.lag + best <= 1:
                 break
-            deviances[best + np.sign(best)] = deviance(self._moved(record, best + np.sign(best)))
+            further = best + (1 if best > 0 else -1)
+            deviances[further] = deviance(self._moved(record, further))
         near = sorted(deviances, key=lambda change: abs(change - best))[:3]
         bend, slope, _ = np.polyfit(near, [deviances[change] for change in near], 2)
         change = float(np.clip(-slope / (2 * bend), best - 1, best + 1)) if bend > 0 else best

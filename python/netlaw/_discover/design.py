@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 import sympy
@@ -14,7 +13,6 @@ from netlaw._engine.program import Program, compiled
 from netlaw._infer.record import Record
 from netlaw._runtime.threads import parallel_map
 
-Result = TypeVar("Result")
 FOLDS = 5
 _BLOCK = 1 << 20  # Numbers in one block of columns.
 
@@ -60,7 +58,7 @@ class Design:
         length = len(self.record.steps)
         return int(np.clip(length * self.record.targeted // 1500, min(4, max(1, length // FOLDS)), 16))
 
-    def on(self, record: Record) -> "Design":
+    def on(self, record: Record) -> Design:
         return replace(self, record=record)
 
     def program(self, columns: Sequence[sympy.Expr]) -> Program:
@@ -69,7 +67,7 @@ class Design:
     def evaluate(self, columns: Sequence[sympy.Expr], states: np.ndarray) -> np.ndarray:
         return self.program(columns).evaluate(self.record.network, states, threads=self.threads)
 
-    def map(
+    def map[Result](
         self, columns: Sequence[sympy.Expr], function: Callable[[Block], Result], *, most: int | None = None
     ) -> Iterator[Result]:
         """The function of each block of columns in turn; with `most`, of about that many node-steps."""

@@ -49,14 +49,14 @@ class Fit:
         """(variable, node, step), NaN where a step is not fitted."""
         return np.array([np.where(e.weights > 0, e.residuals, np.nan) for e in self.equations])
 
-    def on(self, record: Record) -> "Fit":
+    def on(self, record: Record) -> Fit:
         """The same law, with weights and residuals for another stretch of the record."""
         if record.states is self.design.record.states:
             return self
         design = self.design.on(record)
         return replace(self, design=design, equations=carried(design, self.equations, self.noises))
 
-    def on_layers(self, layers: Mapping[str, sparse.csr_array], equations: Sequence[Equation]) -> "Fit":
+    def on_layers(self, layers: Mapping[str, sparse.csr_array], equations: Sequence[Equation]) -> Fit:
         """These equations, on another network."""
         record = self.design.record
         record = record.on(Network(layers, record.size, record.network.nodes))

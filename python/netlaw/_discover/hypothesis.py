@@ -19,7 +19,7 @@ from netlaw._infer.scoring import Errors, Parameter, Parameters
 from netlaw._infer.state_model import LEAST_VARIANCE, StateModel, lower_triangle
 from netlaw._model.formula import at_source
 
-Pair = tuple[int, int]  # Two variables' numbers, the later one first.
+type Pair = tuple[int, int]  # Two variables' numbers, the later one first.
 _FLOOR = "_law_floor"
 _OWN_SPREAD = 4  # In steps. Own terms cancel each other, so each may be larger than a step.
 _NEARBY = 4  # Standard errors.
@@ -37,7 +37,7 @@ class Hypothesis:
     is_dense: bool = False
 
     @classmethod
-    def of(cls, equations: Sequence[Equation], noises: Mapping[Pair, Mapping[sympy.Expr, float]]) -> "Hypothesis":
+    def of(cls, equations: Sequence[Equation], noises: Mapping[Pair, Mapping[sympy.Expr, float]]) -> Hypothesis:
         return cls(tuple(equation.by_term for equation in equations), noises)
 
     @property
@@ -149,7 +149,7 @@ class Hypothesis:
         parameters[floor.name] = Parameter(least + _LEAST_SHARE * usual if varies else least, 1.0, free=False)
         return floor + (positive_part(total - floor) if varies else total), parameters
 
-    def at(self, parameters: Parameters) -> "Hypothesis":
+    def at(self, parameters: Parameters) -> Hypothesis:
         """With the values that were fitted for the parameters of `posed`."""
         drifts = []
         for k, drift in enumerate(self.drifts):
@@ -165,14 +165,14 @@ class Hypothesis:
         }
         return Hypothesis(tuple(drifts), noises)
 
-    def without_idle_terms(self, errors: Errors) -> Iterator["Hypothesis"]:
+    def without_idle_terms(self, errors: Errors) -> Iterator[Hypothesis]:
         """Each without one of the shared terms whose coefficient is within two errors of zero."""
         for k, drift in enumerate(self.drifts):
             for place, (idle, value) in enumerate(drift.items()):
                 if not np.ndim(value) and abs(value) < 2 * errors.of[drift_name(k, place)]:
                     yield self.with_drift(k, {term: c for term, c in drift.items() if term != idle})
 
-    def without_variable(self, variable: sympy.Symbol) -> "Hypothesis":
+    def without_variable(self, variable: sympy.Symbol) -> Hypothesis:
         """Without the terms that read it, at either end of a link."""
         ends = variable, at_source(variable)
         drifts = tuple({term: c for term, c in drift.items() if not term.formula.has(*ends)} for drift in self.drifts)
@@ -181,10 +181,10 @@ class Hypothesis:
             noises[pair] = {term: c for term, c in terms.items() if not term.has(variable)}
         return replace(self, drifts=drifts, noises=noises)
 
-    def with_drift(self, k: int, drift: Drift) -> "Hypothesis":
+    def with_drift(self, k: int, drift: Drift) -> Hypothesis:
         return replace(self, drifts=(*self.drifts[:k], drift, *self.drifts[k + 1 :]))
 
-    def with_simpler_shapes(self, errors: Errors) -> Iterator["Hypothesis"]:
+    def with_simpler_shapes(self, errors: Errors) -> Iterator[Hypothesis]:
         """Each with one of a shape's several terms left out, or with a constant at a plain value that is near."""
         for k, drift in enumerate(self.drifts):
             for shape, names in self._shape_names(k):

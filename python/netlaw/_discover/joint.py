@@ -190,7 +190,7 @@ def _law_round(fit: Fit, share: float, gain: float, formulas: bool = True) -> No
     equation = fit.equations[0]
     step, summed = equation.long_run_variance(fit.design.batch)
     samples = equation.samples / persistence_factor(summed / step)
-    tolerance = share * samples * np.log1p(gain / samples)
+    tolerance = share * samples * float(np.log1p(gain / samples))
     if tolerance <= 10:
         tolerance = 0.0
     fit.design = replace(fit.design, tolerance=tolerance, most=_ROUGH_SAMPLES if tolerance else None)

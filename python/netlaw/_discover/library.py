@@ -57,7 +57,7 @@ class Library:
                 f"the library has {len(self.terms):,} terms, and the limit is {MOST_TERMS:,}; list fewer with terms="
             )
 
-    def on(self, record: Record) -> "Library":
+    def on(self, record: Record) -> Library:
         """The same terms on another network."""
         library = copy(self)
         library.record = record
@@ -65,7 +65,7 @@ class Library:
         library.terms = library._on_layers()
         return library
 
-    def anew(self, record: Record) -> "Library":
+    def anew(self, record: Record) -> Library:
         """For a record with further variables."""
         library = Library(record, *self._given, self.pasts)
         library.has_responses = self.has_responses

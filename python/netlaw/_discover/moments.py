@@ -36,11 +36,11 @@ class Moments:
     node_scores: np.ndarray | None = None  # (p + 1, node): sums of each score times the last
     batches: int = 0
 
-    def __add__(self, other: "Moments") -> "Moments":
+    def __add__(self, other: Moments) -> Moments:
         sums = {name: value + getattr(other, name) for name, value in vars(self).items() if value is not None}
         return replace(self, **sums)
 
-    def pooled(self, nodes: bool) -> "Moments":
+    def pooled(self, nodes: bool) -> Moments:
         """Over the folds, and with `nodes`, over those too."""
         merged = {name: getattr(self, name).sum(0, keepdims=True) for name in ("folds", "fold_columns")}
         if nodes:
@@ -55,7 +55,7 @@ class Moments:
     def node_columns(self) -> np.ndarray:
         return self.fold_columns.sum(0)
 
-    def within_nodes(self) -> "Moments":
+    def within_nodes(self) -> Moments:
         """After each node's mean is taken out, which gives each node a constant of its own."""
         means = self.node_columns / np.maximum(self.node_weights, 1e-300)
         folds = self.folds - means @ self.node_columns.T / len(self.folds)
@@ -99,7 +99,7 @@ def gather(design: Design, requests: Sequence[Request], *, scores: bool = False)
     # Each fold is summed alone, so that no block has to carry the others' zeros.
     by_fold: dict[int, list[Moments]] = {}
     for fold, parts in design.map(columns, visit, most=design.most):
-        by_fold[fold] = list(map(operator.add, by_fold[fold], parts)) if fold in by_fold else parts
+        by_fold[fold] = list(map(operator.add, by_fold[fold], parts, strict=True)) if fold in by_fold else parts
     return [
         _of_folds({fold: parts[k] for fold, parts in by_fold.items()}, design.record.size) for k in range(len(requests))
     ]

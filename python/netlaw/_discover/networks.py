@@ -119,7 +119,7 @@ class TrainedNetworks:
         """phi(x_i), as (..., variable, source)."""
         return self._run(self.modules.root, self._states(x)) * self.noise_scales[:, None]
 
-    def beside(self, law: Law, library: Library, steps: Record) -> "TrainedNetworks":
+    def beside(self, law: Law, library: Library, steps: Record) -> TrainedNetworks:
         """With the formulas' convention for regular layers, and compared with the formulas on the record's `steps`."""
         record = library.record
         numbers = {sympy.Symbol(name): sympy.Float(np.mean(value)) for name, value in law.parameters.items()}
@@ -188,7 +188,7 @@ class TrainedNetworks:
         return vars(self) | inputs | {"weights": weights, "conventions": conventions}
 
     @classmethod
-    def from_plain(cls, content: Mapping[str, Any]) -> "TrainedNetworks":
+    def from_plain(cls, content: Mapping[str, Any]) -> TrainedNetworks:
         layers = tuple(content["layers"])
         inputs = [content[name] for name in ("centres", "scales", "phases")]
         outputs = [content[name] for name in ("drift_centres", "drift_scales", "noise_scales", "strengths")]

@@ -12,7 +12,7 @@ from netlaw._engine.program import compiled, separated
 from netlaw._infer.selection import persistence_factor
 
 # A coupling: by the number of the variable that it drives, a formula of both ends.
-Coupling = Mapping[int, sympy.Expr]
+type Coupling = Mapping[int, sympy.Expr]
 _STRETCH = 1 << 21  # Node-steps in one product.
 
 

@@ -73,7 +73,7 @@ class Pool:
         # A term then acts through the covariance too. Scoring that is slow, and matters most while terms are lacking.
         is_in_doubt = is_steering(fitted) or fitted.model.response == "lagging"
         if is_in_doubt and fitted.maximum.scores.samples < _FULLY_SCORED:
-            model = replace(model, drifts=tuple(map(sympy.Add, model.drifts, model.trials)), trials=())
+            model = replace(model, drifts=tuple(map(sympy.Add, model.drifts, model.trials, strict=True)), trials=())
         others = {name: replace(p, free=p.inside) for name, p in without_law(fitted.parameters).items()}
         self._scores = fitted.masked.scores(model, {**parameters, **others}, by_node=True)
         self._position = {name: k for k, name in enumerate(self._scores.names)}

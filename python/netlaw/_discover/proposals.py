@@ -14,7 +14,7 @@ from netlaw._discover.terms import Term
 from netlaw._infer.record import Record
 from netlaw._infer.trace import Trace
 
-Noises = dict[Pair, dict[sympy.Expr, float]]
+type Noises = dict[Pair, dict[sympy.Expr, float]]
 _CORRELATED = 0.2  # Residuals so correlated get a covariance from the start.
 _RUNNERS_UP = 8  # Over all equations.
 

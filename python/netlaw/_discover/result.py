@@ -91,7 +91,7 @@ class Discovery(Result):
         """Whether `forecast` runs the trained networks, as they foresee an unexplained record better."""
         return not self.explained and (getattr(self.networks, "gain", None) or 0) > 0
 
-    def table(self) -> "pandas.DataFrame":
+    def table(self) -> pandas.DataFrame:
         """The estimates, with their 95% intervals."""
         import pandas
 
@@ -174,7 +174,7 @@ class Discovery(Result):
     def headline(self) -> str:
         return str(self.law)
 
-    def _shown_tables(self) -> "list[pandas.DataFrame]":
+    def _shown_tables(self) -> list[pandas.DataFrame]:
         """Values by node are one line of the law, and a picture."""
         table = self.table()
         by_node = tuple(f"{name}[" for name, value in self.law.parameters.items() if np.ndim(value))
@@ -225,7 +225,7 @@ class Discovery(Result):
         }
 
     @classmethod
-    def _from_plain(cls, content: Plain) -> "Discovery":
+    def _from_plain(cls, content: Plain) -> Discovery:
         wiring = content["wiring"] and Wiring._from_plain(content["wiring"])
         sensor = content["sensor"]
         restored = {

@@ -20,7 +20,7 @@ class Rows:
     layers: tuple[sparse.csr_array, ...]  # (row, link): the weights.
 
     @classmethod
-    def of(cls, record: Record, states: np.ndarray, nodes: np.ndarray, times: np.ndarray) -> "Rows":
+    def of(cls, record: Record, states: np.ndarray, nodes: np.ndarray, times: np.ndarray) -> Rows:
         """From states (field, node, time), on the record's network."""
         picked = [matrix[nodes].tocoo() for matrix in record.network.layers.values()]
         rows, sources = np.concatenate([np.zeros((2, 0), int), *(matrix.coords for matrix in picked)], 1)
@@ -32,7 +32,7 @@ class Rows:
         own = states[:, nodes, times].T
         return cls(record.fields, own, own[rows], states[:, sources, times[rows]].T, layers)
 
-    def first(self, count: int) -> "Rows":
+    def first(self, count: int) -> Rows:
         layers = [matrix[:count] for matrix in self.layers]
         links = np.concatenate([np.zeros(0, int), *(matrix.indices for matrix in layers)])
         ends = self.targets[links], self.sources[links]

@@ -10,7 +10,7 @@ from netlaw._discover.expressions import Expressions, curves, tamed
 from netlaw._discover.grammar import Site
 from netlaw._discover.terms import FAMILIES, Shape, Term, shaped
 
-Argument = tuple[tuple[sympy.Expr, ...], tuple[float, ...]]  # Parts, and the weights of all but the first.
+type Argument = tuple[tuple[sympy.Expr, ...], tuple[float, ...]]  # Parts, and the weights of all but the first.
 _MOST_PLAIN = 30
 _STEPS = 5
 

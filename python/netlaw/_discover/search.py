@@ -79,7 +79,7 @@ class Search:
     tried: set[object] = field(default_factory=set)
 
     @classmethod
-    def start(cls, first: Fit, record: Record, glitches: np.ndarray, stated: Stated) -> "Search":
+    def start(cls, first: Fit, record: Record, glitches: np.ndarray, stated: Stated) -> Search:
         """From a regression on the record's own steps."""
         whole = Filter(record, first.design.threads)
         masked = whole.without(glitches)
@@ -107,7 +107,7 @@ class Search:
 
     def on(
         self, library: Library, hypothesis: Hypothesis, others: Parameters, response: str, bar: float = np.inf
-    ) -> "Search":
+    ) -> Search:
         """From another start, with the library's variables and network, and these parameters beside the law's."""
         fitted = self.fitted
         like = replace(fitted.model, response=response, euler=fitted.whole.record.discrete)
@@ -118,10 +118,10 @@ class Search:
         trial = _fitted(hypothesis, like, others, library, whole, fitted.glitches, 2 + fitted.slack, bar)
         return Search(library, self.stated, hypothesis.at(trial.parameters), trial, self.proposed)
 
-    def gain_a_sample(self, other: "Search") -> float:
+    def gain_a_sample(self, other: Search) -> float:
         return (self.fitted.deviance - other.fitted.deviance) / self.fitted.maximum.scores.samples
 
-    def better(self, other: "Search", margin: float = 0.0) -> "Search":
+    def better(self, other: Search, margin: float = 0.0) -> Search:
         return other if self._gain(other) > margin else self
 
     def settle(self, report: Callable[[float], None], shapes: bool = True, most: int = _MOST_ROUNDS) -> None:
@@ -181,7 +181,7 @@ class Search:
         vars(self).update(vars(trial))
         return True
 
-    def is_rewired_by(self, other: "Search") -> bool:
+    def is_rewired_by(self, other: Search) -> bool:
         """Whether the other gains the cost of the links in which its network differs."""
         before = self.fitted.whole.record.network
         after = other.fitted.whole.record.network
@@ -303,7 +303,7 @@ class Search:
         parameters = {**with_floors_of(fitted.parameters, parameters), **others}
         return Estimation.of(whole, fitted.glitches, model, parameters, 2 + fitted.slack, bar=bar)
 
-    def _gain(self, other: "Search") -> float:
+    def _gain(self, other: Search) -> float:
         """How far the other's criterion is below this one's."""
         return (self.fitted.deviance - other.fitted.deviance) / self.fitted.persistence + self._cost - other._cost
 

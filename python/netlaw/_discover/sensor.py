@@ -40,7 +40,7 @@ class Sensor:
     scales: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, fitted: Estimation, errors: Errors) -> "Sensor":
+    def of(cls, fitted: Estimation, errors: Errors) -> Sensor:
         estimates = tuple(_estimates(fitted, errors))
         scales = {}
         for name in dict.fromkeys(estimate.variable for estimate in estimates):
@@ -50,7 +50,7 @@ class Sensor:
         return cls(kinds_of(fitted), estimates, float(fitted.glitches.mean()), scales)
 
     @classmethod
-    def white(cls, deviations: Mapping[str, float]) -> "Sensor":
+    def white(cls, deviations: Mapping[str, float]) -> Sensor:
         """From standard deviations by variable, whose own errors are not known."""
         estimates = tuple(Estimate(name, "sensor", "white", size, np.nan) for name, size in deviations.items() if size)
         return cls(("white",) if estimates else (), estimates)

@@ -28,7 +28,7 @@ from netlaw._runtime.workers import Workers
 
 _PIECE = 1 << 18  # Node-steps that are held at once, if that is enough steps.
 _MOST_BLOCKS = 64
-_Stretch = tuple[Series, np.ndarray]  # Views of a series, and its steps.
+type _Stretch = tuple[Series, np.ndarray]  # Views of a series, and its steps.
 _HELD = 1 << 21  # Node-steps that a process holds over all of its threads.
 
 
@@ -44,7 +44,7 @@ class Totals:
     moments: Moments
     variances: np.ndarray
 
-    def __add__(self, other: "Totals") -> "Totals":
+    def __add__(self, other: Totals) -> Totals:
         share = other.moments.samples / (self.moments.samples + other.moments.samples)
         return Totals(self.moments + other.moments, (1 - share) * self.variances + share * other.variances)
 
@@ -132,7 +132,7 @@ def _stretches(whole: _Stretch, width: int) -> list[_Stretch]:
 def _summed(parts: Iterable[list[Any]]) -> list[Any]:
     sums: list[Any] = []
     for part in filter(None, parts):
-        sums = list(map(_added, sums, part)) if sums else part
+        sums = list(map(_added, sums, part, strict=True)) if sums else part
     return sums
 
 

@@ -67,7 +67,7 @@ class Surrogate:
     def is_smooth(self) -> bool:
         return self.trusted == _TRUSTED_IF_SMOOTH
 
-    def first(self, count: int) -> "Surrogate":
+    def first(self, count: int) -> Surrogate:
         """On so many of its rows, which are in no order."""
         roots = self.roots[:count] * np.sqrt(max(1, len(self.roots) / count))
         return replace(
@@ -155,7 +155,7 @@ def _units(grammar: Grammar, parts: Sequence[sympy.Expr], rng: np.random.Generat
     for inputs, scale in ((parts, sympy.S.One), (logs, factor)):
         values = np.nan_to_num(library.table(inputs))
         for k in range(min(_UNITS_A_PART * len(parts), _MOST_UNITS) // 2):
-            chosen = rng.permutation(len(parts))[: 1 + k % 3]
+            chosen = rng.permutation(len(parts))[: 1 + k % 3].tolist()
             slopes = rng.choice([0.5, 1, 2]) * rng.normal(size=len(chosen)) / len(chosen) ** 0.5
             slopes /= values[:, chosen].std(0)
             offset = float(slopes @ values[rng.integers(len(values)), chosen])

@@ -12,7 +12,7 @@ from netlaw._engine.program import LinkSum
 from netlaw._engine.tape import sigmoid
 from netlaw._model.formula import link_sum
 
-Starts = list[tuple[float, ...]]
+type Starts = list[tuple[float, ...]]
 
 
 @dataclass(frozen=True)
@@ -206,14 +206,14 @@ class Shape:
     def formula(self) -> sympy.Expr:
         return self.family.formula(self.argument, *self.own_constants)
 
-    def with_constants(self, changed: Mapping[int, Any]) -> "Shape":
+    def with_constants(self, changed: Mapping[int, Any]) -> Shape:
         constants = tuple(changed.get(which, constant) for which, constant in enumerate(self.constants))
         return replace(self, constants=constants, fitted=True)
 
-    def moved(self, which: int, change: float) -> "Shape":
+    def moved(self, which: int, change: float) -> Shape:
         return self.with_constants({which: float(self.constants[which] + change)})
 
-    def simpler(self) -> Iterator[tuple[int, float, "Shape"]]:
+    def simpler(self) -> Iterator[tuple[int, float, Shape]]:
         """Each with a free constant at a plain value, or without a part; after its number and its change."""
         count = len(self.family.constants)
         plain = *self.family.plain(*self.own_constants), *(int(np.copysign(1, weight)) for weight in self.weights[1:])
@@ -227,7 +227,7 @@ class Shape:
                 free = tuple(k - (k > which) for k in held.free)
                 yield which, -self.constants[which], Shape(self.family, parts, constants, free)
 
-    def widened(self, part: sympy.Expr, weight: float) -> "Shape":
+    def widened(self, part: sympy.Expr, weight: float) -> Shape:
         free = *self.free, len(self.constants)
         return replace(self, parts=(*self.parts, part), constants=(*self.constants, weight), free=free)
 
@@ -269,7 +269,7 @@ class Term:
 
 
 CONSTANT = Term(sympy.S.One)
-Drift = Mapping[Term, Any]  # The coefficients: each a number, or one a node.
+type Drift = Mapping[Term, Any]  # The coefficients: each a number, or one a node.
 
 
 def shaped(shape: Shape, factor: sympy.Expr, layer: int | None, only: str | None = None) -> Term:

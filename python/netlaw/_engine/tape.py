@@ -24,7 +24,7 @@ _REWRITTEN: dict[type, Callable[[sympy.Expr], sympy.Expr]] = {
 _LONGEST_CHAIN = 64  # Higher whole powers go to pow.
 
 # Where a value is: ("input", k), ("constant", k), or ("step", k) for the result of step k.
-_Value = tuple[str, int]
+type _Value = tuple[str, int]
 
 
 class Opaque(sympy.Function):

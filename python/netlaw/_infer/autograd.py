@@ -8,7 +8,7 @@ import torch
 
 from netlaw import _core
 
-Summation = Callable[[torch.Tensor], torch.Tensor]
+type Summation = Callable[[torch.Tensor], torch.Tensor]
 
 
 def by_target(starts: np.ndarray, weights: np.ndarray, device: str | torch.device) -> Summation:

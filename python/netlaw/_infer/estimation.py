@@ -46,7 +46,7 @@ class Estimation:
         tolerance: float = 1.0,
         most: int = 12,
         bar: float = np.inf,
-    ) -> "Estimation":
+    ) -> Estimation:
         masked = whole.without(glitches)
         maximum = maximise(partial(masked.scores, model, traced=True), parameters, tolerance, most, bar)
         return cls(whole, glitches, masked, model, maximum)
@@ -61,7 +61,7 @@ class Estimation:
 
     def refitted(
         self, model: StateModel, parameters: Parameters, tolerance: float = 1.0, most: int = 12, bar: float = np.inf
-    ) -> "Estimation":
+    ) -> Estimation:
         score = partial(self.masked.scores, model, traced=True)
         known = self._known_scores(parameters) if model == self.model else None
         return replace(self, model=model, maximum=maximise(score, parameters, tolerance + self.slack, most, bar, known))
@@ -139,7 +139,7 @@ class Estimation:
         """Flags by measured variable, with the hidden ones after them. Those have a flag if all measured ones do."""
         return np.append(flags, [flags.all()] * (len(self.model.variables) - len(flags))).astype(bool)
 
-    def with_glitches(self) -> "Estimation":
+    def with_glitches(self) -> Estimation:
         """Glitches and the fit are renewed in turn, as a fit without some samples may foresee them after all."""
         fitted = self
         for _ in range(_GLITCH_ROUNDS):
@@ -166,7 +166,7 @@ class Estimation:
         kept = {scores.names[optional[k]] for k in support}
         return [name for name in costs if name in scores.names and name not in kept]
 
-    def pruned(self, costs: Mapping[str, float]) -> "Estimation":
+    def pruned(self, costs: Mapping[str, float]) -> Estimation:
         """With the needless parameters held at zero. The information underrates a variance, so a fit must agree."""
 
         def without(fitted: Estimation, names: list[str]) -> Estimation:
@@ -184,7 +184,7 @@ class Estimation:
                 pruned = without(pruned, [name])
         return pruned
 
-    def with_scheme(self) -> "Estimation":
+    def with_scheme(self) -> Estimation:
         """In one Euler step a sample if the record clearly shows that, and else in finer steps or none."""
         if EULER not in self.parameters or self.model.response == "lagging":
             return self
@@ -204,16 +204,16 @@ class Estimation:
         is_single = lead > CLEAR or (is_near and (lead > -CLEAR or single.exact.all()))
         return replace(single if is_single else fine, euler_lead=lead)
 
-    def in_single_steps(self) -> "Estimation":
+    def in_single_steps(self) -> Estimation:
         return self._in_steps(euler=True)
 
-    def _in_steps(self, euler: bool, bar: float = np.inf) -> "Estimation":
+    def _in_steps(self, euler: bool, bar: float = np.inf) -> Estimation:
         if self.model.euler == euler or EULER not in self.parameters:
             return self
         weight = replace(self.parameters[EULER], value=0.0, free=not euler)
         return self.refitted(replace(self.model, euler=euler), {**self.parameters, EULER: weight}, bar=bar)
 
-    def with_whole_steps(self) -> "Estimation":
+    def with_whole_steps(self) -> Estimation:
         """Continuous, unless the record clearly shows a number of Euler steps between samples."""
         if EULER not in self.parameters or not self.parameters[EULER].free:
             return self

@@ -49,7 +49,7 @@ class Filter:
     bounds: Mapping[str, tuple[float, float]] | None = None
     restarts: bool = True
 
-    def without(self, glitches: np.ndarray) -> "Filter":
+    def without(self, glitches: np.ndarray) -> Filter:
         return replace(self, record=self.record.without(glitches)) if glitches.any() else self
 
     def scores(self, model: StateModel, parameters: Parameters, by_node: bool = False, traced: bool = False) -> Scores:

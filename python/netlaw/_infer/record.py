@@ -129,7 +129,7 @@ class Record:
         steps = np.diff(self.filled[: len(self.variables)])[..., np.isfinite(self.steps)]
         return np.mean(steps**2, (1, 2)) + 1e-300
 
-    def without(self, glitches: np.ndarray) -> "Record":
+    def without(self, glitches: np.ndarray) -> Record:
         """With these samples (variable, node, time) as gaps."""
         if not glitches.any():
             return self
@@ -159,7 +159,7 @@ class Record:
         swing = np.mean([x[:, run].std(1) for run in self.runs])
         return bool(travel > _MANY_TURNS and travel > 2.5 * swing)
 
-    def thinned(self, most: int, stretches: int = 5) -> "Record":
+    def thinned(self, most: int, stretches: int = 5) -> Record:
         """About so many node-steps at most, in a few stretches spread over the record."""
         length = self.states.shape[2]
         # Even a wide record gives two, which threads can share.
@@ -177,7 +177,7 @@ class Record:
             times=self.clock[kept],
         )
 
-    def on(self, network: Network) -> "Record":
+    def on(self, network: Network) -> Record:
         """The same states on another network."""
         record = replace(self, network=network)
         vars(record).update({name: vars(self)[name] for name in ("targets", "filled", "sample") if name in vars(self)})
@@ -299,7 +299,7 @@ def in_fixed_order(record: Record) -> Record:
     runs = sorted(record.runs, key=lambda run: (run.stop - run.start, np.nansum(record.states[..., run] ** 2)))
     if runs == record.runs:
         return record
-    order = np.r_[*runs]
+    order = np.concatenate([np.arange(run.start, run.stop) for run in runs])
     return replace(
         record,
         states=record.states[..., order],

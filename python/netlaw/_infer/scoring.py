@@ -44,11 +44,11 @@ class Parameter:
         """A variance that matters may not fall to zero in one step, as the likelihood has a pole there."""
         return self.value / _STEEPEST_FALL if self.low == 0 and self.value > self.scale / _STEEPEST_FALL else self.low
 
-    def held_at(self, value: float) -> "Parameter":
+    def held_at(self, value: float) -> Parameter:
         return replace(self, value=value, free=False)
 
 
-Parameters = Mapping[str, Parameter]
+type Parameters = Mapping[str, Parameter]
 
 
 @dataclass(frozen=True)
@@ -69,17 +69,17 @@ class Scores:
     samples: int
     trace: Trace | None = None
 
-    def __add__(self, other: "Scores") -> "Scores":
+    def __add__(self, other: Scores) -> Scores:
         return Scores(
             self.names, self.parts + other.parts, self.deviance + other.deviance, self.samples + other.samples
         )
 
-    def restricted(self, names: Sequence[str]) -> "Scores":
+    def restricted(self, names: Sequence[str]) -> Scores:
         """As if only these parameters had been moved."""
         kept = [*map(self.names.index, names), -1]
         return replace(self, names=tuple(names), parts=self.parts[..., kept, :][..., kept])
 
-    def with_priors(self, parameters: Parameters) -> "Scores":
+    def with_priors(self, parameters: Parameters) -> Scores:
         """A prior is one more innovation at each node: zero less the value."""
         parts = self.parts.copy()
         deviance = self.deviance

@@ -120,4 +120,4 @@ def _times(a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
 
 def _product(left: list[list[sympy.Expr]], right: list[list[sympy.Expr]]) -> list[list[sympy.Expr]]:
     columns = list(zip(*right, strict=True))
-    return [[sympy.Add(*map(_times, row, column)) for column in columns] for row in left]
+    return [[sympy.Add(*map(_times, row, column, strict=True)) for column in columns] for row in left]

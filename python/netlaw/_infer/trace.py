@@ -17,7 +17,7 @@ class Trace:
     after: np.ndarray  # and after.
 
     @classmethod
-    def of(cls, samples: np.ndarray, course: np.ndarray) -> "Trace":
+    def of(cls, samples: np.ndarray, course: np.ndarray) -> Trace:
         """From the core's array (time, node, column)."""
         predictions, moments = np.split(course.T, [2 * len(samples)])
         return cls(samples, predictions[0::2], predictions[1::2], *np.split(moments, 2))

@@ -11,7 +11,7 @@ from netlaw._io.cells import seconds_since_first
 from netlaw._io.runs import Layout, Run, left_out
 from netlaw._runtime.checks import abridged
 
-Arrays = Mapping[str, Any]  # By path. An attribute stands under what it belongs to. Values may be read lazily.
+type Arrays = Mapping[str, Any]  # By path. An attribute stands under what it belongs to. Values may be read lazily.
 AXES = ("run", "time", "node", "variable")
 NETWORKS = ("a", "adjacency", "network", "w", "weights")
 NODES = ("nodes", "names", "labels", "channels")

@@ -28,7 +28,7 @@ def damage_named(path: Path) -> Iterator[None]:
     path.open("rb").close()
     try:
         yield
-    except (ImportError, MemoryError):
+    except ImportError, MemoryError:
         raise
     except Exception as error:
         raise ValueError(

@@ -66,7 +66,7 @@ def nwb_runs(path: Path, layout: Layout) -> list[Run]:
         if not rows:
             raise ValueError(f"no trial of {path} holds a sample of {name!r}; run=False reads it whole")
         reading.append("Each trial is a run; run=False reads the recording whole.")
-        outside = len(x) - len(np.unique(np.r_[*rows]))
+        outside = len(x) - len(np.unique(np.concatenate([np.arange(trial.start, trial.stop) for trial in rows])))
         unused += [f"{outside} samples outside the trials"] if outside else []
     return [whole._replace(reading=reading + left_out(unused)).rows(span) for span in rows or [slice(None)]]
 

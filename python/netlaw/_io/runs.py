@@ -36,7 +36,7 @@ class Run(NamedTuple):
     exact_times: bool = False  # Whether they must not be moved onto a grid.
     reading: Sequence[str] = ()  # How it was read, in sentences.
 
-    def rows(self, which: Any) -> "Run":
+    def rows(self, which: Any) -> Run:
         inputs = {name: values[which] for name, values in self.inputs.items()}
         return self._replace(x=self.x[which], times=None if self.times is None else self.times[which], inputs=inputs)
 

@@ -12,7 +12,7 @@ import pyarrow
 from netlaw._io.cells import as_number, as_seconds, seconds_since_first
 from netlaw._runtime.checks import abridged, first_place, spelling
 
-Column = str | int | bool | None  # A heading, or a position from 0; False for none; None to have it found.
+type Column = str | int | bool | None  # A heading, or a position from 0; False for none; None to have it found.
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be a thousand times 1.234.
 _BRACKETS = re.compile(r"\s*[(\[]([^)\]]*).*")
 
@@ -36,7 +36,7 @@ class Table:
         self._parsed: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     @classmethod
-    def of_frame(cls, frame: pandas.DataFrame, name: str) -> "Table":
+    def of_frame(cls, frame: pandas.DataFrame, name: str) -> Table:
         is_plain = frame.index.names == [None] and frame.index.equals(pandas.RangeIndex(len(frame)))
         levels = [] if is_plain else [frame.index.get_level_values(k) for k in range(frame.index.nlevels)]
         header = ["" if label is None else str(label) for label in (*(level.name for level in levels), *frame)]

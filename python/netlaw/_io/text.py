@@ -17,7 +17,7 @@ from netlaw._io.cells import as_number, is_number
 from netlaw._io.table import Table, tidied
 from netlaw._runtime.checks import abridged
 
-Header = int | bool | None  # Its line, from 0; True for the table's first; False for none; None to have it found.
+type Header = int | bool | None  # Its line, from 0; True for the table's first; False for none; None to have it found.
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _COMMENT = re.compile(r"#(?!\d|N/?A\b|[A-Z/0]+[!?])")  # But not a name such as #1, or a spreadsheet's #VALUE!
 
@@ -186,4 +186,4 @@ class _Rows:
 
 
 def _is_value(cell: str) -> bool:
-    return (number := as_number(cell)) is not None and np.isfinite(number)
+    return (number := as_number(cell)) is not None and bool(np.isfinite(number))

@@ -106,9 +106,10 @@ def write_runs(runs: Sequence[Run], path: Path) -> None:
     if first.nodes and set(first.nodes) == set(numbers) and list(first.nodes) != numbers:
         raise ValueError(f"cannot write {path}: a table puts numbered nodes in order, and these are not; use .npz")
     about_time = ", ".join(filter(None, [first.time_unit, EXACT if exact else ""]))
+    times = np.concatenate([np.asarray(run.times) for run in runs])
     columns: dict[str, Any] = {
         "run": np.repeat(np.arange(len(runs)), [run.x[..., 0].size for run in runs]),
-        f"time ({about_time})" if about_time else "time": np.concatenate([run.times for run in runs]).repeat(size),
+        f"time ({about_time})" if about_time else "time": times.repeat(size),
     }
     places = np.tile(np.arange(size), len(columns["run"]) // size)
     columns["node"] = pandas.Categorical.from_codes(places, first.nodes) if first.nodes else places

@@ -143,7 +143,7 @@ def _parse(text: str) -> sympy.Expr:
         tree = ast.parse(" ".join(text.replace("^", "**").replace("\N{MINUS SIGN}", "-").split()), mode="eval")
     except SyntaxError as error:
         raise ValueError(f"cannot read {text[:200]!r} as a formula: {error.msg}") from None
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise ValueError(f"the formula is nested more than {MAX_DEPTH} deep") from None
     return real_valued(_build(tree.body, 0))
 
@@ -184,7 +184,7 @@ def _apply(function: Callable[..., sympy.Expr], operands: list[ast.expr], node: 
     values = [_build(operand, depth + 1) for operand in operands]
     try:
         return _bounded(function(*values))
-    except (TypeError, IndexError):
+    except TypeError, IndexError:
         raise ValueError(f"wrong arguments in {_shown(node)}") from None
     except ZeroDivisionError:
         raise ValueError(f"division by zero in {_shown(node)}") from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from unicodedata import normalize
 
 import numpy as np
@@ -34,7 +34,7 @@ from netlaw._model.formula import (
 from netlaw._model.network import Network, as_network
 from netlaw._runtime.checks import check_distinct, check_finite, positive_number, real_array
 
-Formula: TypeAlias = str | float | sympy.Expr
+type Formula = str | float | sympy.Expr
 PARTS = ("own", "coupling", "noise", "parameters", "discrete", "inputs", "delay", "bounds")
 
 
@@ -200,7 +200,7 @@ class Law:
         noisy = [k for k, row in enumerate(rows) if row != 0]
         return tuple(tuple(row if k == source else zero for source in noisy) for k, row in enumerate(rows))
 
-    def with_parameters(self, **values: Any) -> "Law":
+    def with_parameters(self, **values: Any) -> Law:
         """The same law with other values of its parameters. It need not be prepared again."""
         if unknown := values.keys() - self.parameters.keys():
             raise ValueError(f"unknown parameters {sorted(unknown)}; the law has {list(self.parameters)}")
@@ -208,7 +208,7 @@ class Law:
         law.parameters = self.parameters | _checked_parameters(values)
         return law
 
-    def noiseless(self) -> "Law":
+    def noiseless(self) -> Law:
         """The same law without its noise."""
         law = copy(self)
         law.noise = dict.fromkeys(self.variables, sympy.S.Zero)

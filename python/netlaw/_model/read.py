@@ -22,7 +22,7 @@ from netlaw._model.network import Network, as_network, from_links
 from netlaw._model.series import Series, arguments_of
 from netlaw._runtime.checks import abridged, check_distinct, first_place, places_of
 
-AnyPath = str | PathLike[str]
+type AnyPath = str | PathLike[str]
 
 
 def read_series(

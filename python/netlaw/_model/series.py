@@ -149,7 +149,7 @@ class Series:
         """The time of each sample, by run."""
         return self._times or [self._start + np.arange(len(run)) * (self.dt or 1.0) for run in self.runs]
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """A Matplotlib figure: a few nodes' traces, and all nodes as an image."""
         from netlaw._plot.panels import figure_of
         from netlaw._plot.series import series_panels

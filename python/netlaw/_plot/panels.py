@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-Panel = Callable[[Axes], None]
+type Panel = Callable[[Axes], None]
 RECORD, FORMULA, NETWORK = "0.25", "C0", "C1"  # Colours.
 _WIDTH, _HEIGHT = 3.9, 3.0  # Of a panel, in inches.
 

@@ -96,7 +96,7 @@ class _SharedFit:
         parts = np.array_split(np.vstack([self._own, gated, y[few]]), 4, 1)
         for _ in range(reweightings):
             roots = np.array_split(np.sqrt(self._weights[few]), 4)
-            weighted = map(np.multiply, parts, roots)
+            weighted = map(np.multiply, parts, roots, strict=True)
             gram = reduce(np.add, parallel_map(lambda part: part @ part.T, weighted, self._threads))
             coefficients = solve_ridge(gram[:-1, :-1], gram[:-1, -1])
             left = y - self._model.predict(coefficients, self._coordinates, self._gates)

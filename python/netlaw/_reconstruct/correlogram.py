@@ -54,7 +54,7 @@ class Model:
     latencies: np.ndarray
 
     @classmethod
-    def of(cls, lags: np.ndarray) -> "Model":
+    def of(cls, lags: np.ndarray) -> Model:
         spacing = max(_KNOT, 4 * (lags[1] - lags[0]))
         ends = np.ceil(lags[-1] / spacing) + 3
         spline = BSpline.design_matrix(lags, spacing * np.arange(-ends, ends + 1), 3).toarray().T

@@ -44,7 +44,7 @@ class Autoregression:
     rows: np.ndarray
 
     @classmethod
-    def of(cls, record: Record, nuisances: Nuisances) -> "Autoregression":
+    def of(cls, record: Record, nuisances: Nuisances) -> Autoregression:
         size, length = record.states.shape[1:]
         lags = int(np.clip(min(record.typical_run // 8, length // (5 * size), _MOST_COLUMNS // size), 1, _MOST_LAGS))
         rows = delayed(record, record.held[0, 0], [-1, lags - 1])[1]
@@ -228,7 +228,7 @@ class Autoregression:
             return 0.0
         return (inside + 1e-9) / (inside + outside + _CHANCE_EVIDENCE)
 
-    def on_shocks(self) -> "Autoregression":
+    def on_shocks(self) -> Autoregression:
         """The moving-average form, in which sources act through their innovations (Hannan and Rissanen, 1982)."""
         shocks = np.pad(self._fit[2] / self.roots, [(0, 0), (len(self.windows), 0)])
         past = [shocks[:, len(self.windows) - lag : -lag] for lag in range(1, len(self.windows))]

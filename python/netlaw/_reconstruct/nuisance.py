@@ -21,7 +21,7 @@ class Nuisances:
     ends: tuple[int, ...]  # Of the runs.
 
     @classmethod
-    def split_off(cls, record: Record) -> tuple[Record, "Nuisances"]:
+    def split_off(cls, record: Record) -> tuple[Record, Nuisances]:
         """The record without its inputs, and those."""
         count = len(record.variables)
         inputs = record.held[count:] if record.inputs else record.states[count:]
@@ -52,9 +52,10 @@ def without_trial_mean(record: Record) -> Record | None:
     shared = means[..., since] * (counts[since] >= _FEWEST_TRIALS)
     within = np.isfinite(record.steps) & (counts[since[1:]] >= _FEWEST_TRIALS)
     between, left = (np.sum(np.diff(part)[..., within] ** 2, 2) for part in (shared, record.held - shared))
-    times = np.sum(counts[1:] >= _FEWEST_TRIALS)
-    ratios = between / max(times, 1) / (left / max(within.sum() - times, 1) + 1e-300)
+    times = int(np.sum(counts[1:] >= _FEWEST_TRIALS))
+    freedoms = int(within.sum()) - times
+    ratios = between / max(times, 1) / (left / max(freedoms, 1) + 1e-300)
     # Steps of a smooth trace are far from independent, so they count for few.
-    chance = fisher.isf(1e-3 / ratios.size, max(times / 4, 1), max(within.sum() - times, 4) / 4)
+    chance = fisher.isf(1e-3 / ratios.size, max(times / 4, 1), max(freedoms, 4) / 4)
     is_shared = (ratios > max(_MARKED, chance)) & (left > 1e-3 * between)
     return replace(record, states=record.states - shared) if is_shared[: len(record.variables)].sum() >= 2 else None

@@ -44,7 +44,7 @@ class Phases:
     is_rate: bool
 
     @classmethod
-    def readings(cls, record: Record, units: Units) -> Iterator["Phases"]:
+    def readings(cls, record: Record, units: Units) -> Iterator[Phases]:
         """The record as phases, if they go round; else as their rates, in radians or in turns."""
         if record.states.shape[2] > _MOST_ROWS:
             record = replace(record, states=record.states[..., :_MOST_ROWS], steps=record.steps[: _MOST_ROWS - 1])
@@ -60,7 +60,7 @@ class Phases:
                     yield cls._of(record, scale * record.dt * (np.cumsum(x, 1) - x / 2), record.held[0], True)
 
     @classmethod
-    def _of(cls, record: Record, phases: np.ndarray, x: np.ndarray, is_rate: bool) -> "Phases":
+    def _of(cls, record: Record, phases: np.ndarray, x: np.ndarray, is_rate: bool) -> Phases:
         windows, rows = delayed(record, x, [-1, *range(_LAGS)])
         changes = -np.diff(windows, axis=1)
         known = [np.ones((len(x), 1, len(rows))), changes[:, 1:]]

@@ -34,7 +34,7 @@ class Products:
     rows: np.ndarray
 
     @classmethod
-    def of(cls, record: Record) -> "Products":
+    def of(cls, record: Record) -> Products:
         windows, rows = delayed(record, record.states[0], [-1, 0])
         whole = np.flatnonzero(np.isfinite(windows).all((0, 1)) & record.free[:, rows + 1].all(0))
         kept = whole[np.arange(len(whole)) // 100 % math.ceil(max(len(whole), 1) / _MOST_ROWS) == 0]

@@ -16,9 +16,9 @@ from netlaw._reconstruct.windows import by_node
 from netlaw._runtime.threads import parallel_map
 from netlaw._runtime.workers import Workers
 
-Job = tuple[int, int]  # A target: its node and variable.
-TargetModel = dict[str, Any]  # As `local_linear_predictor` takes it.
-Findings = tuple[list[dict[Job, Evidence]], dict[Job, TargetModel]]  # The evidence by stage, and the last models.
+type Job = tuple[int, int]  # A target: its node and variable.
+type TargetModel = dict[str, Any]  # As `local_linear_predictor` takes it.
+type Findings = tuple[list[dict[Job, Evidence]], dict[Job, TargetModel]]  # The evidence by stage, and the last models.
 _SEED = 4.5  # The -log p above which a source goes on to the next stage, chosen or not.
 _BLOCK_BYTES = 1 << 27
 

@@ -57,7 +57,7 @@ def by_pair(links: Links, size: int, allowed: Allowed, undirected: bool) -> Link
         return merged
     if tests.max() <= 2:
         merged = merged._replace(odds=np.bincount(which, links.odds), weights=np.bincount(which, links.weights) / tests)
-    return Links(*map(np.append, merged, merged._replace(targets=sources, sources=targets)))
+    return Links(*map(np.append, merged, merged._replace(targets=sources, sources=targets), strict=True))
 
 
 def matrix_of(size: int, targets: np.ndarray, sources: np.ndarray, values: np.ndarray) -> Any:

@@ -21,8 +21,8 @@ from netlaw._model.formula import as_formula
 from netlaw._model.series import as_series
 from netlaw._runtime.checks import one_of, whole_number
 
-Plain = Mapping[str, Any]
-Block = tuple[np.ndarray, Any]  # A dense matrix, and the numbers of the values that its columns stand for.
+type Plain = Mapping[str, Any]
+type Block = tuple[np.ndarray, Any]  # A dense matrix, and the numbers of the values that its columns stand for.
 STANDARDISED, RANGED = sympy.symbols("u w")  # A source's value at unit variance, and with its range as [-1, 1].
 _REMEMBERED = 5  # Times a baseline's memory.
 _FLOOR = -60  # Of exponents: smaller powers would make denormal products, which are slow.
@@ -155,7 +155,7 @@ class Predictor:
         return vars(self) | {"stages": [stage._asdict() for stage in self.stages], "basis": list(map(str, self.basis))}
 
     @classmethod
-    def from_plain(cls, fields: Plain) -> "Predictor":
+    def from_plain(cls, fields: Plain) -> Predictor:
         stages = [Stage(**stage) for stage in fields["stages"]]
         for stage in stages:
             one_of("a stage's function", stage.function, [*_FUNCTIONS, "monomials", "softmax"])

@@ -37,7 +37,7 @@ class Result(ABC):
         """The finding, as text."""
 
     @abstractmethod
-    def table(self) -> "pandas.DataFrame":
+    def table(self) -> pandas.DataFrame:
         """Its numbers."""
 
     @abstractmethod
@@ -51,14 +51,14 @@ class Result(ABC):
     def _panels(self, truth: Any, positions: Any) -> list[list[Any]]:
         """Its pictures, by row."""
 
-    def _shown_tables(self) -> "list[pandas.DataFrame]":
+    def _shown_tables(self) -> list[pandas.DataFrame]:
         return [self.table()]
 
     def notes(self) -> list[str]:
         """What was read, found and checked, what cannot be told, and the settings, in sentences."""
         return [sentence for part in self._account() for sentence in part]
 
-    def plot(self, truth: Any = None, *, positions: Any = None) -> "Figure":
+    def plot(self, truth: Any = None, *, positions: Any = None) -> Figure:
         """A Matplotlib figure.
 
         Args:
@@ -107,12 +107,12 @@ class Result(ABC):
         return f'<div class="tex2jax_ignore mathjax_ignore">{headline}{notes}{tables}</div>'
 
 
-def _as_text(table: "pandas.DataFrame") -> str:
+def _as_text(table: pandas.DataFrame) -> str:
     rows = table.rename(columns=_HEADINGS).head(_PRINTED_ROWS).to_string(index=False, float_format="{:.5g}".format)
     return rows + _more(len(table), _PRINTED_ROWS) if len(table) else ""
 
 
-def _as_html(table: "pandas.DataFrame", most: int) -> str:
+def _as_html(table: pandas.DataFrame, most: int) -> str:
     rows = table.rename(columns=_HEADINGS).head(most).to_html(index=False, border=0, float_format="{:.5g}".format)
     return rows + _more(len(table), most) if len(table) else ""
 

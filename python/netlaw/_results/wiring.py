@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import networkx
     import pandas
 
-Matrix: TypeAlias = np.ndarray | sparse.csr_array
+type Matrix = np.ndarray | sparse.csr_array
 LARGEST_DENSE = 3000  # Nodes, above which the matrices are sparse.
 
 
@@ -117,7 +117,7 @@ class Wiring(Result):
         """The weights of the links that pass the default cut, by layer. `simulate` takes these."""
         return self.kinds or {DEFAULT_LAYER: sparse.csr_array(self.links().multiply(self.weights))}
 
-    def table(self, **cut: Any) -> "pandas.DataFrame":
+    def table(self, **cut: Any) -> pandas.DataFrame:
         """The links of `links(**cut)`, the best first.
 
         The columns are source, target, weight and score. Where the method has them, there follow the weight's 95%
@@ -146,7 +146,7 @@ class Wiring(Result):
             columns["kind"] = np.array(list(self.layers), object)[sizes.argmax(0)]
         return pandas.DataFrame(columns).sort_values("score", ascending=False, kind="stable", ignore_index=True)
 
-    def compare(self, other: "Wiring", rate: float = 0.05) -> "pandas.DataFrame":
+    def compare(self, other: Wiring, rate: float = 0.05) -> pandas.DataFrame:
         """The links of either wiring whose weights differ in the other, at this false-discovery rate.
 
         The two records must be independent. The columns are source, target, weight, other, difference, error and q.
@@ -186,7 +186,7 @@ class Wiring(Result):
             (np.minimum.accumulate(np.minimum(rates, 1)), (entries.row[order], entries.col[order])), entries.shape
         )
 
-    def to_networkx(self, **cut: Any) -> "networkx.DiGraph":
+    def to_networkx(self, **cut: Any) -> networkx.DiGraph:
         """All nodes, and the rows of `table(**cut)` as edges from source to target."""
         import networkx
 
@@ -266,7 +266,7 @@ class Wiring(Result):
         return vars(self) | {"unjudged": unjudged, "predictor": self.predictor and self.predictor.plain()}
 
     @classmethod
-    def _from_plain(cls, content: Plain) -> "Wiring":
+    def _from_plain(cls, content: Plain) -> Wiring:
         restored = {
             **{name: tuple(content[name]) for name in ("reading", "remarks")},
             "nodes": content["nodes"] and tuple(content["nodes"]),

@@ -3,20 +3,16 @@
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ContextDecorator, ExitStack, contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 from netlaw._runtime.checks import whole_number
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 @cache
@@ -65,7 +61,9 @@ serial_blas = _SerialBlas()
 _thread = threading.local()
 
 
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
+def parallel_map[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Iterator[Result]:
     """Results in order. Few items are in flight, so memory stays flat, and Ctrl-C ends nested maps too."""
     items = list(items)
     outer = getattr(_thread, "stopped", None)
@@ -75,16 +73,10 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item], thre
                 raise CancelledError
             yield function(item)
         return
-    pending: deque[Future[Result]] = deque()
     stopped = threading.Event()
     pool = ThreadPoolExecutor(threads, initializer=lambda: setattr(_thread, "stopped", outer or stopped))
     try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from pool.map(function, items, buffersize=2 * threads)
     finally:
         stopped.set()
         pool.shutdown(cancel_futures=True)

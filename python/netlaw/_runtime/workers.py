@@ -9,15 +9,11 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future
 from contextlib import closing
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import joblib
 
 from netlaw._runtime.threads import parallel_map, serial_blas, thread_count
-
-Common = TypeVar("Common")
-Part = TypeVar("Part")
-Result = TypeVar("Result")
 
 # By job, what its parts share: for the jobs that this process leads, and the last few that it has served.
 _LED: dict[str, Any] = {}
@@ -53,7 +49,7 @@ class Workers:
     def local_threads(self) -> int:
         return thread_count(self.threads)
 
-    def map(
+    def map[Common, Part, Result](
         self,
         function: Callable[[Common, Part, int], Result],
         common: Common,

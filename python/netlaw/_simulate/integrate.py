@@ -12,7 +12,7 @@ from netlaw._model.network import Network
 from netlaw._runtime.threads import progress
 from netlaw._simulate.scheme import ROOT_STEP, STEP, Step, step_of
 
-Overflow = tuple[int, int, int, int]  # Steps taken, run, node and variable.
+type Overflow = tuple[int, int, int, int]  # Steps taken, run, node and variable.
 
 
 class Exchange(NamedTuple):

@@ -35,7 +35,7 @@ class Course(NamedTuple):
     @classmethod
     def of(
         cls, law: Law, x0: Any, dt: Any, steps: Any, every: Any, runs: Any, seed: Any, scheme: Any, dtype: Any
-    ) -> "Course":
+    ) -> Course:
         if not isinstance(law, Law):
             raise TypeError(f"law must be a netlaw.Law, not {type(law).__name__}")
         steps = whole_number("steps", steps, 0, 2**50)
@@ -127,7 +127,7 @@ def _past_length(
     """How many states the delays reach back over, the present one included."""
     in_formulas = {place_of(delay): values[delay.lag].max() for delay in step.delays}
     on_links = max((lags.max() for lags in link_lags.values()), default=0)
-    length = np.ceil(max(in_formulas.values(), default=0) + on_links) + 1
+    length = float(np.ceil(max(in_formulas.values(), default=0) + on_links)) + 1
     if step.remembered:
         place = max(in_formulas, key=in_formulas.__getitem__, default="")
         place = "delays=" if on_links > in_formulas.get(place, 0) else place

@@ -86,7 +86,7 @@ class Share:
         self._neighbours: Any = None
         self._exchanges = 0
 
-    def __enter__(self) -> "Share":
+    def __enter__(self) -> Share:
         self._neighbours = self._comm.Create_dist_graph_adjacent(list(self._sources), list(self._targets))
         return self
 

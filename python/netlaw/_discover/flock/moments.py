@@ -7,7 +7,6 @@ friction. The forces at the state foreseen from earlier samples serve as instrum
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import TypeVar
 
 import numpy as np
 import sympy
@@ -20,8 +19,9 @@ from netlaw._infer.grams import whitened
 from netlaw._model.second_order import axes, forces
 from netlaw._runtime.threads import parallel_map
 
-Result = TypeVar("Result")
-Basis = Mapping[str, Sequence[sympy.Expr]]  # By kernel, in the order of ARGUMENTS, the functions that it is a sum of.
+type Basis = Mapping[
+    str, Sequence[sympy.Expr]
+]  # By kernel, in the order of ARGUMENTS, the functions that it sums.
 _BLOCK = 1 << 20  # Numbers in one block of columns.
 _BATCH = 32
 
@@ -145,7 +145,7 @@ class Design:
         parts = (self.instrument_states, True), (self.seen_instrument_states, False)
         return np.concatenate([columns(self.motion, basis, states[..., span], own) for states, own in parts])
 
-    def map(self, width: int, function: Callable[[slice], Result]) -> Iterator[Result]:
+    def map[Result](self, width: int, function: Callable[[slice], Result]) -> Iterator[Result]:
         """The function of each block of steps, for so many columns."""
         dimension, size, length = self.motion.accelerations.shape
         steps = max(2, _BLOCK // (max(width, 8) * dimension * size * _BATCH)) * _BATCH

@@ -53,7 +53,7 @@ class Flock(Discovery):
     _KIND = "flock"
     _TITLE = "The law of a flock"
 
-    def transfer(self, series: Any, network: Any = None) -> "Flock":
+    def transfer(self, series: Any, network: Any = None) -> Flock:
         """This law carried to another flock: only one factor a kernel, and the noise, are fitted anew."""
         terms = {name: [self.kernels[name]] for name in ARGUMENTS}
         return Flock(**fit_flock(series, network, radius=self.radius, delay=self.law.delay, terms=terms))

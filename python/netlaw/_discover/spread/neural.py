@@ -16,8 +16,8 @@ def trained_reach(study: Study, shared: bool, seed: int, threads: int) -> np.nda
     standard = [
         (u - u[w > 0].mean()) / (u[w > 0].std() + 1e-9) if w.any() else u for u, w in zip(logs, weights, strict=True)
     ]
-    inputs, linked = (torch.tensor(np.array(a), dtype=torch.float32) for a in (standard, np.greater(weights, 0)))
-    seeded = np.flatnonzero(study.seeds)
+    inputs, linked = (torch.tensor(np.array(a), dtype=torch.float32) for a in (standard, np.array(weights) > 0))
+    seeded = torch.tensor(np.flatnonzero(study.seeds))
     means = study.means
     x0 = torch.tensor(study.seeds / study.seeds.max(), dtype=torch.float32)
     known = torch.tensor(np.isfinite(means))
@@ -31,7 +31,7 @@ def trained_reach(study: Study, shared: bool, seed: int, threads: int) -> np.nda
             ]
         )
 
-        def reach(sources: np.ndarray) -> torch.Tensor:
+        def reach(sources: torch.Tensor) -> torch.Tensor:
             values = [g(u[:, sources, None])[..., 0] for g, u in zip(networks, inputs, strict=True)]
             return torch.nn.functional.softplus(torch.stack(values)) * linked[..., sources]
 
@@ -41,4 +41,4 @@ def trained_reach(study: Study, shared: bool, seed: int, threads: int) -> np.nda
 
         minimise(torch.nn.ModuleList([networks, numbers]), loss, loss, 8, lambda _: None)
         with plain_torch(), torch.no_grad():
-            return np.concatenate([own[None], reach(np.arange(len(own))).numpy()])
+            return np.concatenate([own[None], reach(torch.arange(len(own))).numpy()])

@@ -99,7 +99,7 @@ class Spread(Result):
                 report(draw / draws)
         return np.array(found)
 
-    def table(self) -> "pandas.DataFrame":
+    def table(self) -> pandas.DataFrame:
         """The parameters with their 95% intervals; for the paper's models, the coefficients by region."""
         import pandas
 
@@ -143,7 +143,7 @@ class Spread(Result):
         return vars(self) | {"study": vars(self.study), "equation": self.equation and vars(self.equation)}
 
     @classmethod
-    def _from_plain(cls, content: Mapping[str, Any]) -> "Spread":
+    def _from_plain(cls, content: Mapping[str, Any]) -> Spread:
         study = content["study"]
         table = content["equation"]
         study = Study(**study | {"regions": study["regions"] and tuple(study["regions"])})

@@ -55,7 +55,7 @@ class Rows(NamedTuple):
     pieces: cupy.ndarray
 
     @classmethod
-    def of(cls, matrix: sparse.csr_array) -> "Rows":
+    def of(cls, matrix: sparse.csr_array) -> Rows:
         starts = cupy.asarray(matrix.indptr, np.int32)
         degrees = starts[1:] - starts[:-1]
         pieces = cupy.maximum(degrees - 1, 0) // _PIECE

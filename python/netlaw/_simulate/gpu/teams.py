@@ -15,7 +15,7 @@ class Teams(NamedTuple):
     groups: int
 
     @classmethod
-    def of(cls, nodes: int, runs: int, processors: int) -> "Teams":
+    def of(cls, nodes: int, runs: int, processors: int) -> Teams:
         are_blocks = nodes <= _SMALL
         together = runs / processors if are_blocks else runs
         lanes = 2 ** math.ceil(math.log2(min(max(together, 1), WARP)))
