@@ -9,11 +9,15 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(OpenMP)
 
-file(GLOB sources CONFIGURE_DEPENDS cpp/*.cpp cpp/bindings/*.cpp)
+file(GLOB loops CONFIGURE_DEPENDS cpp/*.cpp)
+file(GLOB bindings CONFIGURE_DEPENDS cpp/bindings/*.cpp)
+# Compiled as one, the bindings take pybind11's templates once, which saves a third of the build.
+set_source_files_properties(${bindings} PROPERTIES UNITY_GROUP bindings)
 
 # Eigen fixes its instructions at compile time, so each instruction set is a module of its own.
 function(add_core name)
-  pybind11_add_module(${name} NO_EXTRAS ${sources})
+  pybind11_add_module(${name} NO_EXTRAS ${loops} ${bindings})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   target_include_directories(${name} PRIVATE cpp)
   target_include_directories(${name} SYSTEM PRIVATE third_party/eigen)
   target_compile_definitions(${name} PRIVATE NETLAW_MODULE=${name} EIGEN_DONT_PARALLELIZE)

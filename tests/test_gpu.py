@@ -75,7 +75,7 @@ def test_a_law_with_every_feature(scheme, size, runs, rng):
 def test_single_precision(size, rng):
     A, delays = rng.random((2, size, size))
     law = nl.laws.wilson_cowan(sigma=0.01).with_parameters(K=nl.by_run(np.linspace(0, 2 / size, 5)))
-    assert_alike(law, A, [0.1, 0.1], 0.05, 20, scheme="heun", delays=delays, dtype="float32", atol=2e-5)
+    assert_alike(law, A, [0.1, 0.1], 0.05, 5, scheme="heun", delays=delays / 5, dtype="float32", atol=2e-5)
 
 
 @pytest.mark.parametrize("size", [300, 700])

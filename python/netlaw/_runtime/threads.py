@@ -50,7 +50,7 @@ class _SerialBlas(ContextDecorator):
 
 def _set_threads(counts: Mapping[Any, int]) -> None:
     for library, count in counts.items():
-        # Since 3.8, threadpoolctl ignores all threads but the first that set OpenBLAS's count, until that is cleared.
+        # threadpoolctl ignores all threads but the first that set OpenBLAS's count, until that is cleared.
         release = getattr(library, "clear_controlling_thread", lambda force: None)
         release(force=True)
         library.set_num_threads(count)
