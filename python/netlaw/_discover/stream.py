@@ -46,7 +46,7 @@ class Totals:
 
     def __add__(self, other: Totals) -> Totals:
         share = other.moments.samples / (self.moments.samples + other.moments.samples)
-        return Totals(self.moments + other.moments, (1 - share) * self.variances + share * other.variances)
+        return Totals(self.moments + other.moments, self.variances * (1 - share) + other.variances * share)
 
 
 @dataclass(frozen=True)
