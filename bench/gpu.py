@@ -56,28 +56,27 @@ def jax_forms(name, A, x0, steps, dtype):
     return {form.__name__: lambda form=form: np.asarray(loop(form, state, forms[form])) for form in forms}
 
 
-def graphs(sizes=((10**4, 20_000), (10**6, 5000))):
-    columns = "Law", "Nodes", "Steps", "Graph", "dtype", "netlaw", "JAX", "Its form", "JAX / netlaw"
+def graphs():
+    columns = "Law", "Nodes", "Graph", "dtype", "Steps", "netlaw", "JAX", "Its form", "JAX / netlaw"
     header("One run on a GPU, 10 links a node: microseconds a step", *columns)
-    for name, law in LAWS.items():
-        for size, steps in sizes:
-            x0 = np.random.default_rng(0).random((size, len(law.variables)))
-            for hubs in (False, True):
-                for dtype in ("float64", "float32"):
-                    A = graph(size, hubs)
-                    ours = partial(nl.simulate, law, A, x0, DT, steps, steps, seed=0, dtype=dtype, device="cuda")
-                    seconds = fastest({"netlaw": ours} | jax_forms(name, A, x0, steps, dtype), 1)
-                    mine = seconds.pop("netlaw")
-                    form = min(seconds, key=seconds.get)
-                    times = 1e6 * mine / steps, 1e6 * seconds[form] / steps
-                    kind = "hubs" if hubs else "regular"
-                    row(name, f"{size:,}", f"{steps:,}", kind, dtype, *times, form, seconds[form] / mine)
+    jobs = [(name, 10**6, hubs, "float64", 5000) for name in LAWS for hubs in (False, True)]
+    jobs += [("Lorenz", 10**6, False, "float32", 5000), ("Lorenz", 10**4, True, "float64", 20_000)]
+    for name, size, hubs, dtype, steps in jobs:
+        A, law = graph(size, hubs), LAWS[name]
+        x0 = np.random.default_rng(0).random((size, len(law.variables)))
+        ours = partial(nl.simulate, law, A, x0, DT, steps, steps, seed=0, dtype=dtype, device="cuda")
+        times = fastest({"netlaw": ours} | jax_forms(name, A, x0, steps, dtype), 1)
+        times = {form: 1e6 * seconds / steps for form, seconds in times.items()}
+        mine = times.pop("netlaw")
+        form = min(times, key=times.get)
+        kind = "hubs" if hubs else "regular"
+        row(name, f"{size:,}", kind, dtype, f"{steps:,}", mine, times[form], form, times[form] / mine)
 
 
 def sweep():
     columns = "Delays", "Scheme", "Steps", "netlaw", "float32", "JAX, float32", "JAX / netlaw", "/ float32"
     header(f"A sweep of {sweeps.RUNS} runs on {sweeps.SIZE} regions, on a GPU: microseconds a step", *columns)
-    for delays, A, lags, steps, scheme, ours in sweeps.jobs(10):
+    for delays, A, lags, steps, scheme, ours in sweeps.jobs(5):
         calls = {dtype: partial(ours, dtype=dtype, device="cuda") for dtype in ("float64", "float32")}
         for unroll in (1, UNROLLED):
             peer = sweeps.jax_sweep(A.astype(np.float32), lags, steps, scheme, unroll)
