@@ -11,6 +11,13 @@
 
 namespace netlaw {
 
+// As many packs of totals as leave room for their operands.
+#ifdef __AVX512F__
+constexpr Index kPacksInRegisters = 8;
+#else
+constexpr Index kPacksInRegisters = 4;
+#endif
+
 // Starts fetching into the cache of this level.
 template <int kLevel = 2>
 inline void prefetch([[maybe_unused]] const void* address) {
@@ -73,7 +80,7 @@ struct Sums {
   [[gnu::flatten]] static bool sum_dense(const Buffer& matrix, Index nodes, const Real* field,
                                          Index first, Index last, Real* out) {
     // Each sum is one chain of additions, so as many rows go together as the registers hold.
-    constexpr Index kRows = W == 1 ? kDenseRows : 8;
+    constexpr Index kRows = W == 1 ? kDenseRows : kPacksInRegisters;
     using Tile = Eigen::Array<Real, W, kRows>;
     Real probe = 0;
     for (Index row = first; row < last; row += kRows) {

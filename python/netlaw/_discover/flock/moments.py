@@ -19,9 +19,7 @@ from netlaw._infer.grams import whitened
 from netlaw._model.second_order import axes, forces
 from netlaw._runtime.threads import parallel_map
 
-type Basis = Mapping[
-    str, Sequence[sympy.Expr]
-]  # By kernel, in the order of ARGUMENTS, the functions that it sums.
+type Basis = Mapping[str, Sequence[sympy.Expr]]  # By kernel, in the order of ARGUMENTS, the functions that it sums.
 _BLOCK = 1 << 20  # Numbers in one block of columns.
 _BATCH = 32
 
