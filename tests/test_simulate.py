@@ -101,7 +101,14 @@ def test_thinned_and_continued_runs_are_parts_of_the_whole(rng):
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize("size", [300, 140_000])
 @pytest.mark.parametrize(
-    "coupling", ["sum_j(x_j)", "sum_j(tanh(x*x_j)) + sum_j(x_j/(1 + (x_j - x)**2))", "tanh(sum_j(1/x_j))"]
+    "coupling",
+    [
+        "sum_j(x_j)",
+        "sum_j(tanh(x*x_j)) + sum_j(x_j/(1 + (x_j - x)**2))",
+        "tanh(sum_j(1/x_j))",
+        "sum_j(sin(x_j - x))",
+        "tanh(sum_j(1/x_j)) + sum_j(sin(x_j - x))",
+    ],
 )
 def test_a_long_run_with_hubs_has_the_bits_of_short_ones(coupling, size, dtype, rng):
     """Only a long run sums a sorted copy of the links. Node 0 stays at zero, so some sums are infinite."""
