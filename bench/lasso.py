@@ -1,11 +1,10 @@
-"""The cross-validated LASSO against scikit-learn, skglm and adelie, on the same folds and penalties.
+"""The cross-validated LASSO against scikit-learn and skglm, on the same folds and penalties.
 
 A peer's tolerance is the loosest of a ladder at which its path meets netlaw's duality gap.
 """
 
 import warnings
 
-import adelie
 import netlaw as nl
 import numpy as np
 import skglm
@@ -27,19 +26,6 @@ def worst_gap(x, y, penalties, coefficients):
 def skglm_path(x, y, penalties, tolerance):
     model = skglm.Lasso(tol=tolerance, fit_intercept=False)
     return model.path(np.asfortranarray(x), y, penalties)[1].T
-
-
-def adelie_path(x, y, penalties, tolerance):
-    state = adelie.grpnet(
-        np.asfortranarray(x),
-        adelie.glm.gaussian(y),
-        lmda_path=penalties,
-        tol=tolerance,
-        intercept=False,
-        early_exit=False,
-        progress_bar=False,
-    )
-    return state.betas.toarray()
 
 
 def cross_validated(path, x, y, penalties):
@@ -75,13 +61,12 @@ def contenders(n, p):
         "Gram": sklearn(True),
         "no Gram": sklearn(False),
         "skglm": cross_validated(skglm_path, x, y, penalties),
-        "adelie": cross_validated(adelie_path, x, y, penalties),
     }
 
 
 def main():
     warnings.simplefilter("ignore")
-    peers = "scikit-learn", "with Gram", "without", "skglm", "adelie"
+    peers = "scikit-learn", "with Gram", "without", "skglm"
     header(
         "LASSO, 5 folds and 100 penalties: seconds",
         "Size",
