@@ -49,6 +49,7 @@ format: install
 
 bench: install
 	$(BIN)/pip install --quiet -r bench/requirements.txt
+	$(BIN)/pip install --quiet --no-deps lingam pygam
 	bash -o pipefail -c '$(BIN)/python bench/run.py $(TABLES) | tee build/benchmarks.md'
 
 fuzz: install

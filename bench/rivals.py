@@ -110,6 +110,8 @@ def training():
     from netlaw._discover import neural
     from netlaw._discover.networks import Modules
     from netlaw._infer.training import Descent
+
+    torch.jit.script = lambda plain: plain  # PyTorch Geometric 2.8 calls it on import, and torch has dropped it.
     from torch_geometric.data import Data
     from torch_geometric.loader import DataLoader
     from torch_geometric.nn import MessagePassing

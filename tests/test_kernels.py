@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from netlaw import _core, kernels
+from netlaw._infer.training import incoming
 from scipy import sparse
 from sklearn.linear_model import Lasso, LassoCV
 
@@ -19,6 +20,17 @@ def test_aggregation_has_the_numerical_gradient(per_link, rng):
     A = sparse.random_array((6, 5), density=0.5, rng=rng)
     values = torch.tensor(rng.normal(size=(A.nnz if per_link else 5, 2)), requires_grad=True)
     assert torch.autograd.gradcheck(lambda v: kernels.aggregate(A, v, per_link=per_link), values)
+
+
+@pytest.mark.parametrize("density", [0, 0.2])
+def test_a_batchs_sums_are_the_matrix_product_and_never_leave_their_device(density, rng):
+    A, nodes = sparse.random_array((9, 9), density=density, rng=rng, format="csr"), rng.integers(0, 9, 30)
+    x = torch.tensor(rng.normal(size=(9, 2)), requires_grad=True)
+    summed, _, sources = incoming(A, nodes, 0.5, "cpu")
+    np.testing.assert_allclose(summed(x[sources]).detach(), 0.5 * A[nodes] @ x.detach().numpy(), atol=1e-14)
+    assert torch.autograd.gradcheck(lambda x: summed(x[sources]), x)
+    # A tensor on this device has no values, so it cannot be copied to the CPU.
+    assert incoming(A, nodes, 0.5, "meta")[0](x[sources].to("meta")).shape == (30, 2)
 
 
 def test_the_threaded_gradient_is_the_transpose(rng):

@@ -1,4 +1,4 @@
-"""Sums over links as differentiable torch functions: the core's on a CPU, and torch's own on a GPU."""
+"""Sums over links as differentiable torch functions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,13 +13,17 @@ type Summation = Callable[[torch.Tensor], torch.Tensor]
 
 def by_target(starts: np.ndarray, weights: np.ndarray, device: str | torch.device) -> Summation:
     """From a row of values for each link to their weighted sums. Target i has the links from starts[i] on."""
-    if torch.device(device).type != "cuda":
-        graph = _core.Graph(starts, np.arange(len(weights)), weights, len(weights))
-        return lambda values: Aggregate.apply(values, graph, False, 1)
-    offsets = torch.tensor(starts, dtype=torch.int64, device=device)
-    factors = torch.tensor(weights[:, None], device=device)
-    # index_add would add in another order each time, and the same seed would give other networks.
-    return lambda values: torch.segment_reduce(values * factors.to(values.dtype), "sum", offsets=offsets, unsafe=True)
+    links = torch.arange(len(weights), device=device)
+    offsets = torch.tensor(starts[:-1], dtype=torch.int64, device=device)
+    factors = torch.tensor(weights, device=device)
+
+    def summed(values: torch.Tensor) -> torch.Tensor:
+        # Unlike index_add, it adds in one order on every device.
+        return torch.nn.functional.embedding_bag(
+            links, values, offsets, mode="sum", per_sample_weights=factors.to(values.dtype)
+        )
+
+    return summed
 
 
 class Aggregate(torch.autograd.Function):
