@@ -5,7 +5,6 @@ SECONDS ?= 300
 SANITIZERS := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-sanitize-address-use-after-scope \
 	-fno-sanitize=null,alignment,object-size,pointer-overflow,vptr --param=asan-instrumentation-with-call-threshold=0
 CPP := $(wildcard cpp/*.?pp cpp/bindings/*.?pp)
-CUDA := $(wildcard python/netlaw/_simulate/gpu/*.cu)
 
 .PHONY: install demo test test-avx2 lint format score bench fuzz sanitize wheel
 
@@ -40,12 +39,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(CPP) $(CUDA)
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
 
 format: install
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
-	$(BIN)/clang-format -i $(CPP) $(CUDA)
+	$(BIN)/clang-format -i $(CPP)
 
 bench: install
 	$(BIN)/pip install --quiet -r bench/requirements.txt

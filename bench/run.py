@@ -2,7 +2,6 @@
 
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 
 from yardstick.problems import DATA
 
@@ -24,7 +23,6 @@ TABLES = {
     "delays": ["delays.main"],
     "speed": ["couplings.main", "sweeps.main", "threads.main"],
     "rivals": ["rivals.laws", "rivals.training", "rivals.wirings", "jax_filter.main"],
-    "gpu": ["gpu.graphs", "gpu.sweep", "gpu.training"],
     "scale": [
         "scale.simulate",
         "scale.discover",
@@ -52,7 +50,5 @@ if __name__ == "__main__":
             module, function = entry.split(".")
             if entry in REAL and not DATA.is_dir():
                 print(f"\nSkipped {entry}: set NETLAW_DATA to the folder of real recordings")
-            elif module == "gpu" and not find_spec("cupy"):
-                print(f"\nSkipped {entry}: it needs a GPU, CuPy, and the CUDA builds of JAX and torch")
             else:
                 getattr(import_module(module), function)()

@@ -37,7 +37,7 @@ def delayed_sum(A, past, slots):
     return (A[..., None] * past[slots, jnp.arange(SIZE)]).sum(1)
 
 
-def jax_sweep(A, lags, steps, scheme, unroll=1):
+def jax_sweep(A, lags, steps, scheme):
     slots = 1 if lags is None else int(lags.max()) + 2
 
     def rates(x, ring, t):
@@ -52,7 +52,7 @@ def jax_sweep(A, lags, steps, scheme, unroll=1):
         return (x, ring.at[(t + 1) % slots].set(x[0]), t + 1), None
 
     def kept(carry, keys):
-        carry = jax.lax.scan(step, carry, keys, unroll=unroll)[0]
+        carry = jax.lax.scan(step, carry, keys)[0]
         return carry, carry[0]
 
     @jax.jit
@@ -90,31 +90,25 @@ def neurolib_run(A, lags, steps):
     return model.run
 
 
-def jobs(length):
-    """The kind of delays, the network, its lags, steps, scheme and netlaw's call. `length` scales the steps."""
-    A, lengths = connectome(SIZE)
-    for lags, steps in ((None, 2000 * length), (1 + (100 * lengths).astype(np.int32), 500 * length)):
-        for scheme in ("euler", "heun"):
-            delays = None if lags is None else DT * lags
-            ours = partial(nl.simulate, LAW, A, [0.05, 0.05], DT, steps, EVERY, seed=0, scheme=scheme, delays=delays)
-            yield "none" if lags is None else "by link", A, lags, steps, scheme, ours
-
-
 def main():
     from joblib import cpu_count
 
     peers = "JAX", "vbjax", "neurolib"
     title = f"A sweep of {RUNS} runs on {SIZE} regions: ns a node and step"
     header(title, "Delays", "Scheme", "netlaw", "float32", *peers, "Fastest peer / netlaw", "/ float32")
-    for delays, A, lags, steps, scheme, ours in jobs(1):
-        calls = {"netlaw": ours, "float32": partial(ours, dtype="float32")}
-        calls["JAX"] = jax_sweep(A.astype(np.float32), lags, steps, scheme)
-        if scheme == "heun":
-            calls["vbjax"] = vbjax_sweep(A.astype(np.float32), lags, steps)
-        else:
-            calls["neurolib"] = neurolib_run(A, lags, steps)
-        ns = {name: 1e9 * seconds / (SIZE * RUNS * steps) for name, seconds in fastest(calls, 3).items()}
-        ns |= {name: ns[name] * RUNS / cpu_count() for name in ns.keys() & {"neurolib"}}
-        best = min(ns.get(peer, np.inf) for peer in peers)
-        times = (ns.get(name, "") for name in ("netlaw", "float32", *peers))
-        row(delays, scheme, *times, best / ns["netlaw"], best / ns["float32"])
+    A, lengths = connectome(SIZE)
+    for lags, steps in ((None, 2000), (1 + (100 * lengths).astype(np.int32), 500)):
+        for scheme in ("euler", "heun"):
+            delays = None if lags is None else DT * lags
+            ours = partial(nl.simulate, LAW, A, [0.05, 0.05], DT, steps, EVERY, seed=0, scheme=scheme, delays=delays)
+            calls = {"netlaw": ours, "float32": partial(ours, dtype="float32")}
+            calls["JAX"] = jax_sweep(A.astype(np.float32), lags, steps, scheme)
+            if scheme == "heun":
+                calls["vbjax"] = vbjax_sweep(A.astype(np.float32), lags, steps)
+            else:
+                calls["neurolib"] = neurolib_run(A, lags, steps)
+            ns = {name: 1e9 * seconds / (SIZE * RUNS * steps) for name, seconds in fastest(calls, 3).items()}
+            ns |= {name: ns[name] * RUNS / cpu_count() for name in ns.keys() & {"neurolib"}}
+            best = min(ns.get(peer, np.inf) for peer in peers)
+            times = (ns.get(name, "") for name in ("netlaw", "float32", *peers))
+            row("by link" if delays is not None else "none", scheme, *times, best / ns["netlaw"], best / ns["float32"])

@@ -144,11 +144,7 @@ void register_program(py::module_& module) {
   module.attr("GHOSTS_FROM") = Share::kGhostsFrom;
   module.attr("OPERATIONS") = operation_names();
   py::class_<Tape>(module, "Tape", py::module_local())
-      .def(py::init<std::vector<Instruction>, Index, Index, Index, Index>())
-      .def_readonly("code", &Tape::code)
-      .def_readonly("inputs", &Tape::inputs)
-      .def_readonly("outputs", &Tape::outputs)
-      .def_readonly("temporaries", &Tape::temporaries);
+      .def(py::init<std::vector<Instruction>, Index, Index, Index, Index>());
   py::class_<Schedule>(module, "Schedule", py::module_local())
       .def(py::init<Index, Index, Index, double, std::uint64_t, Index>(), py::arg("first_step"),
            py::arg("steps"), py::arg("every"), py::arg("dt"), py::arg("seed"),
@@ -156,13 +152,6 @@ void register_program(py::module_& module) {
   py::class_<Program>(module, "Program", py::module_local())
       .def(py::init<Index, Index, Index, Tape, std::vector<std::pair<Index, Index>>,
                     std::vector<std::pair<Index, Tape>>, Tape>())
-      .def_readonly("varying", &Program::varying)
-      .def_readonly("fixed", &Program::fixed)
-      .def_readonly("noises", &Program::noises)
-      .def_readonly("derive", &Program::derive)
-      .def_readonly("field_sums", &Program::field_sums)
-      .def_readonly("link_sums", &Program::link_sums)
-      .def_readonly("combine", &Program::combine)
       .def("evaluate", &bound_evaluate);
   py::class_<OwnedStage>(module, "Stage", py::module_local()).def(py::init(&make_stage));
   const auto define = [&](auto function) {

@@ -20,7 +20,7 @@ def aggregate(network: Any, values: Any, *, per_link: bool = False, threads: int
     """out[i] = sum over links j -> i of A[i, j] * values[j].
 
     With `per_link`, values has a row for each link instead, in the order of the matrix's rows and
-    then columns. Further axes are kept. A torch tensor gives a tensor on its device, with its gradient.
+    then columns. Further axes are kept. A torch tensor gives a tensor, with its gradient.
 
     Returns:
         The sums, with a row for each target.
@@ -40,12 +40,7 @@ def aggregate(network: Any, values: Any, *, per_link: bool = False, threads: int
             + ("links" if per_link else "sources")
         )
     rows = values.reshape(len(values), int(np.prod(values.shape[1:])))
-    sums: Any
-    if is_tensor and values.is_cuda:
-        from netlaw._infer.autograd import by_target
-
-        sums = by_target(matrix.indptr, matrix.data, values.device)(rows[matrix.indices.astype(np.int64)])
-    elif is_tensor:
+    if is_tensor:
         from netlaw._infer.autograd import Aggregate
 
         sums = Aggregate.apply(rows, as_graph(matrix), False, thread_count(threads))

@@ -133,7 +133,6 @@ def simulate(
     delays: Annotated[Path | None, Option(help="A network whose weights are the links' delays.")] = None,
     clamp: Annotated[list[str] | None, Option(help="A node to hold, as gene3=0. May be repeated.")] = None,
     dtype: Annotated[str, Option(help="float64; or float32, which is faster and half as large.")] = "float64",
-    device: Annotated[str, Option(help="cpu; or cuda, for a GPU.")] = "cpu",
     as_json: Json = False,
     seed: Annotated[int | None, Option(help="The same seed gives the same result; by default a fresh one.")] = None,
     threads: Threads = None,
@@ -150,7 +149,7 @@ def simulate(
     rules, wiring, start, step = read_setup(law, network, x0, seed)
     lags = netlaw.read_network(delays, (wiring.nodes or wiring.size) if wiring else None) if delays else None
     held = clamped_nodes(clamp or [], wiring)
-    options: dict[str, Any] = {"scheme": scheme, "delays": lags, "clamp": held, "dtype": dtype, "device": device}
+    options: dict[str, Any] = {"scheme": scheme, "delays": lags, "clamp": held, "dtype": dtype}
     try:
         series = netlaw.simulate(rules, wiring, start, dt or step, steps, every, runs, seed, threads, **options)
     except netlaw.Diverged as error:

@@ -13,10 +13,6 @@ class Graph:
     def apply(self, values: np.ndarray, transpose: bool, threads: int, /) -> np.ndarray: ...
 
 class Tape:
-    code: list[list[int]]
-    inputs: int
-    outputs: int
-    temporaries: int
     def __init__(
         self, code: Sequence[Sequence[int]], inputs: int, outputs: int, temporaries: int, constants: int, /
     ) -> None: ...
@@ -25,13 +21,6 @@ class Schedule:
     def __init__(self, first_step: int, steps: int, every: int, dt: float, seed: int, first_run: int) -> None: ...
 
 class Program:
-    varying: int
-    fixed: int
-    noises: int
-    derive: Tape
-    field_sums: list[tuple[int, int]]
-    link_sums: list[tuple[int, Tape]]
-    combine: Tape
     def __init__(
         self,
         varying: int,

@@ -23,12 +23,6 @@ class Exchange(NamedTuple):
     function: Callable[[np.ndarray, bool], bool]
 
 
-class Group(NamedTuple):
-    first_run: int
-    starts: np.ndarray  # (run, node, variable)
-    past: np.ndarray  # (run, time, node, remembered variable), up to the start
-
-
 @dataclass(frozen=True)
 class Job:
     """What all runs share."""
@@ -51,16 +45,11 @@ class Job:
     def step(self) -> Step:
         return step_of(self.law, self.scheme, tuple(self.link_lags), self.clamped)
 
-    @property
-    def remembered(self) -> tuple[int, ...]:
-        """The numbers of the variables whose past is read."""
-        return tuple(map(self.law.variables.index, self.step.remembered))
 
-    def values_for(self, group: Group) -> dict[str, Any]:
-        """All that the programs need, for these runs."""
-        runs = slice(group.first_run, group.first_run + len(group.starts))
-        by_run = {name: value[runs] for name, value in self.values.items() if np.ndim(value) == 2 and len(value) > 1}
-        return {**self.values, **by_run, STEP: self.dt, ROOT_STEP: self.dt**0.5}
+class Group(NamedTuple):
+    first_run: int
+    starts: np.ndarray  # (run, node, variable)
+    past: np.ndarray  # (run, time, node, remembered variable), up to the start
 
 
 class Runs(NamedTuple):
@@ -71,8 +60,9 @@ class Runs(NamedTuple):
 
 
 def integrate(job: Job, group: Group, threads: int) -> Runs:
-    stages = _stages(job, group)
-    remembered = job.remembered
+    step = job.step
+    stages = _stages(job, step, slice(group.first_run, group.first_run + len(group.starts)))
+    remembered = [job.law.variables.index(name) for name in step.remembered]
     steps = len(job.drive)
     past = np.require(group.past, requirements=["C", "W"])
     drive = np.broadcast_to(job.drive, (steps, job.network.size, job.drive.shape[2]))
@@ -97,11 +87,16 @@ def integrate(job: Job, group: Group, threads: int) -> Runs:
     return Runs(kept, end[:, -1], past, overflow)
 
 
-def _stages(job: Job, group: Group) -> list[_core.Stage]:
-    step = job.step
-    values = job.values_for(group)
+def _stages(job: Job, step: Step, runs: slice) -> list[_core.Stage]:
+    values = {
+        name: value[runs] if np.ndim(value) == 2 and len(value) > 1 else value for name, value in job.values.items()
+    }
+    values |= {STEP: job.dt, ROOT_STEP: job.dt**0.5}
     lags = [job.link_lags.get(layer) for layer in range(len(job.network.layers))]
-    return [
-        _core.Stage(program.core, *program.bind(job.network, values), offset, step.recalls(program), lags)
-        for program, offset in step.stages
-    ]
+    stages = []
+    for program, offset in step.stages:
+        field = program.given.index
+        recalls = [(field(name), k, -1) for k, name in enumerate(step.remembered)]
+        recalls += [(field(d.field), step.remembered.index(d.variable), field(d.lag)) for d in step.delays]
+        stages.append(_core.Stage(program.core, *program.bind(job.network, values), offset, recalls, lags))
+    return stages

@@ -1,7 +1,6 @@
 """The `simulate` verb."""
 
 import math
-import re
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from functools import partial
@@ -62,7 +61,6 @@ def simulate(
     clamp: Any = None,
     inputs: Mapping[str, Any] | None = None,
     dtype: Any = None,
-    device: str = "cpu",
     executor: Executor | None = None,
     comm: Any = None,
 ) -> Series:
@@ -87,7 +85,6 @@ def simulate(
         clamp: By node, the value at which it is held, or a dict of those by variable. A list gives one for each run.
         inputs: For each of the law's inputs, its value at each step: (steps,) or (steps, node).
         dtype: "float64", the default, or "float32", in which states are computed and kept. The noise is the same.
-        device: "cpu", or a GPU as "cuda" or "cuda:1". It needs CuPy, draws the same noise, and differs by rounding.
         executor: Its workers share the runs. The result is the same.
         comm: An mpi4py communicator, all of whose ranks make this call. Each gives its own rows of the network and
             gets its own nodes' states, with the same bits as on one machine.
@@ -103,15 +100,12 @@ def simulate(
     [1.0, 0.5, 0.25]
     """
     course_of = partial(Course.of, law, x0, dt, steps, every, runs, seed, scheme, dtype)
-    on_card = _on_card(str(device), executor is not None or comm is not None)
     if comm is not None:
         return _on_ranks(comm, law, network, delays, clamp, inputs, executor, threads, course_of)
     course = course_of()
     workers = Workers(threads, executor)
     links = law.network_for(network, implied_size(law, course.x0), course.earlier.nodes if course.earlier else None)
     job, whole, levels = prepared(law, links, course, link_delays(delays, law, links), clamp, inputs or {})
-    if on_card:
-        return _as_series(job, [on_card(job, whole)], levels)
     if executor is None:
         return _as_series(job, [integrate(job, whole, workers.local_threads)], levels)
     # The runs of a small network fill the lanes of a pack.
@@ -121,21 +115,6 @@ def simulate(
     groups = [Group(k, whole.starts[k : k + size], whole.past[k : k + size]) for k in range(0, count, size)]
     with progress("Simulating") as report:
         return _as_series(job, list(workers.map(integrate, job, groups, report)), levels)
-
-
-def _on_card(device: str, is_shared: bool) -> Callable[[Job, Group], Runs] | None:
-    """What takes the runs through their steps, if the device is a GPU."""
-    if device == "cpu":
-        return None
-    if not (named := re.fullmatch(r"cuda(?::(\d{1,4}))?", device)):
-        raise ValueError(f"device must be 'cpu', 'cuda' or a card such as 'cuda:1', not {device!r}")
-    if is_shared:
-        raise ValueError(f"device={device!r} takes all nodes and runs on one card; leave out executor= and comm=")
-    try:
-        from netlaw._simulate.gpu.integrate import integrate as integrate_on_card
-    except ImportError as error:
-        raise ImportError(f"device={device!r} needs CuPy, which netlaw's extra [cuda] installs: {error}") from None
-    return partial(integrate_on_card, card=int(named[1]) if named[1] else None)
 
 
 def _on_ranks(
@@ -211,5 +190,6 @@ def _as_series(job: Job, groups: list[Runs], levels: np.ndarray | None) -> Serie
     if len(groups) > 1:
         ends = np.concatenate([group.ends for group in groups])
         past = np.concatenate([group.past for group in groups])
-    series._resume = Resume(ends, job.remembered, past, job.first_step + len(job.drive), dt, job.seed, job.scheme)
+    remembered = tuple(map(law.variables.index, job.step.remembered))
+    series._resume = Resume(ends, remembered, past, job.first_step + len(job.drive), dt, job.seed, job.scheme)
     return series

@@ -41,12 +41,6 @@ class Step:
     delays: Sequence[Delay]
     remembered: Sequence[str]  # The variables whose past is read.
 
-    def recalls(self, program: Program) -> list[tuple[int, int, int]]:
-        """For each field that is read from the past: its number, its remembered variable's, and its lag's or -1."""
-        field = program.given.index
-        present = [(field(name), k, -1) for k, name in enumerate(self.remembered)]
-        return present + [(field(d.field), self.remembered.index(d.variable), field(d.lag)) for d in self.delays]
-
 
 class _Formulas:
     """A law as far as its programs depend on it: without its parameters' values."""
