@@ -8,15 +8,20 @@ CPP := $(wildcard cpp/*.?pp cpp/bindings/*.?pp)
 
 .PHONY: install demo test test-avx2 lint format score bench fuzz sanitize wheel
 
-install: .venv/.built
+install: .venv/.libraries .venv/.built
 
 .venv/.tools:
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet scikit-build-core pybind11 cmake ninja
+	$(BIN)/pip install --quiet --upgrade pip scikit-build-core pybind11 cmake ninja
+	touch $@
+
+# Apart from the core, so that `make --jobs 2` fetches them while that compiles.
+.venv/.libraries: .venv/.tools pyproject.toml
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --no-build-isolation --only-deps '.[dev]'
 	touch $@
 
 .venv/.built: .venv/.tools pyproject.toml CMakeLists.txt $(CPP)
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]' \
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --no-build-isolation --no-deps --editable . \
 		--config-settings=build-dir=build/dev
 	touch $@
 
