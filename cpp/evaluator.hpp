@@ -136,10 +136,12 @@ class Evaluator {
   // Needs the derived fields of all nodes.
   void combine(const Fields<W, Real>& fields, Index first, Index last, double time) {
     Real* sum = sums_.data();
-    for (std::size_t k = 0; k < program_.field_sums.size();) {
-      const Index count = sum_fields(fields, k, first, last, sum);
-      k += count;
-      sum += count * kBlock;
+    for (std::size_t k = 0; k < program_.field_sums.size(); ++k, sum += kBlock) {
+      const bool starts_pair = is_paired_[k] && k % 2 == 0;
+      if (starts_pair && sum_by_packs<2>(fields, k, first, last, sum))
+        ++k, sum += kBlock;
+      else
+        sum_field(fields, k, first, last, sum);
     }
     for (std::size_t k = 0; k < links_.size(); ++k) {
       links_[k].set_constant(0, time);
@@ -166,17 +168,14 @@ class Evaluator {
 
   bool is_dense(Index layer) const { return layouts_ && layouts_[layer].dense.size() > 0; }
 
-  // Takes field sum k, and the next if they are a pair. Returns how many that is.
-  Index sum_fields(const Fields<W, Real>& fields, std::size_t k, Index first, Index last,
-                   Real* out) {
+  void sum_field(const Fields<W, Real>& fields, std::size_t k, Index first, Index last, Real* out) {
     const auto [layer, field] = program_.field_sums[k];
-    if (is_paired_[k] && k % 2 == 0 && sum_by_packs<2>(fields, k, first, last, out)) return 2;
-    if (is_delayed(layer, field)) return sum_delayed(fields, layer, field, first, last, out), 1;
-    const bool is_done = (is_dense(layer) && Sum::sum_dense(layouts_[layer].dense, system_.nodes,
-                                                            fields[field], first, last, out)) ||
-                         sum_by_packs<1>(fields, k, first, last, out);
-    if (!is_done) sum_field_by_rows(layer, fields[field], first, last, out);
-    return 1;
+    if (is_delayed(layer, field)) return sum_delayed(fields, layer, field, first, last, out);
+    if (is_dense(layer) &&
+        Sum::sum_dense(layouts_[layer].dense, system_.nodes, fields[field], first, last, out))
+      return;
+    if (!sum_by_packs<1>(fields, k, first, last, out))
+      sum_field_by_rows(layer, fields[field], first, last, out);
   }
 
   template <Index kStride = 1>

@@ -43,3 +43,12 @@ def test_every_public_name_has_an_example_that_runs(name, tmp_path, monkeypatch)
         runner.run(example)
     assert runner.tries and not runner.failures
     assert inspect.isclass(PUBLIC[name]) or "Returns:" in PUBLIC[name].__doc__
+
+
+def test_every_public_signature_can_be_inspected():
+    """Notebooks show them, and an annotation may name a library that is imported only when it is needed."""
+    classes = filter(inspect.isclass, PUBLIC.values())
+    methods = [method for owner in classes for _, method in inspect.getmembers(owner, inspect.isfunction)]
+    functions = [*filter(inspect.isfunction, PUBLIC.values()), *methods]
+    assert nl.Wiring.table in functions
+    assert all(isinstance(inspect.signature(function), inspect.Signature) for function in functions)

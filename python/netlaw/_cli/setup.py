@@ -1,5 +1,7 @@
 """Reads what `netlaw simulate` starts from."""
 
+from __future__ import annotations  # Else inspect.signature fails on the names that only mypy imports.
+
 import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING

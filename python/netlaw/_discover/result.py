@@ -1,5 +1,7 @@
 """What `discover` and `fit` return."""
 
+from __future__ import annotations  # Else inspect.signature fails on the names that only mypy imports.
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any

@@ -18,7 +18,7 @@ def by_target(starts: np.ndarray, weights: np.ndarray, device: str | torch.devic
     factors = torch.tensor(weights, device=device)
 
     def summed(values: torch.Tensor) -> torch.Tensor:
-        # Unlike index_add, it adds in one order on every device.
+        # Not index_add, whose order of additions on a GPU differs from call to call.
         return torch.nn.functional.embedding_bag(
             links, values, offsets, mode="sum", per_sample_weights=factors.to(values.dtype)
         )

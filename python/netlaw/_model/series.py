@@ -1,5 +1,7 @@
 """What was recorded."""
 
+from __future__ import annotations  # Else inspect.signature fails on the names that only mypy imports.
+
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass

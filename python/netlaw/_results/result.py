@@ -1,5 +1,7 @@
 """What every result can do: print, display in a notebook, plot, report and save."""
 
+from __future__ import annotations  # Else inspect.signature fails on the names that only mypy imports.
+
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from html import escape

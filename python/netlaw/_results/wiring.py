@@ -1,5 +1,7 @@
 """A network as inferred from a record."""
 
+from __future__ import annotations  # Else inspect.signature fails on the names that only mypy imports.
+
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,5 +1,7 @@
 """What `discover_spread` returns."""
 
+from __future__ import annotations  # Else inspect.signature fails on the names that only mypy imports.
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
