@@ -30,7 +30,7 @@ demo: install
 
 # Threads that spin while they wait would hold up the other process.
 test: install
-	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 # As a CPU without AVX-512 runs them.
 test-avx2: install

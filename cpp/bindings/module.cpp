@@ -5,10 +5,12 @@ namespace {
 // The faster builds of the core that lie beside this one and that this CPU runs, the best first.
 std::vector<std::string> faster_variants() {
   std::vector<std::string> names;
-#ifdef NETLAW_HAS_VARIANTS
+#ifdef NETLAW_HAS_AVX512
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw"))
     names.push_back("avx512");
+#endif
+#ifdef NETLAW_HAS_AVX2
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
       __builtin_cpu_supports("bmi2"))
     names.push_back("avx2");
